@@ -1,0 +1,37 @@
+package cluster
+
+import (
+	"fmt"
+	"net"
+	"net/http"
+)
+
+const powerSwitch = "127.0.0.1:4690"
+
+// Fence is a nomad-csi config block for the fence agent that really kills workers.
+func Fence(settings string) string {
+	return fmt.Sprintf("fence \"dev\" {\n  command = %q\n  nodes = [\"worker-*\"]\n  options = { ip = %q }\n  %s\n}\n",
+		BinDir+"/fence_dev", powerSwitch, settings)
+}
+
+// servePowerSwitch answers fence_dev for as long as the sandbox lasts.
+func (c *Cluster) servePowerSwitch() {
+	listener, err := net.Listen("tcp", powerSwitch)
+	c.must(err)
+	mux := http.NewServeMux()
+	mux.HandleFunc("POST /{plug}/{action}", func(w http.ResponseWriter, r *http.Request) {
+		name := r.PathValue("plug")
+		c.mu.Lock()
+		_, known := c.workers[name]
+		c.mu.Unlock()
+		if !known {
+			http.Error(w, "no such machine", http.StatusNotFound)
+			return
+		}
+		if r.PathValue("action") == "off" {
+			c.PowerOff(name)
+		}
+		fmt.Fprint(w, map[bool]string{true: "ON", false: "OFF"}[c.PoweredOn(name)])
+	})
+	go func() { _ = http.Serve(listener, mux) }()
+}

@@ -1,0 +1,94 @@
+package cluster
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"fmt"
+	"net"
+	"os"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/nomad-csi/nomad-csi/e2e/sandbox"
+)
+
+// CAFile is the authority of a secure cluster.
+const CAFile = sandbox.Dir + "/ca.pem"
+
+// CertFile is the certificate of a role: server, client or cli.
+func CertFile(role string) string { return sandbox.Dir + "/" + role + ".pem" }
+
+// KeyFile is the key of that certificate.
+func KeyFile(role string) string { return sandbox.Dir + "/" + role + "-key.pem" }
+
+func secureConfig(role string) string {
+	return fmt.Sprintf(`
+acl { enabled = true }
+tls {
+  http                   = true
+  rpc                    = true
+  verify_server_hostname = true
+  verify_https_client    = true
+  ca_file                = %q
+  cert_file              = %q
+  key_file               = %q
+}
+`, CAFile, CertFile(role), KeyFile(role))
+}
+
+func (c *Cluster) issueCertificates() {
+	ca := &x509.Certificate{IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign}
+	caKey := c.issue("ca", ca, ca, nil)
+	for _, role := range []string{"server", "client", "cli"} {
+		c.issue(role, &x509.Certificate{
+			DNSNames:    []string{role + "." + c.options.Region + ".nomad", "localhost"},
+			IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
+			KeyUsage:    x509.KeyUsageDigitalSignature,
+			ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
+		}, ca, caKey)
+	}
+}
+
+func (c *Cluster) issue(role string, cert, parent *x509.Certificate, signer *ecdsa.PrivateKey) *ecdsa.PrivateKey {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	c.must(err)
+	if signer == nil {
+		signer = key
+	}
+	cert.Subject = pkix.Name{CommonName: role + "." + c.options.Region + ".nomad"}
+	cert.NotBefore, cert.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(24*time.Hour)
+	certDER, err := x509.CreateCertificate(rand.Reader, cert, parent, &key.PublicKey, signer)
+	c.must(err)
+	keyDER, err := x509.MarshalECPrivateKey(key)
+	c.must(err)
+	c.must(os.WriteFile(CertFile(role), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER}), 0o644))
+	c.must(os.WriteFile(KeyFile(role), pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: keyDER}), 0o600))
+	return key
+}
+
+func (c *Cluster) bootstrapACL() string {
+	var secret string
+	c.Await("the ACL bootstrap", func() bool {
+		token, _, err := c.API.ACLTokens().Bootstrap(nil)
+		if err == nil {
+			secret = token.SecretID
+		}
+		return err == nil
+	})
+	return secret
+}
+
+// Token makes a token that has exactly these rules, and returns its secret.
+func (c *Cluster) Token(name, rules string) string {
+	c.t.Helper()
+	_, err := c.API.ACLPolicies().Upsert(&nomad.ACLPolicy{Name: name, Rules: rules}, nil)
+	c.must(err)
+	token, _, err := c.API.ACLTokens().Create(&nomad.ACLToken{Name: name, Type: "client", Policies: []string{name}}, nil)
+	c.must(err)
+	return token.SecretID
+}

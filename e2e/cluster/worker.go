@@ -1,0 +1,182 @@
+package cluster
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/nomad-csi/nomad-csi/e2e/checker"
+	"github.com/nomad-csi/nomad-csi/e2e/sandbox"
+)
+
+// worker is a machine that runs a Nomad client, in namespaces of its own.
+type worker struct {
+	name     string
+	installs int
+	process  *Process
+	link     *relay
+}
+
+func (w *worker) dataDir() string { return fmt.Sprintf("%s/%s.%d", sandbox.Dir, w.name, w.installs) }
+
+// Host is the storage-side ID of a worker.
+func Host(name string) string { return "host-" + name }
+
+// PowerOn starts a worker that is off.
+func (c *Cluster) PowerOn(name string) {
+	c.t.Helper()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	w := c.workers[name]
+	var servers []string
+	for i := range c.servers {
+		servers = append(servers, strconv.Quote(RPCAddress(i)))
+	}
+	writer, err := filepath.EvalSymlinks(BinDir + "/writer")
+	c.must(err)
+	flags := c.configFlags(name, "client", fmt.Sprintf(`
+name     = %[1]q
+data_dir = %[2]q
+ports { http = 4600 }
+client {
+  enabled                 = true
+  servers                 = [%[3]s]
+  cpu_total_compute       = 100000
+  memory_total_mb         = 100000
+  gc_disk_usage_threshold = 100
+  cgroup_parent           = "nomad-csi-%[1]s.slice"
+  chroot_env {
+    %[4]q         = "/writer"
+    "/etc/passwd" = "/etc/passwd"
+  }
+  host_volume "journal" { path = %[5]q }
+  meta {
+    storage_id = %[6]q
+    data_dir   = %[2]q
+  }
+}
+`, name, w.dataDir(), strings.Join(servers, ", "), writer, journalDir, Host(name)))
+
+	c.must(sandbox.InNewNetwork(func() (err error) {
+		if w.link, err = newRelay(len(c.servers)); err != nil {
+			return err
+		}
+		w.process, err = Spawn(name, nil, append([]string{
+			"unshare", "--mount", "--pid", "--cgroup", "--fork", "--mount-proc", Nomad, "agent"}, flags...)...)
+		return err
+	}))
+	c.endOutage(name)
+}
+
+// PowerOff kills a worker with all its tasks, and returns when they are gone.
+func (c *Cluster) PowerOff(name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	w := c.workers[name]
+	if !w.process.Running() {
+		return
+	}
+	c.t.Logf("powering off %s", name)
+	c.outages = append(c.outages, checker.Outage{Node: name, Start: time.Now()})
+	w.link.close()
+	// The agent is the first process of its pid namespace: the kernel kills the rest with it,
+	// and unshare ends once they are gone.
+	Within(Patience, func() bool {
+		for _, agent := range Children(w.process.Pid()) {
+			_ = syscall.Kill(agent, syscall.SIGKILL) // it may be dying already
+		}
+		return !w.process.Running()
+	})
+}
+
+// Children lists the processes that a process started.
+func Children(parent int) []int {
+	var children []int
+	stats, _ := filepath.Glob("/proc/[0-9]*/stat") // the pattern is valid
+	for _, path := range stats {
+		stat, err := os.ReadFile(path)
+		if err != nil {
+			continue
+		}
+		fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
+		if pid, err := strconv.Atoi(filepath.Base(filepath.Dir(path))); err == nil && fields[0] != "Z" && fields[1] == strconv.Itoa(parent) {
+			children = append(children, pid)
+		}
+	}
+	return children
+}
+
+// PoweredOn reports whether a worker runs.
+func (c *Cluster) PoweredOn(name string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.workers[name].process.Running()
+}
+
+// Partition cuts a worker off from the servers. Its tasks go on writing.
+func (c *Cluster) Partition(name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.t.Logf("cutting off %s", name)
+	c.outages = append(c.outages, checker.Outage{Node: name, Start: time.Now()})
+	c.workers[name].link.setCut(true)
+}
+
+// Heal ends a partition.
+func (c *Cluster) Heal(name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.t.Logf("healing %s", name)
+	c.workers[name].link.setCut(false)
+	c.endOutage(name)
+}
+
+func (c *Cluster) endOutage(name string) {
+	for i, outage := range c.outages {
+		if outage.Node == name && outage.End.IsZero() {
+			c.outages[i].End = time.Now()
+		}
+	}
+}
+
+// Reinstall wipes a worker and starts it again: same name and storage ID, new Nomad ID.
+func (c *Cluster) Reinstall(name string) {
+	c.t.Helper()
+	c.PowerOff(name)
+	c.mu.Lock()
+	c.workers[name].installs++
+	c.mu.Unlock()
+	c.PowerOn(name)
+	c.AwaitNode(name, nomad.NodeStatusReady)
+}
+
+// NodeID is the Nomad ID of a worker's present installation, or empty while it starts.
+func (c *Cluster) NodeID(name string) string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	id, _ := os.ReadFile(filepath.Join(c.workers[name].dataDir(), "client", "client-id"))
+	return string(id)
+}
+
+// AwaitNode waits for a worker to have a status.
+func (c *Cluster) AwaitNode(name, status string) {
+	c.t.Helper()
+	c.Await(name+" to be "+status, func() bool {
+		node, _, err := c.API.Nodes().Info(c.NodeID(name), nil)
+		return err == nil && node.Status == status
+	})
+}
+
+// Purge makes Nomad forget a worker, as its node GC would.
+func (c *Cluster) Purge(name string) {
+	c.t.Helper()
+	c.t.Logf("purging %s", name)
+	_, _, err := c.API.Nodes().Purge(c.NodeID(name), nil)
+	c.must(err)
+}

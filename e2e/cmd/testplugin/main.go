@@ -1,0 +1,103 @@
+// Command testplugin is a CSI plugin for tests. It serves the disks of package storage.
+package main
+
+import (
+	"context"
+	"flag"
+	"log"
+	"net"
+	"os"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/nomad-csi/nomad-csi/e2e/storage"
+)
+
+type plugin struct {
+	csi.UnimplementedIdentityServer
+	csi.UnimplementedControllerServer
+	csi.UnimplementedNodeServer
+
+	array    storage.Array
+	host     string
+	hostDir  string
+	noAttach bool
+	noList   bool
+}
+
+func main() {
+	var p plugin
+	dir := flag.String("array", "", "directory of the disk array")
+	flag.StringVar(&p.host, "host", "", "this host's storage-side ID")
+	flag.StringVar(&p.hostDir, "host-dir", "", "where "+containerDir+" is on the host")
+	flag.BoolVar(&p.noAttach, "no-attach", false, "have no attach step, like SMB")
+	flag.BoolVar(&p.noList, "no-list", false, "do not list the hosts of a disk")
+	flag.Parse()
+	p.array = storage.Array(*dir)
+
+	socket := strings.TrimPrefix(os.Getenv("CSI_ENDPOINT"), "unix://")
+	if err := os.RemoveAll(socket); err != nil {
+		log.Fatal(err)
+	}
+	listener, err := net.Listen("unix", socket)
+	if err != nil {
+		log.Fatal(err)
+	}
+	server := grpc.NewServer(grpc.UnaryInterceptor(p.intercept))
+	csi.RegisterIdentityServer(server, &p)
+	csi.RegisterControllerServer(server, &p)
+	csi.RegisterNodeServer(server, &p)
+	log.Fatal(server.Serve(listener))
+}
+
+// intercept applies injected faults and logs the calls that concern a disk.
+func (p *plugin) intercept(ctx context.Context, req any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+	call := storage.Call{Method: storage.Method(path.Base(info.FullMethod)), Host: p.host, Start: time.Now()}
+	if r, ok := req.(interface{ GetVolumeId() string }); ok {
+		call.Disk = r.GetVolumeId()
+	}
+	if r, ok := req.(interface{ GetNodeId() string }); ok {
+		call.Host = r.GetNodeId()
+	}
+	fault, err := p.array.TakeFault(call.Method, call.Disk)
+	if err != nil {
+		return nil, err
+	}
+	time.Sleep(fault.Delay)
+
+	var reply any
+	if fault.Code == codes.OK {
+		reply, err = handle(ctx, req)
+	} else {
+		err = status.Error(fault.Code, "operation locked by an injected fault")
+	}
+	if call.Disk != "" {
+		call.End, call.Code = time.Now(), status.Code(err)
+		if err := p.array.Record(call); err != nil {
+			return nil, err
+		}
+	}
+	return reply, err
+}
+
+func (p *plugin) GetPluginInfo(context.Context, *csi.GetPluginInfoRequest) (*csi.GetPluginInfoResponse, error) {
+	return &csi.GetPluginInfoResponse{Name: "disks.test", VendorVersion: "1.0.0"}, nil
+}
+
+func (p *plugin) Probe(context.Context, *csi.ProbeRequest) (*csi.ProbeResponse, error) {
+	return &csi.ProbeResponse{}, nil
+}
+
+func (p *plugin) GetPluginCapabilities(context.Context, *csi.GetPluginCapabilitiesRequest) (*csi.GetPluginCapabilitiesResponse, error) {
+	return &csi.GetPluginCapabilitiesResponse{Capabilities: []*csi.PluginCapability{{
+		Type: &csi.PluginCapability_Service_{Service: &csi.PluginCapability_Service{Type: csi.PluginCapability_Service_CONTROLLER_SERVICE}},
+	}}}, nil
+}
+
+var errIncomplete = status.Error(codes.InvalidArgument, "a required field is missing")

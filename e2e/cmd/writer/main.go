@@ -1,0 +1,45 @@
+// Command writer is the test workload: it appends tagged, timed lines to its volume.
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"time"
+
+	"github.com/nomad-csi/nomad-csi/e2e/checker"
+)
+
+func main() {
+	disk := flag.String("disk", "", "the name of the disk, for the journal")
+	lifetime := flag.Duration("for", 0, "exit after this long (default: never)")
+	exitCode := flag.Int("exit", 0, "the exit code")
+	idle := flag.Bool("idle", false, "write nothing")
+	flag.Parse()
+
+	line := checker.Line{Alloc: os.Getenv("NOMAD_ALLOC_ID"), Node: os.Getenv("NODE_NAME"), Disk: *disk}
+	journal := fmt.Sprintf("/journal/%s-%s", line.Alloc, os.Getenv("NOMAD_TASK_NAME"))
+	for start := time.Now(); *lifetime == 0 || time.Since(start) < *lifetime; time.Sleep(50 * time.Millisecond) {
+		if *idle {
+			continue
+		}
+		line.Seq, line.Time, line.Failed = line.Seq+1, time.Now(), false
+		// The file is opened anew for each line, so that a detach shows at once.
+		line.Failed = appendLine("/volume/data", 0, line) != nil
+		if err := appendLine(journal, os.O_CREATE, line); err != nil {
+			log.Fatal(err)
+		}
+	}
+	os.Exit(*exitCode)
+}
+
+func appendLine(path string, flags int, line checker.Line) error {
+	f, err := os.OpenFile(path, flags|os.O_WRONLY|os.O_APPEND, 0o644)
+	if err != nil {
+		return err
+	}
+	_, err = f.WriteString(line.Text())
+	return errors.Join(err, f.Close())
+}

@@ -1,0 +1,74 @@
+// Package jobs holds the job files of the dev cluster.
+package jobs
+
+import (
+	"embed"
+	"strconv"
+	"strings"
+	"text/template"
+	"time"
+)
+
+//go:embed *.tmpl
+var files embed.FS
+
+var templates = template.Must(template.New("").Funcs(template.FuncMap{
+	"quote":  func(s string) string { return `"` + escape(s) + `"` },
+	"escape": escape,
+}).ParseFS(files, "*.tmpl"))
+
+func escape(s string) string {
+	quoted := strconv.Quote(s)
+	return strings.ReplaceAll(quoted[1:len(quoted)-1], "${", "$${")
+}
+
+// PluginType is the part of CSI that a plugin task serves.
+type PluginType string
+
+// The plugin types.
+const (
+	Controller PluginType = "controller"
+	Node       PluginType = "node"
+	Monolith   PluginType = "monolith"
+)
+
+// Plugin is a job that runs a CSI plugin: the test plugin, unless Command is set.
+type Plugin struct {
+	Name, ID string
+	Type     PluginType
+	// Prefer and Only name a node.
+	Prefer, Only string
+	Command      string
+	Args         []string
+}
+
+// HCL is the job file.
+func (p Plugin) HCL() (string, error) { return render("plugin.nomad.tmpl", p) }
+
+// Writer is a job that runs the test workload on a volume.
+type Writer struct {
+	Name, Namespace, Volume string
+	// Prefer names the node to start on.
+	Prefer                     string
+	AccessMode                 string
+	Count, Revision            int
+	PerAlloc, ReadOnly, Canary bool
+	// Strict keeps the allocation unknown, not lost, when its node falls silent.
+	Strict             bool
+	HasDisconnectBlock bool
+	ShutdownDelay      time.Duration
+	// FailAfter makes the task fail for good.
+	FailAfter time.Duration
+	// Poststop is how long a poststop task goes on writing.
+	Poststop time.Duration
+	Secret   string
+}
+
+// HCL is the job file.
+func (w Writer) HCL() (string, error) { return render("writer.nomad.tmpl", w) }
+
+func render[Job Plugin | Writer](name string, job Job) (string, error) {
+	var text strings.Builder
+	err := templates.ExecuteTemplate(&text, name, job)
+	return text.String(), err
+}

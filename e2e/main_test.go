@@ -1,0 +1,124 @@
+// Package e2e proves nomad-csi against real Nomad processes. Each scenario runs in a sandbox of its
+// own: the test starts this test binary again inside one, for that scenario alone.
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/nomad-csi/nomad-csi/e2e/checker"
+	"github.com/nomad-csi/nomad-csi/e2e/cluster"
+	"github.com/nomad-csi/nomad-csi/e2e/sandbox"
+)
+
+var tools cluster.Tools
+
+func TestMain(m *testing.M) {
+	code, err := run(m)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		code = 1
+	}
+	os.Exit(code)
+}
+
+func run(m *testing.M) (code int, err error) {
+	if sandbox.Inside() {
+		if err := sandbox.Prepare(); err != nil {
+			return 0, err
+		}
+		if tools, err = cluster.InheritedTools(); err != nil {
+			return 0, err
+		}
+		return m.Run(), nil
+	}
+	if err := sandbox.Check(); err != nil {
+		return 0, err
+	}
+	dir, err := os.MkdirTemp("", "nomad-csi-e2e-")
+	if err != nil {
+		return 0, err
+	}
+	defer os.RemoveAll(dir)
+	if tools, err = cluster.BuildTools(context.Background(), dir); err != nil {
+		return 0, err
+	}
+	return m.Run(), nil
+}
+
+// rerun runs part of this test binary in a new sandbox.
+func rerun(env []string, args ...string) (string, error) {
+	var output strings.Builder
+	cmd := exec.Command(os.Args[0], args...)
+	cmd.Env = append(append(os.Environ(), env...), tools.Setting())
+	cmd.Stdout, cmd.Stderr = &output, &output
+	err := sandbox.Run(cmd)
+	return output.String(), err
+}
+
+// exactly is the pattern that selects one test or benchmark.
+func exactly(name string) string {
+	return "^" + strings.ReplaceAll(regexp.QuoteMeta(name), "/", "$/^") + "$"
+}
+
+// isolated runs the body in a sandbox, in parallel with other tests.
+func isolated(t *testing.T, body func()) {
+	t.Helper()
+	if sandbox.Inside() {
+		defer printLogsOnFailure(t)
+		body()
+		return
+	}
+	t.Parallel()
+	output, err := rerun(nil, "-test.v", "-test.run", exactly(t.Name()))
+	if err != nil || !strings.Contains(output, "--- PASS: "+t.Name()+" ") {
+		t.Fatalf("on Nomad %s: %v\n%s", tools.Release, err, output)
+	}
+	if os.Getenv("E2E_VERBOSE") != "" {
+		t.Log(output)
+	}
+}
+
+// lab is a cluster under test.
+type lab struct {
+	*cluster.Cluster
+	*require.Assertions
+	// expected is the damage that the scenario sets out to show.
+	expected []checker.Harm
+}
+
+// scenario runs the body against a new cluster, then the checker.
+func scenario(t *testing.T, options cluster.Options, body func(c *lab)) {
+	t.Helper()
+	isolated(t, func() {
+		c := &lab{Cluster: cluster.Start(t, tools, options), Assertions: require.New(t)}
+		body(c)
+		var found []checker.Harm
+		damage := c.Damage()
+		for _, violation := range damage {
+			found = append(found, violation.Harm)
+		}
+		c.Equal(c.expected, found, "the checker found %v", damage)
+	})
+}
+
+func printLogsOnFailure(t testing.TB) {
+	if !t.Failed() && os.Getenv("E2E_VERBOSE") == "" {
+		return
+	}
+	logs, _ := filepath.Glob(cluster.LogDir + "/*.log") // the pattern is valid
+	for _, path := range logs {
+		text, err := os.ReadFile(path)
+		require.NoError(t, err)
+		lines := strings.Split(string(text), "\n")
+		t.Logf("the end of %s:\n%s", filepath.Base(path), strings.Join(lines[max(0, len(lines)-25):], "\n"))
+	}
+}

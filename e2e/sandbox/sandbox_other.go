@@ -1,0 +1,14 @@
+//go:build !linux
+
+package sandbox
+
+import "os/exec"
+
+// Run needs Linux.
+func Run(*exec.Cmd) error { return Check() }
+
+// Prepare needs Linux.
+func Prepare() error { return Check() }
+
+// InNewNetwork needs Linux.
+func InNewNetwork(func() error) error { return Check() }
