@@ -1,0 +1,127 @@
+// Package client reaches a stock Nomad cluster. Nomad's error texts become typed errors here and
+// nowhere else.
+package client
+
+import (
+	"context"
+	"crypto/x509"
+	"net/url"
+	"sync/atomic"
+	"time"
+)
+
+// allNamespaces is Nomad's wildcard.
+const allNamespaces = "*"
+
+// Client makes calls with one token in one region. Clients made from one another share connections.
+type Client struct {
+	*link
+	region string
+	// caller is nil to use the configured token. An empty one is anonymous, and stays so.
+	caller *string
+}
+
+// link is the way to the servers.
+type link struct {
+	config      Config
+	address     *url.URL
+	credentials atomic.Pointer[credentials]
+	servers     atomic.Pointer[servers]
+	pool        pool
+	http        httpTransport
+}
+
+// New checks the config and loads its files. It connects only when a call is made.
+func New(config Config) (*Client, error) {
+	address, err := ParseAddress(config.Address)
+	if err != nil {
+		return nil, err
+	}
+	l := &link{config: config, address: address}
+	l.http.link = l
+	c := &Client{link: l, region: config.Region}
+	return c, c.Reload()
+}
+
+// Reload reads the token and certificates again. If that fails, the old ones stay in use.
+func (c *Client) Reload() error {
+	loaded, err := c.config.load()
+	if err != nil {
+		return err
+	}
+	if old := c.credentials.Load(); old == nil || !old.same(loaded) {
+		c.credentials.Store(loaded)
+		c.pool.drain()
+		c.http.reset()
+	}
+	return nil
+}
+
+// As returns a client that uses only this token, even if it is empty.
+func (c *Client) As(token string) *Client {
+	return &Client{link: c.link, region: c.region, caller: &token}
+}
+
+// In returns a client for another region.
+func (c *Client) In(region string) *Client {
+	return &Client{link: c.link, region: region, caller: c.caller}
+}
+
+// Token is the token that calls are made with.
+func (c *Client) Token() string {
+	if c.caller != nil {
+		return *c.caller
+	}
+	return c.credentials.Load().token
+}
+
+// Authorities are the CAs that Nomad's certificates are checked against; nil means the system's.
+func (c *Client) Authorities() *x509.CertPool { return c.credentials.Load().roots }
+
+// RegionName is the region that calls go to.
+func (c *Client) RegionName(ctx context.Context) (string, error) {
+	if c.region != "" {
+		return c.region, nil
+	}
+	found, err := c.discover(ctx)
+	if err != nil {
+		return "", err
+	}
+	return found.region, nil
+}
+
+// Header is the part that all requests share. The codec flattens it into each of them.
+type Header struct {
+	Region, Namespace, AuthToken string
+	MinQueryIndex                uint64        `codec:",omitempty"`
+	MaxQueryTime                 time.Duration `codec:",omitempty"`
+	Prefix, Filter, NextToken    string        `codec:",omitempty"`
+	PerPage                      int32         `codec:",omitempty"`
+}
+
+func (h *Header) header() *Header { return h }
+
+type request interface{ header() *Header }
+
+// call makes one RPC. No read allows a stale answer, so each is served by the leader.
+func call[Reply any](ctx context.Context, c *Client, m method, req request) (Reply, error) {
+	var reply Reply
+	region, err := c.RegionName(ctx)
+	if err != nil {
+		return reply, err
+	}
+	header := req.header()
+	header.Region, header.AuthToken = region, c.Token()
+
+	timeout := callTimeout + header.MaxQueryTime
+	if m.slow {
+		timeout = pluginTimeout
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	err = c.withConn(ctx, m, func(conn *conn) error {
+		reply = *new(Reply)
+		return conn.call(ctx, m, req, &reply)
+	})
+	return reply, err
+}

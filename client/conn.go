@@ -1,0 +1,145 @@
+package client
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/rpc"
+	"strings"
+	"time"
+
+	msgpackrpc "github.com/hashicorp/net-rpc-msgpackrpc/v2"
+
+	"github.com/nomad-csi/nomad-csi/nomad/wire"
+)
+
+// The first byte on a connection says what follows.
+const (
+	byteRPC = 0x01
+	byteTLS = 0x04
+)
+
+const dialTimeout = 3 * time.Second
+
+var handle = wire.NewHandle()
+
+// conn serves one call at a time.
+type conn struct {
+	socket net.Conn
+	codec  rpc.ClientCodec
+	// credentials are those that it was opened with.
+	credentials *credentials
+	broken      bool
+}
+
+func (c *conn) call(ctx context.Context, m method, req request, reply any) error {
+	// The protocol has no way to cancel a call but to close the socket.
+	stop := context.AfterFunc(ctx, func() { c.socket.Close() })
+	err := msgpackrpc.CallWithCodec(c.codec, m.name, req, reply)
+	c.broken = !stop()
+
+	var refusal rpc.ServerError
+	switch {
+	case err == nil:
+		return nil
+	case errors.As(err, &refusal):
+		err := serverError(m, string(refusal))
+		c.broken = c.broken || errors.Is(err, ErrUnsupported)
+		return err
+	case ctx.Err() != nil:
+		err = ctx.Err()
+	}
+	c.broken = true
+	return fmt.Errorf("%w: %s on %s: %w", ErrUnreachable, m.name, c.socket.RemoteAddr(), err)
+}
+
+func (c *conn) ping(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	return c.call(ctx, rpcPing, &Header{}, &struct{}{})
+}
+
+// UsesTLS reports whether connections to the RPC port are encrypted.
+func (l *link) UsesTLS() bool {
+	if l.config.RPCTLS != nil {
+		return *l.config.RPCTLS
+	}
+	return l.address.Scheme == "https"
+}
+
+// dial opens a connection and proves it with a ping: a server that refuses our certificate says so
+// only on the first call.
+func (l *link) dial(ctx context.Context, address, region string) (*conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	socket, err := (&net.Dialer{}).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("%w: no answer on the RPC port (%w). Open that port to this machine, or give its address in NOMAD_CSI_RPC_ADDR or rpc_address",
+			ErrUnreachable, err)
+	}
+	stop := context.AfterFunc(ctx, func() { socket.Close() })
+	defer stop()
+
+	c := &conn{socket: socket, credentials: l.credentials.Load()}
+	if l.UsesTLS() {
+		_, err = socket.Write([]byte{byteTLS})
+		c.socket = tls.Client(socket, l.rpcTLS(c.credentials, address, region))
+	}
+	if err == nil {
+		_, err = c.socket.Write([]byte{byteRPC})
+	}
+	if err == nil {
+		c.codec = msgpackrpc.NewCodecFromHandle(true, true, c.socket, handle)
+		err = c.ping(ctx)
+	}
+	if err != nil {
+		socket.Close()
+		return nil, l.explainRefusal(err, c.credentials, address, region)
+	}
+	return c, nil
+}
+
+func (l *link) rpcTLS(with *credentials, address, region string) *tls.Config {
+	role := "server." + region + ".nomad"
+	return &tls.Config{
+		MinVersion: tls.VersionTLS12, ServerName: role, Certificates: with.certs,
+		// VerifyConnection does the standard check instead, and also takes a certificate for the
+		// dialled host, as clusters without verify_server_hostname have.
+		InsecureSkipVerify: true,
+		VerifyConnection: func(state tls.ConnectionState) error {
+			if l.config.SkipVerify {
+				return nil
+			}
+			leaf := state.PeerCertificates[0]
+			options := x509.VerifyOptions{DNSName: role, Roots: with.roots, Intermediates: x509.NewCertPool()}
+			for _, cert := range state.PeerCertificates[1:] {
+				options.Intermediates.AddCert(cert)
+			}
+			if host, _, err := net.SplitHostPort(address); err == nil && leaf.VerifyHostname(host) == nil {
+				options.DNSName = host
+			}
+			_, err := leaf.Verify(options)
+			return err
+		},
+	}
+}
+
+func (l *link) explainRefusal(err error, with *credentials, address, region string) error {
+	cure := "Check that this is Nomad's RPC port, and set rpc_tls in the config if only one of Nomad's ports uses TLS"
+	wanted := "client." + region + ".nomad"
+	switch {
+	case errors.As(err, new(x509.UnknownAuthorityError)), errors.As(err, new(x509.HostnameError)):
+		cure = "Give the cluster's CA in NOMAD_CACERT or ca_file"
+	case !l.UsesTLS():
+	case len(with.certs) == 0:
+		cure = "The RPC port needs a certificate for " + wanted + ", in NOMAD_CLIENT_CERT or cert_file"
+	case with.certs[0].Leaf.VerifyHostname(wanted) != nil:
+		cure = fmt.Sprintf("The certificate is for %s, but the RPC port takes only %s: use a client certificate, not a cli one, or point NOMAD_ADDR at a watcher",
+			strings.Join(with.certs[0].Leaf.DNSNames, ", "), wanted)
+	}
+	reason := strings.TrimPrefix(err.Error(), fmt.Sprintf("%s: %s on %s: ", ErrUnreachable, rpcPing.name, address))
+	return fmt.Errorf("%w: the RPC port %s refused the connection (%s). %s", ErrUnreachable, address, reason, cure)
+}

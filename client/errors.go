@@ -1,0 +1,82 @@
+package client
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+// The kinds of failure that callers tell apart, with errors.Is.
+var (
+	// ErrDenied means that the token is unknown or lacks a right.
+	ErrDenied = errors.New("permission denied")
+	// ErrUnreachable means that no server answered. A write may still have been applied.
+	ErrUnreachable = errors.New("cannot reach Nomad")
+	// ErrNoLeader means that the servers answered, but have no leader.
+	ErrNoLeader = errors.New("the servers have no leader")
+	// ErrUnsupported means that this release of Nomad lacks the call.
+	ErrUnsupported = errors.New("not in this release of Nomad")
+	// ErrBusy means that the storage plugin has another operation on the volume, so try again.
+	ErrBusy = errors.New("the storage is busy with the volume")
+	// ErrConflict means that a check-and-set found a newer value.
+	ErrConflict = errors.New("changed by someone else meanwhile")
+	// ErrBadRecord means that a Variable in our namespace cannot be read.
+	ErrBadRecord = errors.New("unreadable record")
+
+	errInUse       = errors.New("in use")
+	errACLDisabled = errors.New("ACLs are off")
+)
+
+// ServerError is a refusal or failure that a server reported.
+type ServerError struct {
+	// Text is the server's message, without the prefixes of the hops that it passed.
+	Text string
+
+	kind  error
+	right string
+}
+
+func (e *ServerError) Error() string {
+	if e.right != "" {
+		return fmt.Sprintf("%s: the token needs %s", e.Text, e.right)
+	}
+	return e.Text
+}
+
+func (e *ServerError) Unwrap() error { return e.kind }
+
+var kinds = []struct {
+	pattern *regexp.Regexp
+	kind    error
+}{
+	// Anchored, since a storage plugin's own "permission denied" is another matter.
+	{regexp.MustCompile(`^(Permission denied|ACL token (not found|expired)|acl token lookup failed|Unknown allocation "|unable to verify|UUID must be 36)`), ErrDenied},
+	{regexp.MustCompile(`^(No cluster leader|failed to get conn|Not ready to serve|leadership lost|node is not the leader)`), ErrNoLeader},
+	{regexp.MustCompile(`^rpc: can't find (method|service)`), ErrUnsupported},
+	{regexp.MustCompile(`code = Aborted`), ErrBusy},
+	{regexp.MustCompile(`plugin in use`), errInUse},
+	{regexp.MustCompile(`^ACL support disabled`), errACLDisabled},
+}
+
+var hopPrefix = regexp.MustCompile(`rpc error: |RPC Error:: \d+,`)
+
+// Tidy removes from a Nomad error the prefixes that each hop adds.
+func Tidy(text string) string { return hopPrefix.ReplaceAllString(text, "") }
+
+func serverError(m method, text string) *ServerError {
+	err := &ServerError{Text: Tidy(text)}
+	for _, k := range kinds {
+		if k.pattern.MatchString(err.Text) {
+			err.kind = k.kind
+			break
+		}
+	}
+	switch {
+	case errors.Is(err, ErrDenied):
+		err.right = m.right
+	case strings.HasPrefix(err.Text, "No path to region"):
+		err.Text += `: check -region and NOMAD_REGION against "nomad server members"`
+	}
+	return err
+}

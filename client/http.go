@@ -1,0 +1,132 @@
+package client
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+)
+
+const lookupTimeout = 10 * time.Second
+
+// httpTransport reaches Nomad's HTTP API with the current certificates. It adds no token.
+type httpTransport struct {
+	link    *link
+	current atomic.Pointer[http.Transport]
+}
+
+func (t *httpTransport) RoundTrip(r *http.Request) (*http.Response, error) {
+	return t.current.Load().RoundTrip(r)
+}
+
+func (t *httpTransport) reset() {
+	if old := t.current.Swap(t.link.newTransport(t.link.credentials.Load().certs)); old != nil {
+		old.CloseIdleConnections()
+	}
+}
+
+func (l *link) newTransport(certs []tls.Certificate) *http.Transport {
+	dialer := &net.Dialer{Timeout: dialTimeout}
+	transport := &http.Transport{
+		Proxy: http.ProxyFromEnvironment, DialContext: dialer.DialContext,
+		TLSHandshakeTimeout: lookupTimeout, IdleConnTimeout: time.Minute, DisableCompression: true,
+		TLSClientConfig: &tls.Config{
+			MinVersion: tls.VersionTLS12, RootCAs: l.credentials.Load().roots, Certificates: certs,
+			ServerName: l.config.ServerName, InsecureSkipVerify: l.config.SkipVerify,
+		},
+	}
+	if l.address.Scheme == "unix" {
+		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return dialer.DialContext(ctx, "unix", l.address.Path)
+		}
+	}
+	return transport
+}
+
+// Transport carries requests to Nomad's HTTP API as they are, with no token added.
+func (l *link) Transport() http.RoundTripper { return &l.http }
+
+// URL is the base of requests sent through Transport.
+func (l *link) URL() *url.URL {
+	if l.address.Scheme == "unix" {
+		return &url.URL{Scheme: "http", Host: "127.0.0.1"}
+	}
+	base := *l.address
+	if user, password, _ := strings.Cut(l.config.BasicAuth, ":"); user != "" {
+		base.User = url.UserPassword(user, password)
+	}
+	return &base
+}
+
+// API is Nomad's own HTTP client, with this client's token and region.
+func (c *Client) API() (*nomad.Client, error) {
+	config := &nomad.Config{SecretID: c.Token(), Region: c.region, HttpClient: &http.Client{Transport: c.Transport(), Timeout: callTimeout}}
+	base := c.URL()
+	if password, ok := base.User.Password(); ok {
+		config.HttpAuth = &nomad.HttpBasicAuth{Username: base.User.Username(), Password: password}
+	}
+	base.User = nil
+	config.Address = base.String()
+	return nomad.NewClient(config)
+}
+
+// ServesTLS reports whether Nomad's HTTP API may ask for TLS. Behind a Unix socket that cannot be
+// seen, so there the RPC port answers for it.
+func (l *link) ServesTLS() bool {
+	return l.address.Scheme == "https" || l.address.Scheme == "unix" && l.UsesTLS()
+}
+
+// AdmitsStrangers reports whether Nomad's HTTPS API is known to answer a caller with no certificate.
+func (l *link) AdmitsStrangers(ctx context.Context) bool {
+	transport := l.newTransport(nil)
+	defer transport.CloseIdleConnections()
+	_, err := l.fetch(ctx, transport, "/v1/regions", "")
+	return err == nil && l.address.Scheme == "https"
+}
+
+func get[Reply any](ctx context.Context, l *link, path, query string) (Reply, error) {
+	var reply Reply
+	body, err := l.fetch(ctx, l.Transport(), path, query)
+	if err == nil && json.Unmarshal(body, &reply) != nil {
+		err = errors.New("the answer is not Nomad's")
+	}
+	if err != nil {
+		return reply, fmt.Errorf("%w at %s: %w. Check NOMAD_ADDR and its certificates, and that Nomad runs", ErrUnreachable, l.address.Redacted(), err)
+	}
+	return reply, nil
+}
+
+func (l *link) fetch(ctx context.Context, transport http.RoundTripper, path, query string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+	defer cancel()
+	target := l.URL().JoinPath(path)
+	target.RawQuery = query
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+	// These routes need no token, except through a task's API socket.
+	req.Header.Set("X-Nomad-Token", l.credentials.Load().token)
+	reply, err := (&http.Client{Transport: transport}).Do(req)
+	if wrapped, ok := errors.AsType[*url.Error](err); ok {
+		return nil, wrapped.Err
+	} else if err != nil {
+		return nil, err
+	}
+	defer reply.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(reply.Body, 1<<20))
+	if err == nil && reply.StatusCode != http.StatusOK {
+		err = fmt.Errorf("%s: %.200q", reply.Status, strings.TrimSpace(string(body)))
+	}
+	return body, err
+}

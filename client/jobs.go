@@ -1,0 +1,110 @@
+package client
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+	"github.com/nomad-csi/nomad-csi/nomad/wire"
+)
+
+type byJob struct {
+	Header
+	JobID string
+}
+
+func jobRequest(key structs.Key) *byJob { return &byJob{Header{Namespace: key.Namespace}, key.ID} }
+
+// Jobs lists the modify index of every job's specification.
+func (c *Client) Jobs(ctx context.Context) (map[structs.Key]uint64, error) {
+	reply, err := call[struct{ Jobs []wire.Job }](ctx, c, rpcJobs, &Header{Namespace: allNamespaces})
+	indexes := make(map[structs.Key]uint64, len(reply.Jobs))
+	for i := range reply.Jobs {
+		indexes[reply.Jobs[i].Key()] = reply.Jobs[i].JobModifyIndex
+	}
+	return indexes, err
+}
+
+// Job reads a job. It returns nil if there is none.
+func (c *Client) Job(ctx context.Context, key structs.Key) (*structs.Job, error) {
+	reply, err := call[struct{ Job *wire.Job }](ctx, c, rpcJob, jobRequest(key))
+	if err != nil || reply.Job == nil {
+		return nil, err
+	}
+	return reply.Job.Domain(), nil
+}
+
+// Evaluate makes the scheduler look at a job again.
+func (c *Client) Evaluate(ctx context.Context, job structs.Key) error {
+	_, err := call[struct{}](ctx, c, rpcEvaluate, jobRequest(job))
+	return err
+}
+
+// BlockedJobs lists the jobs with a blocked evaluation. It reads only those that known lacks.
+func (c *Client) BlockedJobs(ctx context.Context, known map[string]*structs.BlockedJob) ([]*structs.BlockedJob, error) {
+	reply, err := call[struct{ Evaluations []wire.Eval }](ctx, c, rpcEvals, &struct {
+		Header
+		FilterEvalStatus string
+	}{Header{Namespace: allNamespaces}, wire.EvalBlocked})
+	if err != nil {
+		return nil, err
+	}
+	var all []*structs.BlockedJob
+	for _, eval := range reply.Evaluations {
+		blocked := known[eval.ID]
+		if blocked == nil {
+			job, err := c.Job(ctx, eval.Job())
+			if err != nil {
+				return nil, err
+			}
+			blocked = eval.Blocked(job)
+		}
+		all = append(all, blocked)
+	}
+	return all, nil
+}
+
+// Alloc reads an allocation. It returns nil if there is none.
+func (c *Client) Alloc(ctx context.Context, namespace, id string) (*structs.Alloc, error) {
+	reply, err := call[struct{ Alloc *wire.Alloc }](ctx, c, rpcAlloc, &struct {
+		Header
+		AllocID string
+	}{Header{Namespace: namespace}, id})
+	if err != nil || reply.Alloc == nil {
+		return nil, err
+	}
+	return reply.Alloc.Domain(), nil
+}
+
+// Allocs lists the allocations that have one of the statuses.
+func (c *Client) Allocs(ctx context.Context, statuses ...structs.AllocStatus) ([]structs.AllocStub, error) {
+	req := &struct {
+		Header
+		Fields struct{ Resources, TaskStates bool }
+	}{Header: Header{Namespace: allNamespaces}}
+	for i, status := range statuses {
+		if i > 0 {
+			req.Filter += " or "
+		}
+		req.Filter += fmt.Sprintf("ClientStatus == %q", status)
+	}
+	return c.allocStubs(ctx, rpcAllocs, req)
+}
+
+// JobAllocs lists the allocations that bear a job's ID, also those of a purged job.
+func (c *Client) JobAllocs(ctx context.Context, job structs.Key) ([]structs.AllocStub, error) {
+	return c.allocStubs(ctx, rpcJobAllocs, &struct {
+		Header
+		JobID string
+		All   bool
+	}{Header{Namespace: job.Namespace}, job.ID, true})
+}
+
+func (c *Client) allocStubs(ctx context.Context, m method, req request) ([]structs.AllocStub, error) {
+	reply, err := call[struct{ Allocations []wire.AllocStub }](ctx, c, m, req)
+	stubs := make([]structs.AllocStub, len(reply.Allocations))
+	for i := range reply.Allocations {
+		stubs[i] = reply.Allocations[i].Domain()
+	}
+	return stubs, err
+}

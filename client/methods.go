@@ -1,0 +1,58 @@
+package client
+
+import "time"
+
+// method is one of Nomad's RPCs.
+type method struct {
+	name string
+	// right is the ACL rule that the call needs, for the error when it is denied.
+	right string
+	// write marks a call that must not be sent twice.
+	write bool
+	// slow marks a call that waits for a storage plugin.
+	slow bool
+}
+
+const (
+	callTimeout = 30 * time.Second
+	// pluginTimeout is a little over the two minutes that Nomad gives a storage plugin.
+	pluginTimeout = 150 * time.Second
+
+	readJob    = `the "read-job" capability in the namespace`
+	readNode   = `node { policy = "read" }`
+	readPlugin = `plugin { policy = "read" }`
+	management = "to be a management token"
+	variables  = `variables { path "*" { capabilities = ["list", "read", "write", "destroy"] } } in the namespace "` + Namespace + `"`
+)
+
+var (
+	rpcPing         = method{name: "Status.Ping"}
+	rpcLeader       = method{name: "Status.Leader"}
+	rpcMembers      = method{name: "Status.Members", right: readNode}
+	rpcRegions      = method{name: "Region.List"}
+	rpcNamespaces   = method{name: "Namespace.ListNamespaces", right: readJob}
+	rpcAddNamespace = method{name: "Namespace.UpsertNamespaces", right: management, write: true}
+	rpcTokens       = method{name: "ACL.ListTokens", right: management}
+	rpcPolicies     = method{name: "ACL.ListPolicies", right: "to be valid"}
+	rpcPolicy       = method{name: "ACL.GetPolicy", right: "to be valid"}
+	rpcVolumes      = method{name: "CSIVolume.List", right: `the "csi-mount-volume" or "csi-read-volume" capability in every namespace`}
+	rpcVolume       = method{name: "CSIVolume.Get", right: `the "csi-mount-volume" or "csi-read-volume" capability in the namespace`}
+	rpcListDisks    = method{name: "CSIVolume.ListExternal", right: rpcVolume.right, slow: true}
+	rpcUnpublish    = method{name: "CSIVolume.Unpublish", right: `the "csi-mount-volume" capability in the namespace, and ` + readPlugin, write: true, slow: true}
+	rpcPlugins      = method{name: "CSIPlugin.List", right: readPlugin}
+	rpcPlugin       = method{name: "CSIPlugin.Get", right: readPlugin}
+	rpcDeletePlugin = method{name: "CSIPlugin.Delete", right: management, write: true}
+	rpcNodes        = method{name: "Node.List", right: readNode}
+	rpcNode         = method{name: "Node.GetNode", right: readNode}
+	rpcNodeAllocs   = method{name: "Node.GetAllocs", right: readNode}
+	rpcAllocs       = method{name: "Alloc.List", right: readJob}
+	rpcAlloc        = method{name: "Alloc.GetAlloc", right: readJob}
+	rpcEvals        = method{name: "Eval.List", right: readJob}
+	rpcJobs         = method{name: "Job.List", right: `the "list-jobs" capability in every namespace`}
+	rpcJob          = method{name: "Job.GetJob", right: readJob}
+	rpcJobAllocs    = method{name: "Job.Allocations", right: readJob}
+	rpcEvaluate     = method{name: "Job.Evaluate", right: `the "submit-job" capability in the namespace ("evaluate-job" from 1.11.2, "read-job" before 1.6)`, write: true}
+	rpcVariables    = method{name: "Variables.List", right: variables}
+	rpcVariable     = method{name: "Variables.Read", right: variables}
+	rpcSetVariable  = method{name: "Variables.Apply", right: variables, write: true}
+)

@@ -1,0 +1,84 @@
+package mirror
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/nomad-csi/nomad-csi/client"
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+)
+
+// Waiter waits for a table to change, as client.Client does.
+type Waiter interface {
+	Wait(ctx context.Context, table structs.Table, index uint64, timeout time.Duration) (uint64, error)
+}
+
+const (
+	// sweepEvery bounds each wait. Waits miss some changes, so they give speed, and the reads
+	// that follow a timeout give correctness.
+	sweepEvery = 30 * time.Second
+	retryAfter = time.Second
+	// restFactor keeps each feed to a fiftieth of the time, up to its longest rest.
+	restFactor = 50
+)
+
+// feed reads a scope whenever a table changes, and rests in between.
+type feed struct {
+	table                  structs.Table
+	scope                  Scope
+	shortRest, longestRest time.Duration
+}
+
+var feeds = []feed{
+	{structs.TableNodes, Nodes, 10 * time.Millisecond, time.Second},
+	{structs.TableAllocs, Suspects, 10 * time.Millisecond, 500 * time.Millisecond},
+	{structs.TableAllocs, Region | Claims | Plugins, 250 * time.Millisecond, sweepEvery},
+	{structs.TableVolumes, Volumes, 50 * time.Millisecond, 2 * time.Second},
+	{structs.TablePlugins, Plugins, 50 * time.Millisecond, 2 * time.Second},
+	{structs.TableEvals, Blocked, 200 * time.Millisecond, 5 * time.Second},
+	{structs.TableRecords, Records, 50 * time.Millisecond, 2 * time.Second},
+}
+
+// Follow keeps the store current until the context ends. It calls report, from several goroutines,
+// after each refresh and each failure.
+func (m *Mirror) Follow(ctx context.Context, waiter Waiter, report func(error)) {
+	var running sync.WaitGroup
+	for _, f := range feeds {
+		running.Go(func() { m.follow(ctx, waiter, f, report) })
+	}
+	running.Wait()
+}
+
+func (m *Mirror) follow(ctx context.Context, waiter Waiter, f feed, report func(error)) {
+	var index uint64
+	for ctx.Err() == nil {
+		next, err := waiter.Wait(ctx, f.table, index, sweepEvery)
+		rest := f.shortRest
+		if errors.Is(err, client.ErrUnsupported) || errors.Is(err, client.ErrDenied) {
+			// The refresh knows what a missing table or right means for its scope.
+			err, rest = nil, sweepEvery
+		}
+		if err == nil {
+			var cost time.Duration
+			cost, err = m.timedRefresh(ctx, f.scope)
+			rest = max(rest, min(restFactor*cost, f.longestRest))
+		}
+		if index = next; err != nil {
+			index, rest = 0, retryAfter
+		}
+		if ctx.Err() == nil {
+			report(err)
+		}
+		Sleep(ctx, rest)
+	}
+}
+
+// Sleep waits for the time to pass or the context to end.
+func Sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}

@@ -1,0 +1,73 @@
+package mirror
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/nomad-csi/nomad-csi/nomad/state"
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+)
+
+func (r *refresh) name(id structs.NodeID, name string) {
+	if id != "" {
+		r.named[id] = cmp.Or(r.named[id], name)
+	}
+}
+
+func (r *refresh) readNodeList(ctx context.Context) error {
+	indexes, err := r.source.Nodes(ctx)
+	if err != nil {
+		return err
+	}
+	known := make(map[structs.NodeID]uint64, len(indexes))
+	for id, node := range r.before.Nodes {
+		if node.Status != structs.NodeGone {
+			known[id] = node.ModifyIndex
+		}
+	}
+	if r.nodes, err = r.readNodes(ctx, differing(known, indexes)); err != nil {
+		return err
+	}
+	return r.readClaimsOnFallenNodes(ctx)
+}
+
+// readClaimsOnFallenNodes covers allocations that turned lost before their node was seen to be silent.
+func (r *refresh) readClaimsOnFallenNodes(ctx context.Context) error {
+	fallen := map[structs.NodeID]bool{}
+	for id, node := range r.nodes {
+		if (node == nil || node.Silent()) && !r.before.Node(id).Silent() {
+			fallen[id] = true
+		}
+	}
+	if len(fallen) == 0 {
+		return nil
+	}
+	return r.readVolumesWith(ctx, func(c structs.Claim) bool { return fallen[c.NodeID] })
+}
+
+// readNamedNodes asks for each node that is named and not known. Only that answer makes it gone:
+// it may just be newer than the last list.
+func (r *refresh) readNamedNodes(ctx context.Context) error {
+	var unknown []structs.NodeID
+	for id := range r.named {
+		if _, read := r.nodes[id]; !read && r.before.Nodes[id] == nil {
+			unknown = append(unknown, id)
+		}
+	}
+	_, err := r.readNodes(ctx, unknown)
+	return err
+}
+
+func (r *refresh) readNodes(ctx context.Context, ids []structs.NodeID) (map[structs.NodeID]*structs.Node, error) {
+	read, err := readAll(ctx, ids, r.source.Node)
+	for id, node := range read {
+		r.change(func(txn *state.Txn) {
+			if node == nil {
+				txn.NodeGone(id, r.named[id])
+			} else {
+				txn.PutNode(node)
+			}
+		})
+	}
+	return read, err
+}

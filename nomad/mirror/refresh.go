@@ -1,0 +1,145 @@
+package mirror
+
+import (
+	"context"
+	"errors"
+
+	"github.com/nomad-csi/nomad-csi/client"
+	"github.com/nomad-csi/nomad-csi/nomad/state"
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+)
+
+// refresh gathers the changes of one pass over the source.
+type refresh struct {
+	source  Source
+	before  *state.View
+	scope   Scope
+	changes []func(*state.Txn)
+
+	// What this pass has read. A nil value is something that is gone.
+	volumes map[structs.Key]*structs.Volume
+	plugins map[string]*structs.Plugin
+	nodes   map[structs.NodeID]*structs.Node
+	// named are the nodes that those things name, each with its name if that came along.
+	named map[structs.NodeID]string
+}
+
+func (r *refresh) change(change func(*state.Txn)) { r.changes = append(r.changes, change) }
+
+// read takes the nodes after the claims: a node that has come back must not be judged by an older
+// read than its claims are.
+func (r *refresh) read(ctx context.Context) error {
+	r.volumes, r.named = map[structs.Key]*structs.Volume{}, map[structs.NodeID]string{}
+	for _, step := range []struct {
+		scope Scope
+		read  func(context.Context) error
+	}{
+		{Region, r.readRegion}, {Records, r.readRecords}, {Volumes, r.readVolumeList}, {Claims, r.readClaims},
+		{Suspects, r.readSuspects}, {Plugins, r.readPlugins}, {Nodes, r.readNodeList}, {^Scope(0), r.readNamedNodes},
+		{Blocked, r.readBlocked}, {Pending, r.readPending}, {Jobs, r.readJobs},
+	} {
+		if r.scope&step.scope == 0 {
+			continue
+		}
+		if err := step.read(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *refresh) readRegion(ctx context.Context) error {
+	region, err := r.source.Region(ctx)
+	r.change(func(txn *state.Txn) { txn.SetRegion(region) })
+	return err
+}
+
+// readRecords notes a lasting fault in the store and goes on, so that commands can still explain.
+func (r *refresh) readRecords(ctx context.Context) error {
+	fault := ""
+	switch err := r.readChangedRecords(ctx); {
+	case errors.Is(err, client.ErrDenied), errors.Is(err, client.ErrBadRecord):
+		fault = err.Error()
+	case err != nil && !errors.Is(err, client.ErrUnsupported):
+		return err
+	}
+	r.change(func(txn *state.Txn) { txn.SetMemoryFault(fault) })
+	return nil
+}
+
+func (r *refresh) readChangedRecords(ctx context.Context) error {
+	indexes, err := r.source.Records(ctx)
+	if err != nil {
+		return err
+	}
+	known := map[string]uint64{}
+	for path, stored := range r.before.Memory.ByPath {
+		if stored.Index != 0 {
+			known[path] = stored.Index
+		}
+	}
+	read, err := readAll(ctx, differing(known, indexes), func(ctx context.Context, path string) (state.Stored, error) {
+		record, index, err := r.source.Record(ctx, path)
+		return state.Stored{Record: record, Index: index}, err
+	})
+	for path, stored := range read {
+		switch record := stored.Record.(type) {
+		case nil:
+			r.change(func(txn *state.Txn) { txn.DeleteRecord(path) })
+			continue
+		case structs.NodeRecord:
+			r.name(record.NodeID, record.Name)
+		case structs.Mark:
+			r.name(record.NodeID, record.Name)
+		case structs.OwedDetach:
+			r.name(record.NodeID, "")
+		}
+		r.change(func(txn *state.Txn) { txn.PutRecord(stored.Record, stored.Index) })
+	}
+	return err
+}
+
+func (r *refresh) readPlugins(ctx context.Context) error {
+	indexes, err := r.source.Plugins(ctx)
+	if err != nil {
+		return err
+	}
+	known := map[string]uint64{}
+	for id, plugin := range r.before.Plugins {
+		known[id] = plugin.ModifyIndex
+		if r.scope&Region != 0 {
+			known[id] = 0 // not every change to a plugin moves its index
+		}
+	}
+	r.plugins, err = readAll(ctx, differing(known, indexes), r.source.Plugin)
+	for id, plugin := range r.plugins {
+		if plugin == nil {
+			r.change(func(txn *state.Txn) { txn.DeletePlugin(id) })
+			continue
+		}
+		r.change(func(txn *state.Txn) { txn.PutPlugin(plugin) })
+		for _, instances := range [][]structs.Instance{plugin.Controllers, plugin.Nodes} {
+			for _, instance := range instances {
+				r.name(instance.NodeID, "")
+			}
+		}
+	}
+	return err
+}
+
+// differing lists what is new, changed or missing. An index that went down counts as changed, and
+// what is missing from a list is read too, since a list hides what the token may not see.
+func differing[K comparable](known, listed map[K]uint64) []K {
+	var keys []K
+	for key, index := range listed {
+		if old, ok := known[key]; !ok || old != index {
+			keys = append(keys, key)
+		}
+	}
+	for key := range known {
+		if _, ok := listed[key]; !ok {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}

@@ -1,0 +1,76 @@
+package state
+
+import (
+	"time"
+
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+)
+
+// PutNode stores a node. What was seen of it starts over if it fell silent, came back, or did both
+// between two reads.
+func (t *Txn) PutNode(read *structs.Node) {
+	node := *read
+	node.Seen = structs.NodeSeen{Since: t.now, FellSilent: node.StatusTime}
+	if old, ok := nodes.get(t.txn, string(node.ID)); ok && old.Silent() == node.Silent() && old.Outage == node.Outage {
+		node.Seen = old.Seen
+	}
+	nodes.put(t.txn, &node)
+}
+
+// NodeGone records that Nomad has no such node. What was known of it stays; name serves if that
+// is nothing.
+func (t *Txn) NodeGone(id structs.NodeID, name string) {
+	node := structs.Node{ID: id, Name: name}
+	if old, ok := nodes.get(t.txn, string(id)); ok {
+		node = *old
+	}
+	if !node.Silent() {
+		node.Seen, node.StatusTime = structs.NodeSeen{Since: t.now, FellSilent: t.now}, time.Time{}
+	}
+	node.Status, node.ModifyIndex = structs.NodeGone, 0
+	nodes.put(t.txn, &node)
+}
+
+// DeleteNode forgets a node that is gone.
+func (t *Txn) DeleteNode(id structs.NodeID) {
+	if node, ok := nodes.get(t.txn, string(id)); ok && node.Status == structs.NodeGone {
+		nodes.delete(t.txn, string(id))
+	}
+}
+
+// NoteStorm records that the node, as given, is part of a storm.
+func (t *Txn) NoteStorm(node *structs.Node) {
+	t.inSameOutage(node, func(seen *structs.NodeSeen) { seen.InStorm = true })
+}
+
+// NotePower records what a fence agent said about the node as it was when the agent was started.
+func (t *Txn) NotePower(node *structs.Node, off bool, askedAt time.Time) {
+	t.inSameOutage(node, func(seen *structs.NodeSeen) {
+		seen.Power = structs.Power{Off: off, AskedAt: askedAt, WasOff: off || seen.Power.WasOff}
+	})
+}
+
+func (t *Txn) inSameOutage(then *structs.Node, change func(*structs.NodeSeen)) {
+	old, ok := nodes.get(t.txn, string(then.ID))
+	if ok && old.Silent() && old.Seen.Since.Equal(then.Seen.Since) {
+		node := *old
+		change(&node.Seen)
+		nodes.put(t.txn, &node)
+	}
+}
+
+// Tenants are the allocations on a node that may still run. They are read only on demand.
+type Tenants struct {
+	Node   structs.NodeID
+	Allocs []*structs.Alloc
+	ReadAt time.Time
+}
+
+// SetTenants replaces all tenants.
+func (t *Txn) SetTenants(byNode map[structs.NodeID][]*structs.Alloc) {
+	var all []Tenants
+	for node, allocs := range byNode {
+		all = append(all, Tenants{Node: node, Allocs: allocs, ReadAt: t.now})
+	}
+	tenants.replace(t.txn, all)
+}

@@ -1,0 +1,86 @@
+// Package state holds what is known about one region, and since when. It does no I/O and reads no
+// clock: package mirror feeds it, and View hands it to whatever decides.
+package state
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/go-memdb"
+
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+)
+
+var (
+	volumes = table[*structs.Volume]{"volumes",
+		func(v *structs.Volume) string { return keyID(v.Key) },
+		func(v *structs.Volume) []string { return []string{v.Disk.Plugin} }}
+	nodes = table[*structs.Node]{"nodes",
+		func(n *structs.Node) string { return string(n.ID) },
+		func(n *structs.Node) []string {
+			return slices.AppendSeq(slices.Clone(n.Controllers), maps.Keys(n.Hosts))
+		}}
+	jobs = table[*JobState]{"jobs", func(j *JobState) string { return keyID(j.Key) }, (*JobState).plugins}
+
+	plugins  = table[*structs.Plugin]{name: "plugins", id: func(p *structs.Plugin) string { return p.ID }}
+	records  = table[Stored]{name: "records", id: func(s Stored) string { return s.Record.Path() }}
+	blocked  = table[*structs.BlockedJob]{name: "blocked", id: func(b *structs.BlockedJob) string { return b.EvalID }}
+	pending  = table[*structs.Alloc]{name: "pending", id: func(a *structs.Alloc) string { return a.ID }}
+	listings = table[*structs.Listing]{name: "listings", id: func(l *structs.Listing) string { return diskID(l.Disk) }}
+	tenants  = table[Tenants]{name: "tenants", id: func(t Tenants) string { return string(t.Node) }}
+	facts    = table[regionFacts]{name: "facts", id: func(regionFacts) string { return "" }}
+)
+
+type regionFacts struct {
+	region      structs.Region
+	memoryFault string
+}
+
+// Store is safe for concurrent use.
+type Store struct{ db *memdb.MemDB }
+
+// New returns an empty store.
+func New() *Store {
+	schema := &memdb.DBSchema{Tables: map[string]*memdb.TableSchema{}}
+	for _, t := range []*memdb.TableSchema{
+		volumes.schema(), nodes.schema(), jobs.schema(), plugins.schema(), records.schema(),
+		blocked.schema(), pending.schema(), listings.schema(), tenants.schema(), facts.schema(),
+	} {
+		schema.Tables[t.Name] = t
+	}
+	return &Store{db: must(memdb.NewMemDB(schema))}
+}
+
+// Txn is a set of changes that readers see all at once.
+type Txn struct {
+	txn *memdb.Txn
+	now time.Time
+}
+
+// Update applies changes that were observed at the given time.
+func (s *Store) Update(now time.Time, change func(*Txn)) {
+	txn := s.db.Txn(true)
+	defer txn.Abort()
+	change(&Txn{txn: txn, now: now})
+	txn.Commit()
+}
+
+// SetRegion stores what is known about the servers.
+func (t *Txn) SetRegion(region structs.Region) {
+	known, _ := facts.get(t.txn, "")
+	known.region = region
+	facts.put(t.txn, known)
+}
+
+// PutPlugin stores a plugin.
+func (t *Txn) PutPlugin(plugin *structs.Plugin) { plugins.put(t.txn, plugin) }
+
+// DeletePlugin forgets a plugin.
+func (t *Txn) DeletePlugin(id string) { plugins.delete(t.txn, id) }
+
+// SetBlocked replaces the blocked jobs.
+func (t *Txn) SetBlocked(all []*structs.BlockedJob) { blocked.replace(t.txn, all) }
+
+// SetPending replaces the pending allocations that ask for a volume.
+func (t *Txn) SetPending(all []*structs.Alloc) { pending.replace(t.txn, all) }

@@ -1,0 +1,109 @@
+package state
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/hashicorp/go-memdb"
+
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+)
+
+// View is the store at one moment. It never changes.
+type View struct {
+	Region structs.Region
+	// Volumes is in a fixed order.
+	Volumes []*structs.Volume
+	// Nodes has every node that a claim or record names, also those that are gone.
+	Nodes    map[structs.NodeID]*structs.Node
+	Plugins  map[string]*structs.Plugin
+	Memory   Memory
+	Blocked  []*structs.BlockedJob
+	Pending  []*structs.Alloc
+	Listings []*structs.Listing
+	Tenants  map[structs.NodeID]Tenants
+
+	txn *memdb.Txn
+}
+
+// View returns the present state.
+func (s *Store) View() *View {
+	txn := s.db.Txn(false)
+	known, _ := facts.get(txn, "")
+	return &View{
+		Region: known.region, Volumes: volumes.all(txn), Memory: newMemory(records.all(txn), known.memoryFault),
+		Nodes:   keyed(nodes.all(txn), func(n *structs.Node) structs.NodeID { return n.ID }),
+		Plugins: keyed(plugins.all(txn), func(p *structs.Plugin) string { return p.ID }),
+		Tenants: keyed(tenants.all(txn), func(t Tenants) structs.NodeID { return t.Node }),
+		Blocked: blocked.all(txn), Pending: pending.all(txn), Listings: listings.all(txn), txn: txn,
+	}
+}
+
+func keyed[K comparable, V any](values []V, key func(V) K) map[K]V {
+	m := make(map[K]V, len(values))
+	for _, value := range values {
+		m[key(value)] = value
+	}
+	return m
+}
+
+// Volume returns a volume, or nil.
+func (v *View) Volume(key structs.Key) *structs.Volume {
+	volume, _ := volumes.get(v.txn, keyID(key))
+	return volume
+}
+
+// HasVolumes reports whether any volume is registered with the plugin.
+func (v *View) HasVolumes(plugin string) bool {
+	return must(v.txn.First(volumes.name, byPlugin, indexKey(plugin))) != nil
+}
+
+// Node returns a node. One that was never read is not taken for gone: it has no status at all.
+func (v *View) Node(id structs.NodeID) *structs.Node {
+	if node := v.Nodes[id]; node != nil {
+		return node
+	}
+	return &structs.Node{ID: id}
+}
+
+// SortedNodes lists the nodes by name, then ID.
+func (v *View) SortedNodes() []*structs.Node {
+	all := nodes.all(v.txn)
+	slices.SortStableFunc(all, func(a, b *structs.Node) int { return cmp.Compare(a.Name, b.Name) })
+	return all
+}
+
+// SortedPlugins lists the plugins by ID.
+func (v *View) SortedPlugins() []*structs.Plugin { return plugins.all(v.txn) }
+
+// Host is a node's storage-side ID for a plugin, from Nomad or from memory. It is empty if unknown.
+func (v *View) Host(node *structs.Node, plugin string) structs.HostID {
+	return cmp.Or(node.Hosts[plugin], v.Memory.Nodes[node.ID].Hosts[plugin])
+}
+
+// BlindSpot says why the view may lack some claims, or returns "".
+func (v *View) BlindSpot() string {
+	if v.Region.Blind == "" && slices.ContainsFunc(v.Volumes, func(v *structs.Volume) bool { return v.Unreadable }) {
+		return "the token may list a volume that it may not read"
+	}
+	return v.Region.Blind
+}
+
+// PastClaim is a claim whose allocation has ended, or whose node is down or gone.
+type PastClaim struct {
+	Volume *structs.Volume
+	Claim  *structs.Claim
+}
+
+// PastClaims lists the region's past claims.
+func (v *View) PastClaims() []PastClaim {
+	var past []PastClaim
+	for _, volume := range v.Volumes {
+		for i := range volume.Claims {
+			if claim := &volume.Claims[i]; claim.Past(v.Node(claim.NodeID)) {
+				past = append(past, PastClaim{volume, claim})
+			}
+		}
+	}
+	return past
+}

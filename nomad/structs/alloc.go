@@ -1,0 +1,64 @@
+package structs
+
+import (
+	"strings"
+	"time"
+)
+
+// AllocStatus is an allocation's client status.
+type AllocStatus string
+
+// The statuses of an allocation. AllocGone is ours: Nomad has no record.
+const (
+	AllocPending  AllocStatus = "pending"
+	AllocRunning  AllocStatus = "running"
+	AllocUnknown  AllocStatus = "unknown"
+	AllocComplete AllocStatus = "complete"
+	AllocFailed   AllocStatus = "failed"
+	AllocLost     AllocStatus = "lost"
+	AllocGone     AllocStatus = "gone"
+)
+
+// Active reports whether the allocation is pending or running.
+func (s AllocStatus) Active() bool { return s == AllocPending || s == AllocRunning }
+
+// Finished reports whether the client said that the allocation is over.
+func (s AllocStatus) Finished() bool { return s == AllocComplete || s == AllocFailed }
+
+// Ended reports whether the allocation is finished, lost or gone.
+func (s AllocStatus) Ended() bool { return s.Finished() || s == AllocLost || s == AllocGone }
+
+// Alloc is an allocation.
+type Alloc struct {
+	ID       string
+	Name     string
+	Job      Key
+	NodeID   NodeID
+	NodeName string
+	Status   AllocStatus
+	// Stopping means that the servers have told it to stop.
+	Stopping bool
+	// TasksAlive means that some task is not dead.
+	TasksAlive  bool
+	Canary      bool
+	Group       Group
+	CreateTime  time.Time
+	ModifyTime  time.Time
+	ModifyIndex uint64
+}
+
+// Volumes lists the CSI volumes that the allocation asks for.
+func (a *Alloc) Volumes() []Key {
+	var keys []Key
+	for _, request := range a.Group.Volumes {
+		key := Key{Namespace: a.Job.Namespace, ID: request.Source}
+		if i := strings.LastIndexByte(a.Name, '['); request.PerAlloc && i >= 0 {
+			key.ID += a.Name[i:]
+		}
+		keys = append(keys, key)
+	}
+	return keys
+}
+
+// ShortID is the form of an allocation's or node's ID that Nomad prints.
+func ShortID[ID ~string](id ID) string { return string(id[:min(len(id), 8)]) }

@@ -1,0 +1,74 @@
+package structs
+
+import (
+	"slices"
+	"time"
+)
+
+// PlaceholderMeta is the meta key that marks a job as our placeholder.
+const PlaceholderMeta = "nomad_csi_placeholder"
+
+// Job is the current version of a job.
+type Job struct {
+	Key
+	Stopped bool
+	// OnEveryNode is set for system jobs, whose groups have no count.
+	OnEveryNode bool
+	// Placeholder is set for a job that has our mark and can run nothing.
+	Placeholder bool
+	Version     uint64
+	ModifyIndex uint64
+	Groups      []Group
+}
+
+// Declares reports whether some task of the job runs the plugin.
+func (j *Job) Declares(plugin string) bool {
+	return slices.ContainsFunc(j.Groups, func(g Group) bool { return g.Runs(plugin) })
+}
+
+// Group is a task group.
+type Group struct {
+	Name    string
+	Count   int
+	Volumes []VolumeRequest
+	Plugins []PluginTask
+	// StopTime is the sum of the shutdown delays and kill timeouts.
+	StopTime time.Duration
+	// StopUnbounded means that StopTime does not bound the last write: there is a poststop task,
+	// or the group could not be read.
+	StopUnbounded bool
+	// Strict means that on a silent node its allocations turn unknown, not lost.
+	Strict bool
+}
+
+// Runs reports whether some task of the group runs the plugin.
+func (g Group) Runs(plugin string) bool {
+	return slices.ContainsFunc(g.Plugins, func(t PluginTask) bool { return t.Plugin == plugin })
+}
+
+// VolumeRequest is a group's request for a CSI volume.
+type VolumeRequest struct {
+	Source     string
+	PerAlloc   bool
+	ReadOnly   bool
+	AccessMode AccessMode
+}
+
+// PluginTask is a task that runs a CSI plugin. A monolith has both roles.
+type PluginTask struct {
+	Plugin     string
+	Controller bool
+	Node       bool
+}
+
+// BlockedJob is a job that has a blocked evaluation.
+type BlockedJob struct {
+	Job    Key
+	EvalID string
+	// SeenIndex is the Raft index of the state that the scheduler looked at.
+	SeenIndex uint64
+	// OnVolume means that the scheduler named a CSI volume or plugin as the cause.
+	OnVolume bool
+	// Groups are those that could not be placed and ask for a CSI volume.
+	Groups []Group
+}

@@ -1,0 +1,87 @@
+package structs
+
+import "time"
+
+// NodeID is Nomad's ID for a node. A reinstalled machine gets a new one.
+type NodeID string
+
+// HostID is the storage's ID for a machine. It outlives a reinstall.
+type HostID string
+
+// NodeStatus is a node's status.
+type NodeStatus string
+
+// The statuses of a node. NodeGone is ours: Nomad has no record.
+const (
+	NodeInitializing NodeStatus = "initializing"
+	NodeReady        NodeStatus = "ready"
+	NodeDisconnected NodeStatus = "disconnected"
+	NodeDown         NodeStatus = "down"
+	NodeGone         NodeStatus = "gone"
+)
+
+// Outage tells one silence of a node from the next. It is zero for a node that is not silent, and
+// for one that was never seen silent before it went.
+type Outage uint64
+
+// Node is a client node, or what is known of one that is gone.
+type Node struct {
+	ID     NodeID
+	Name   string
+	Status NodeStatus
+	Outage Outage
+	// StatusTime is Nomad's time of the last change of status.
+	StatusTime time.Time
+	// Hosts maps a plugin to this machine's storage-side ID, as the node plugin gave it.
+	Hosts map[string]HostID
+	// Controllers lists the plugins whose controller the node has fingerprinted.
+	Controllers []string
+	ModifyIndex uint64
+
+	// Seen is filled in by the state store. It starts over with each outage and each return.
+	Seen NodeSeen
+}
+
+// NodeSeen is what this process has seen of a node's present outage, or of its present time up.
+type NodeSeen struct {
+	Since time.Time
+	// FellSilent is the best known start of the outage, by the wall clock.
+	FellSilent time.Time
+	InStorm    bool
+	Power      Power
+}
+
+// Power is what a fence agent last said about a machine.
+type Power struct {
+	Off     bool
+	AskedAt time.Time
+	// WasOff stays set if the machine is switched on again.
+	WasOff bool
+}
+
+// Silent reports whether the node is down, disconnected or gone.
+func (n *Node) Silent() bool {
+	return n.Status == NodeDown || n.Status == NodeDisconnected || n.Status == NodeGone
+}
+
+// OutageToRecord is the outage to store with evidence. For a node that is gone it is zero, since
+// no other process can learn more.
+func (n *Node) OutageToRecord() Outage {
+	if n.Status == NodeGone {
+		return 0
+	}
+	return n.Outage
+}
+
+// InOutage reports whether evidence stored with that outage still counts.
+func (n *Node) InOutage(outage Outage) bool {
+	return n.Silent() && (outage == n.Outage || outage == n.OutageToRecord())
+}
+
+// Label is the node's name, or its short ID if the name is not known.
+func (n *Node) Label() string {
+	if n.Name == "" {
+		return ShortID(n.ID)
+	}
+	return n.Name
+}

@@ -1,0 +1,116 @@
+package structs
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"time"
+)
+
+// Record is something that we remember in Nomad's Variables. Its JSON form is a stored format:
+// see docs/storage-format.md before changing it.
+type Record interface {
+	// Path is the record's place in our namespace.
+	Path() string
+}
+
+// The first parts of the records' paths.
+const (
+	NodePrefix   = "node/"
+	PluginPrefix = "plugin/"
+	OwedPrefix   = "owed/"
+	MarkPrefix   = "out-of-service/"
+	PausePath    = "pause"
+)
+
+// digest fits any IDs into the few characters that a Variable's path allows.
+func digest(ids ...string) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%x", ids))
+	return fmt.Sprintf("%x", sum[:16])
+}
+
+// NodeRecord keeps what Nomad forgets with a node.
+type NodeRecord struct {
+	NodeID NodeID            `json:"node_id"`
+	Name   string            `json:"name"`
+	Hosts  map[string]HostID `json:"hosts"`
+	// Fenced lets a command with no config know that the watcher has a fence for the node.
+	Fenced bool `json:"fenced"`
+}
+
+// Path implements Record.
+func (r NodeRecord) Path() string { return NodePrefix + digest(string(r.NodeID)) }
+
+// PluginRecord keeps what Nomad forgets with a plugin's last controller, and the watcher's rules
+// for commands that have no config.
+type PluginRecord struct {
+	Plugin       string `json:"plugin"`
+	Provider     string `json:"provider"`
+	Attaches     bool   `json:"attaches"`
+	DetachFences bool   `json:"detach_fences"`
+	// ReleaseAfter is Never or positive.
+	ReleaseAfter time.Duration `json:"release_after_ns"`
+}
+
+// Never is the value of a timer that is turned off.
+const Never time.Duration = -1
+
+// Path implements Record.
+func (r PluginRecord) Path() string { return PluginPrefix + digest(r.Plugin) }
+
+// Evidence is a reason to believe that a writer has stopped.
+type Evidence string
+
+// The kinds of evidence.
+const (
+	EvidenceOperator     Evidence = "operator"
+	EvidencePower        Evidence = "power"
+	EvidenceDetachFences Evidence = "detach_fences"
+	EvidenceTimer        Evidence = "release_after"
+	EvidenceTasksDead    Evidence = "tasks_dead"
+	EvidenceClientBegan  Evidence = "client_began"
+	EvidenceStopTime     Evidence = "stop_time"
+)
+
+// AllEvidence lists them all.
+var AllEvidence = []Evidence{
+	EvidenceOperator, EvidencePower, EvidenceDetachFences, EvidenceTimer, EvidenceTasksDead, EvidenceClientBegan, EvidenceStopTime,
+}
+
+// OwedDetach is a disk that may stay attached to a host after its claim has gone.
+type OwedDetach struct {
+	Plugin     string `json:"plugin"`
+	ExternalID string `json:"external_id"`
+	Host       HostID `json:"host"`
+	Namespace  string `json:"namespace"`
+	VolumeID   string `json:"volume_id"`
+	NodeID     NodeID `json:"node_id"`
+	// Evidence is empty until there is some, and counts only in Outage.
+	Evidence Evidence  `json:"evidence"`
+	Outage   Outage    `json:"outage"`
+	Since    time.Time `json:"since"`
+}
+
+// Disk is the disk to detach.
+func (r OwedDetach) Disk() Disk { return Disk{Plugin: r.Plugin, ExternalID: r.ExternalID} }
+
+// Path implements Record.
+func (r OwedDetach) Path() string { return OwedPrefix + digest(r.Plugin, r.ExternalID, string(r.Host)) }
+
+// Mark is the operator's word that a silent machine is off.
+type Mark struct {
+	NodeID NodeID    `json:"node_id"`
+	Name   string    `json:"name"`
+	Outage Outage    `json:"outage"`
+	Since  time.Time `json:"since"`
+}
+
+// Path implements Record.
+func (r Mark) Path() string { return MarkPrefix + digest(string(r.NodeID)) }
+
+// Pause stops every watcher's writes.
+type Pause struct {
+	Since time.Time `json:"since"`
+}
+
+// Path implements Record.
+func (Pause) Path() string { return PausePath }

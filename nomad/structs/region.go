@@ -1,0 +1,46 @@
+package structs
+
+// Region is what is known about the servers, and about how much of them the token can see.
+// The zero value assumes the worst of the servers.
+type Region struct {
+	// KeepsStoppingClaims is set from 1.11.0. Before it, any write to a volume also frees the
+	// claim of an allocation that was told to stop and still runs.
+	KeepsStoppingClaims bool
+	// PrunesPlugins is set from 1.8.0, where deleting a plugin drops references to purged jobs.
+	PrunesPlugins bool
+	// HasDisconnectBlock is set from 1.8.0, where lost_after replaces max_client_disconnect.
+	HasDisconnectBlock bool
+	// Blind says why some volumes may be hidden from the token. It is empty if none can be.
+	Blind string
+}
+
+// Table is a part of Nomad's state that can be waited on.
+type Table string
+
+// The tables that the watcher follows.
+const (
+	TableVolumes Table = "volumes"
+	TableNodes   Table = "nodes"
+	TablePlugins Table = "plugins"
+	TableAllocs  Table = "allocations"
+	TableEvals   Table = "evaluations"
+	TableRecords Table = "variables"
+)
+
+// VolumeStub is a row of the volume list.
+type VolumeStub struct {
+	Key
+	Disk        Disk
+	ModifyIndex uint64
+}
+
+// AllocStub is a row of an allocation list.
+type AllocStub struct {
+	ID          string
+	Job         Key
+	JobVersion  uint64
+	Group       string
+	NodeID      NodeID
+	Status      AllocStatus
+	ModifyIndex uint64
+}

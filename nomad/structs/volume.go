@@ -1,0 +1,162 @@
+// Package structs holds the domain types. They are narrow on purpose: Nomad's replies carry
+// secrets, and no field here could hold one.
+//
+// A value that has been put in the state store is never changed again.
+package structs
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+)
+
+// DefaultNamespace is Nomad's namespace for whatever names none.
+const DefaultNamespace = "default"
+
+// Key names a volume or a job.
+type Key struct {
+	Namespace string
+	ID        string
+}
+
+// Compare orders keys by namespace, then ID.
+func (k Key) Compare(other Key) int {
+	return cmp.Or(cmp.Compare(k.Namespace, other.Namespace), cmp.Compare(k.ID, other.ID))
+}
+
+// Disk is a volume as the storage knows it. Two volumes can share one.
+type Disk struct {
+	Plugin     string
+	ExternalID string
+}
+
+// AccessMode says how many nodes may use a volume, and how.
+type AccessMode string
+
+// The access modes.
+const (
+	SingleNodeReader      AccessMode = "single-node-reader-only"
+	SingleNodeWriter      AccessMode = "single-node-writer"
+	MultiNodeReader       AccessMode = "multi-node-reader-only"
+	MultiNodeSingleWriter AccessMode = "multi-node-single-writer"
+	MultiNodeMultiWriter  AccessMode = "multi-node-multi-writer"
+)
+
+// SingleNode reports whether the mode keeps the disk on one host.
+func (m AccessMode) SingleNode() bool { return strings.HasPrefix(string(m), "single-node") }
+
+// SingleWriter reports whether the mode allows exactly one writer.
+func (m AccessMode) SingleWriter() bool { return m == SingleNodeWriter || m == MultiNodeSingleWriter }
+
+// AttachmentMode says how a task sees a volume.
+type AttachmentMode string
+
+// The attachment modes.
+const (
+	FileSystem  AttachmentMode = "file-system"
+	BlockDevice AttachmentMode = "block-device"
+)
+
+// Capability is one way to use a volume.
+type Capability struct {
+	AccessMode     AccessMode
+	AttachmentMode AttachmentMode
+}
+
+// Volume is a registered volume with its claims.
+type Volume struct {
+	Key
+	Disk Disk
+	// Claims is sorted by allocation ID.
+	Claims      []Claim
+	ModifyIndex uint64
+	// Unreadable means that the volume is listed but the token may not read its claims.
+	Unreadable bool
+}
+
+// Claim returns the claim of an allocation, or nil.
+func (v *Volume) Claim(allocID string) *Claim {
+	if i := slices.IndexFunc(v.Claims, func(c Claim) bool { return c.AllocID == allocID }); i >= 0 {
+		return &v.Claims[i]
+	}
+	return nil
+}
+
+// ClaimMode says whether a claim's allocation may write.
+type ClaimMode string
+
+// The claim modes.
+const (
+	ClaimRead  ClaimMode = "read"
+	ClaimWrite ClaimMode = "write"
+)
+
+// Phase is how far Nomad is with a claim.
+type Phase string
+
+// The phases, in order.
+const (
+	PhaseTaken Phase = "taken"
+	// PhaseListed means that Nomad lists the claim as past, and will release it at the next write
+	// to any volume.
+	PhaseListed     Phase = "past"
+	PhaseUnmounting Phase = "unmounting"
+	PhaseDetaching  Phase = "detaching"
+)
+
+// Begun reports whether Nomad or its client has begun the release.
+func (p Phase) Begun() bool { return p == PhaseUnmounting || p == PhaseDetaching }
+
+// Claim is an allocation's hold on a volume.
+type Claim struct {
+	AllocID        string
+	NodeID         NodeID
+	Mode           ClaimMode
+	AccessMode     AccessMode
+	AttachmentMode AttachmentMode
+	Phase          Phase
+	// Alloc is nil when the allocation is gone.
+	Alloc *Alloc
+
+	// The state store fills in the rest, from what this process has seen.
+
+	// LastSeen is Alloc, or what it last was before it went. It is nil if it was never seen.
+	LastSeen *Alloc
+	// EndedAt is when the claim was first seen with an ended allocation, or with its last task dead.
+	EndedAt time.Time
+	// PhaseAt is when the claim was first seen in its phase.
+	PhaseAt time.Time
+}
+
+// Ended reports whether the allocation is finished, lost or gone. Its tasks may still be writing.
+func (c *Claim) Ended() bool { return c.Alloc == nil || c.Alloc.Status.Ended() }
+
+// Past reports whether the allocation has ended, or its node is down or gone.
+func (c *Claim) Past(node *Node) bool {
+	return c.Ended() || node.Status == NodeDown || node.Status == NodeGone
+}
+
+// AllocStatus is the allocation's status, or AllocGone.
+func (c *Claim) AllocStatus() AllocStatus {
+	if c.Alloc == nil {
+		return AllocGone
+	}
+	return c.Alloc.Status
+}
+
+// Listing is what the storage said about a disk, less what the claims account for.
+type Listing struct {
+	Disk Disk
+	// Strays are the hosts that have the disk attached and hold no claim.
+	Strays map[HostID]Stray
+	// Clear are the detaches that were owed when it was taken, to hosts that do not have the disk.
+	Clear []OwedDetach
+}
+
+// Stray is an attachment with no claim.
+type Stray struct {
+	Since time.Time
+	// Detached means that a detach succeeded since. A listing may name extra hosts for ever.
+	Detached bool
+}

@@ -1,0 +1,47 @@
+package wire
+
+import (
+	"time"
+
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+)
+
+// AllocStub is a row of an allocation list.
+type AllocStub struct {
+	ID, Namespace, JobID, TaskGroup string
+	NodeID                          structs.NodeID
+	ClientStatus                    structs.AllocStatus
+	JobVersion, ModifyIndex         uint64
+}
+
+// Domain converts the row.
+func (a *AllocStub) Domain() structs.AllocStub {
+	return structs.AllocStub{
+		ID: a.ID, Job: structs.Key{Namespace: a.Namespace, ID: a.JobID}, JobVersion: a.JobVersion, Group: a.TaskGroup,
+		NodeID: a.NodeID, Status: a.ClientStatus, ModifyIndex: a.ModifyIndex,
+	}
+}
+
+// Alloc is an allocation.
+type Alloc struct {
+	AllocStub
+	Name, NodeName, DesiredStatus string
+	TaskStates                    map[string]struct{ State string }
+	DeploymentStatus              struct{ Canary bool }
+	Job                           Job
+	CreateTime, ModifyTime        int64
+}
+
+// Domain converts a whole allocation.
+func (a *Alloc) Domain() *structs.Alloc {
+	alloc := &structs.Alloc{
+		ID: a.ID, Name: a.Name, Job: a.AllocStub.Domain().Job, NodeID: a.NodeID, NodeName: a.NodeName,
+		Status: a.ClientStatus, Stopping: a.DesiredStatus != "run", Canary: a.DeploymentStatus.Canary,
+		Group: a.Job.group(a.TaskGroup), CreateTime: time.Unix(0, a.CreateTime), ModifyTime: time.Unix(0, a.ModifyTime),
+		ModifyIndex: a.ModifyIndex,
+	}
+	for _, task := range a.TaskStates {
+		alloc.TasksAlive = alloc.TasksAlive || task.State != "dead"
+	}
+	return alloc
+}

@@ -1,0 +1,42 @@
+package wire
+
+import (
+	"strings"
+
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+)
+
+// EvalBlocked is the status of an evaluation that waits for capacity.
+const EvalBlocked = "blocked"
+
+// Eval is an evaluation.
+type Eval struct {
+	ID, Namespace, JobID, Status string
+	FailedTGAllocs               map[string]struct{ ConstraintFiltered map[string]int }
+	SnapshotIndex, CreateIndex   uint64
+}
+
+// Job names the evaluation's job.
+func (e *Eval) Job() structs.Key { return structs.Key{Namespace: e.Namespace, ID: e.JobID} }
+
+// Blocked joins a blocked evaluation with its job, which is nil if it is gone.
+func (e *Eval) Blocked(job *structs.Job) *structs.BlockedJob {
+	blocked := &structs.BlockedJob{Job: e.Job(), EvalID: e.ID, SeenIndex: e.SnapshotIndex}
+	if e.SnapshotIndex == 0 {
+		blocked.SeenIndex = e.CreateIndex
+	}
+	if job == nil || job.Stopped {
+		return blocked
+	}
+	for _, group := range job.Groups {
+		failure, failed := e.FailedTGAllocs[group.Name]
+		if len(group.Volumes) == 0 || (!failed && len(e.FailedTGAllocs) > 0) {
+			continue
+		}
+		blocked.Groups = append(blocked.Groups, group)
+		for cause := range failure.ConstraintFiltered {
+			blocked.OnVolume = blocked.OnVolume || strings.Contains(cause, "CSI ")
+		}
+	}
+	return blocked
+}

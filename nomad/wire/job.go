@@ -1,0 +1,87 @@
+package wire
+
+import (
+	"slices"
+	"time"
+
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+)
+
+// Job is a job, or a row of the job list.
+type Job struct {
+	ID, Namespace, Type     string
+	Stop                    bool
+	Version, JobModifyIndex uint64
+	Meta                    struct {
+		Placeholder string `codec:"nomad_csi_placeholder"`
+	}
+	TaskGroups []taskGroup
+}
+
+type taskGroup struct {
+	Name    string
+	Count   int
+	Volumes map[string]struct {
+		Type, Source       string
+		ReadOnly, PerAlloc bool
+		AccessMode         structs.AccessMode
+	}
+	Tasks               []task
+	ShutdownDelay       time.Duration
+	MaxClientDisconnect time.Duration
+	Disconnect          struct{ LostAfter time.Duration }
+}
+
+type task struct {
+	KillTimeout, ShutdownDelay time.Duration
+	Lifecycle                  struct{ Hook string }
+	CSIPluginConfig            *struct{ ID, Type string }
+}
+
+// Key names the job.
+func (j *Job) Key() structs.Key { return structs.Key{Namespace: j.Namespace, ID: j.ID} }
+
+// Domain converts a whole job.
+func (j *Job) Domain() *structs.Job {
+	job := &structs.Job{
+		Key: j.Key(), Stopped: j.Stop, OnEveryNode: j.Type == "system" || j.Type == "sysbatch",
+		Version: j.Version, ModifyIndex: j.JobModifyIndex,
+	}
+	for _, group := range j.TaskGroups {
+		job.Groups = append(job.Groups, group.domain())
+	}
+	job.Placeholder = j.Meta.Placeholder != "" && !job.OnEveryNode &&
+		!slices.ContainsFunc(job.Groups, func(g structs.Group) bool { return g.Count > 0 })
+	return job
+}
+
+func (j *Job) group(name string) structs.Group {
+	for _, group := range j.TaskGroups {
+		if group.Name == name {
+			return group.domain()
+		}
+	}
+	return structs.Group{Name: name, StopUnbounded: true}
+}
+
+func (g taskGroup) domain() structs.Group {
+	group := structs.Group{
+		Name: g.Name, Count: g.Count, StopTime: g.ShutdownDelay,
+		Strict: g.MaxClientDisconnect > 0 || g.Disconnect.LostAfter > 0,
+	}
+	for _, name := range keys(g.Volumes) {
+		if v := g.Volumes[name]; v.Type == "csi" {
+			group.Volumes = append(group.Volumes,
+				structs.VolumeRequest{Source: v.Source, PerAlloc: v.PerAlloc, ReadOnly: v.ReadOnly, AccessMode: v.AccessMode})
+		}
+	}
+	for _, task := range g.Tasks {
+		group.StopTime += task.ShutdownDelay + task.KillTimeout
+		group.StopUnbounded = group.StopUnbounded || task.Lifecycle.Hook == "poststop"
+		if plugin := task.CSIPluginConfig; plugin != nil {
+			group.Plugins = append(group.Plugins,
+				structs.PluginTask{Plugin: plugin.ID, Controller: plugin.Type != "node", Node: plugin.Type != "controller"})
+		}
+	}
+	return group
+}

@@ -1,0 +1,36 @@
+package wire
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+)
+
+// Node is a node, or a row of the node list.
+type Node struct {
+	ID                                    structs.NodeID
+	Name                                  string
+	Status                                structs.NodeStatus
+	StatusUpdatedAt                       int64
+	LastMissedHeartbeatIndex, ModifyIndex uint64
+	CSINodePlugins, CSIControllerPlugins  map[string]fingerprint
+}
+
+// Domain converts a whole node.
+func (n *Node) Domain() *structs.Node {
+	node := &structs.Node{
+		ID: n.ID, Name: n.Name, Status: n.Status, ModifyIndex: n.ModifyIndex,
+		// Nomad keeps whole seconds. Rounding up keeps a timer from ending early.
+		StatusTime: time.Unix(n.StatusUpdatedAt+1, 0),
+		Hosts:      map[string]structs.HostID{}, Controllers: keys(n.CSIControllerPlugins),
+	}
+	if node.Silent() {
+		// ModifyIndex moves at least as often, so where the first is missing evidence only lapses sooner.
+		node.Outage = structs.Outage(cmp.Or(n.LastMissedHeartbeatIndex, n.ModifyIndex))
+	}
+	for plugin, info := range n.CSINodePlugins {
+		node.Hosts[plugin] = info.NodeInfo.ID
+	}
+	return node
+}
