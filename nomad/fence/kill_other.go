@@ -1,0 +1,8 @@
+//go:build !unix
+
+package fence
+
+import "os/exec"
+
+// killWithChildren has no process groups to work with here, so a timeout ends only the agent.
+func killWithChildren(*exec.Cmd) {}

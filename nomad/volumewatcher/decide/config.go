@@ -1,0 +1,99 @@
+package decide
+
+import (
+	"cmp"
+	"path"
+	"slices"
+	"time"
+)
+
+// The fixed times of the rules.
+const (
+	// DefaultReleaseAfter is the period of Nomad's own claim GC.
+	DefaultReleaseAfter = 5 * time.Minute
+	// ClientGrace is the time that a client gets for its own release.
+	ClientGrace = 10 * time.Second
+	// StopMargin is added to an allocation's shutdown delays and kill timeouts.
+	StopMargin = 30 * time.Second
+	// StormWindow is how close together nodes fall silent in a storm.
+	StormWindow = 5 * time.Minute
+	// PowerOffDelay gives a silent node time to return, and a storm time to show.
+	PowerOffDelay = 30 * time.Second
+	// PowerLifetime is how long an answer of "off" counts, since a machine can be switched on again.
+	PowerLifetime = 30 * time.Second
+	// StallAfter is how long a release may stay in one phase and still count as moving.
+	StallAfter = 5 * time.Second
+	// ForgetAfter is how long the record of a node or volume outlives it.
+	ForgetAfter = 7 * 24 * time.Hour
+)
+
+// AnyPlugin is the key of the rules for plugins that have none of their own.
+const AnyPlugin = "*"
+
+// hypervisorProviders attach disks from outside the machine, so their detach cuts it off.
+var hypervisorProviders = []string{
+	"ebs.csi.aws.com", "csi.hetzner.cloud", "dobs.csi.digitalocean.com", "pd.csi.storage.gke.io",
+	"disk.csi.azure.com", "cinder.csi.openstack.org", "linodebs.csi.linode.com",
+}
+
+// Config is the operator's rules.
+type Config struct {
+	Plugins map[string]PluginRules
+	Fences  []Fence
+	// OneOff times from Nomad's timestamps, for a command that has not been watching.
+	OneOff bool
+	// Inherit takes the rules from the watcher's records, for a command that has no config.
+	Inherit bool
+}
+
+// PluginRules are the settings for one plugin. Zero values are unset.
+type PluginRules struct {
+	DetachFences *bool
+	// ReleaseAfter may be structs.Never.
+	ReleaseAfter time.Duration
+	// RemoveStaleAfter may be structs.Never.
+	RemoveStaleAfter time.Duration
+}
+
+// RemoveStaleAfter is how long a plugin is stale before the watcher removes it.
+func (c Config) RemoveStaleAfter(plugin string) time.Duration {
+	return cmp.Or(c.Plugins[plugin].RemoveStaleAfter, c.Plugins[AnyPlugin].RemoveStaleAfter, time.Hour)
+}
+
+func (c Config) rulesFor(plugin, provider string) (detachFences bool, releaseAfter time.Duration) {
+	own, all := c.Plugins[plugin], c.Plugins[AnyPlugin]
+	return *cmp.Or(own.DetachFences, all.DetachFences, new(slices.Contains(hypervisorProviders, provider))),
+		cmp.Or(own.ReleaseAfter, all.ReleaseAfter, DefaultReleaseAfter)
+}
+
+// Fence says which machines a fence agent answers for.
+type Fence struct {
+	Name string
+	// Nodes are patterns for node names, as path.Match takes them.
+	Nodes []string
+	// Plugs maps a node's name to the agent's name for it, where they differ.
+	Plugs map[string]string
+	// PowerOff is false for a fence that is only asked.
+	PowerOff            bool
+	IncludeDisconnected bool
+}
+
+// Machine is what a fence agent switches.
+type Machine struct {
+	Fence string
+	Plug  string
+}
+
+// FenceFor returns the first fence that covers a node name, or nil.
+func (c Config) FenceFor(name string) (*Fence, Machine) {
+	for i, fence := range c.Fences {
+		plug, plugged := fence.Plugs[name]
+		if plugged || name != "" && slices.ContainsFunc(fence.Nodes, func(pattern string) bool {
+			matched, _ := path.Match(pattern, name) // patterns are checked when the config is read
+			return matched
+		}) {
+			return &c.Fences[i], Machine{Fence: fence.Name, Plug: cmp.Or(plug, name)}
+		}
+	}
+	return nil, Machine{}
+}

@@ -1,0 +1,79 @@
+package decide
+
+import (
+	"slices"
+
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+)
+
+// FenceOrder asks a fence agent about a silent node's machine.
+type FenceOrder struct {
+	Node    *structs.Node
+	Machine Machine
+	// PowerOff is false to only ask. At most one order of a plan has it.
+	PowerOff bool
+}
+
+// orderFences asks about every fenced node that a case waits for, or rests on.
+func (d *decider) orderFences() {
+	var nodes []*structs.Node
+	writes := map[structs.NodeID]bool{}
+	for _, c := range d.plan.Cases {
+		waits := c.Reason == AwaitsFence || c.Reason == Strict || c.Reason == InStorm || c.Reason == HostInUse
+		if !c.Node.Silent() || !waits && c.Evidence != structs.EvidencePower {
+			continue
+		}
+		if !slices.Contains(nodes, c.Node) {
+			nodes = append(nodes, c.Node)
+		}
+		writes[c.Node.ID] = writes[c.Node.ID] || waits && c.Claim != nil && c.Claim.Mode == structs.ClaimWrite
+	}
+	slices.SortFunc(nodes, byFall)
+	chosen := false
+	for _, node := range nodes {
+		fence, machine := d.config.FenceFor(node.Name)
+		if fence == nil {
+			continue
+		}
+		installs := d.nodesOnMachine(node, machine)
+		if slices.ContainsFunc(installs, func(n *structs.Node) bool { return !n.Silent() }) {
+			continue // the machine lives on under another ID
+		}
+		off := !chosen && fence.PowerOff && writes[node.ID] && !node.Seen.Power.WasOff && d.halted() == "" &&
+			!slices.ContainsFunc(installs, func(n *structs.Node) bool { return !d.mayPowerOff(n, fence) })
+		chosen = chosen || off
+		d.plan.Fence = append(d.plan.Fence, FenceOrder{Node: node, Machine: machine, PowerOff: off})
+	}
+}
+
+// nodesOnMachine lists the nodes that the config or the storage puts on the same machine as this one.
+func (d *decider) nodesOnMachine(node *structs.Node, machine Machine) []*structs.Node {
+	var installs []*structs.Node
+	for _, other := range d.view.Nodes {
+		if _, its := d.config.FenceFor(other.Name); its == machine {
+			installs = append(installs, other)
+		}
+	}
+	for plugin, host := range d.hostsOf(node) {
+		installs = append(installs, d.nodesOn(plugin, host)...)
+	}
+	return installs
+}
+
+func (d *decider) mayPowerOff(node *structs.Node, fence *Fence) bool {
+	if d.now.Sub(node.Seen.Since) < PowerOffDelay {
+		return false
+	}
+	for plugin := range d.hostsOf(node) {
+		if d.stormy[plugin] {
+			return false
+		}
+	}
+	if fence.IncludeDisconnected {
+		return true
+	}
+	// Any job's owner may have asked for it to outlast a partition, with or without a volume.
+	tenants, read := d.tenants(node)
+	return read && d.view.BlindSpot() == "" && node.Status != structs.NodeDisconnected &&
+		!slices.ContainsFunc(tenants, func(a *structs.Alloc) bool { return a.Status == structs.AllocUnknown })
+}

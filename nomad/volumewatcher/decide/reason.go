@@ -1,0 +1,105 @@
+package decide
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+)
+
+// Reason is why a case does not go now. The values appear in JSON and as metric labels.
+type Reason string
+
+// Reasons why the writer may not have stopped.
+const (
+	Running     Reason = "running"
+	Stopping    Reason = "stopping"
+	TasksAlive  Reason = "tasks-alive"
+	Grace       Reason = "client-grace"
+	StopTime    Reason = "stop-time"
+	Timer       Reason = "release-after"
+	NoEvidence  Reason = "no-evidence"
+	AwaitsFence Reason = "fence"
+	InStorm     Reason = "storm"
+	Strict      Reason = "strict"
+	Unsettled   Reason = "unsettled"
+)
+
+// Reasons why the release would go wrong.
+const (
+	NoController Reason = "no-controller"
+	UnknownHost  Reason = "unknown-host"
+	SharedDisk   Reason = "shared-disk"
+	HostInUse    Reason = "host-in-use"
+	NotNeeded    Reason = "not-needed"
+	Unregistered Reason = "unregistered"
+)
+
+// Reasons that stop every write in the region.
+const (
+	Blocked  Reason = "blocked"
+	Blind    Reason = "blind"
+	NoMemory Reason = "no-memory"
+	Paused   Reason = "paused"
+	Moving   Reason = "moving"
+)
+
+var explanations = map[Reason]string{
+	Running:      "the allocation is running on a ready node",
+	Stopping:     "the allocation was told to stop and is still running",
+	TasksAlive:   "a task of the allocation is still alive",
+	Grace:        "the client has time for its own release",
+	StopTime:     "the tasks may still be shutting down",
+	Timer:        "nothing shows that the writer has stopped, so release_after is running",
+	NoEvidence:   "nothing shows that the writer has stopped, and no timer runs",
+	AwaitsFence:  "the node's fence has not confirmed that the machine is off",
+	InStorm:      "many nodes fell silent together, so only power-off or an operator's word counts",
+	Strict:       "the allocation is unknown, so only power-off or an operator's word counts",
+	Unsettled:    "the allocation and its node disagree, and Nomad has yet to settle it",
+	NoController: "the plugin has no healthy controller, so the disk would stay attached",
+	UnknownHost:  "the storage's ID for the node is not known, so the disk cannot be detached",
+	SharedDisk:   "Nomad's detach would pull the disk from another allocation on that host",
+	HostInUse:    "an allocation on that host may be using the disk",
+	NotNeeded:    "that host has a ready node, so the detach waits until the volume is claimed elsewhere",
+	Unregistered: "the disk is not registered as a volume, and Nomad detaches only those that are",
+	Blocked:      "any write would also set off another claim that must stay",
+	Blind:        "the token cannot see every claim that a write would set off",
+	NoMemory:     "our Variables cannot be read, so a pause or a stricter rule could be missed",
+	Paused:       "the watchers are paused",
+	Moving:       "another release is under way",
+}
+
+var grounds = map[structs.Evidence]string{
+	structs.EvidenceOperator:     "an operator's word",
+	structs.EvidencePower:        "the machine is off",
+	structs.EvidenceDetachFences: "the detach cuts the node off",
+	structs.EvidenceTimer:        "release_after is over",
+	structs.EvidenceTasksDead:    "every task is dead",
+	structs.EvidenceClientBegan:  "the release has begun",
+	structs.EvidenceStopTime:     "the tasks' time to stop is over",
+}
+
+// Text is the reason as a clause. It names nothing, so anyone may see it.
+func (r Reason) Text() string { return explanations[r] }
+
+// Explain is the verdict as a clause.
+func (c *Case) Explain(now time.Time) string {
+	why := cmp.Or(c.Reason.Text(), grounds[c.Evidence])
+	if !c.Until.IsZero() {
+		why += fmt.Sprintf(" (%s left)", max(c.Until.Sub(now).Round(time.Second), time.Second))
+	}
+	return why
+}
+
+// Forceable reports whether an operator's -force overrides the case's own hold.
+func (c *Case) Forceable() bool {
+	switch c.Reason {
+	case Grace, StopTime, Timer, NoEvidence, AwaitsFence, InStorm, Strict:
+		return true
+	case Unsettled:
+		return c.Node.Silent()
+	default:
+		return false
+	}
+}
