@@ -1,0 +1,135 @@
+package api
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"slices"
+	"time"
+)
+
+// Product is the value of Health.Product, by which a watcher is told from Nomad.
+const Product = "nomad-csi"
+
+// Health says that a watcher is alive, and whether it is of use.
+type Health struct {
+	Product, Version string
+	// Acting is false on a server that does not lead, and in a dry run.
+	Acting bool
+	Paused bool
+	// LastSync is the time of the last good read from Nomad. It is left out before the first.
+	LastSync time.Time `json:",omitzero"`
+}
+
+// Health needs no token.
+func (c *Client) Health(ctx context.Context) (*Health, error) {
+	return do[Health](ctx, c, http.MethodGet, "/v1/csi/health", url.Values{})
+}
+
+// Pause is the state of the switch that stops every watcher's writes.
+type Pause struct {
+	Paused bool
+	// Volatile means that Nomad has no Variables, so only the watcher that was asked knows, until it restarts.
+	Volatile bool `json:",omitempty"`
+}
+
+// Pause stops every watcher's writes.
+func (c *Client) Pause(ctx context.Context) (*Pause, error) {
+	return do[Pause](ctx, c, http.MethodPut, "/v1/csi/pause", url.Values{})
+}
+
+// Resume ends a pause.
+func (c *Client) Resume(ctx context.Context) (*Pause, error) {
+	return do[Pause](ctx, c, http.MethodDelete, "/v1/csi/pause", url.Values{})
+}
+
+// Severity is how bad a finding is.
+type Severity string
+
+// The severities, worst first.
+const (
+	// Critical means that a job waits, or that nothing can be released.
+	Critical Severity = "critical"
+	Warning  Severity = "warning"
+	// Advice is no fault.
+	Advice Severity = "advice"
+)
+
+// Kind is the kind of a finding.
+type Kind string
+
+// The kinds of finding.
+const (
+	KindStuckClaim        Kind = "stuck-claim"
+	KindHeldClaim         Kind = "held-claim"
+	KindStalledRelease    Kind = "stalled-release"
+	KindOwedDetach        Kind = "owed-detach"
+	KindForeignAttachment Kind = "foreign-attachment"
+	KindBlockedJob        Kind = "blocked-job"
+	KindPendingAlloc      Kind = "pending-allocation"
+	KindCanaryDeadlock    Kind = "canary-deadlock"
+	KindNoController      Kind = "no-controller"
+	KindUnhealthyPlugin   Kind = "unhealthy-plugin"
+	KindLoneController    Kind = "lone-controller"
+	KindStalePlugin       Kind = "stale-plugin"
+	KindWrongCounts       Kind = "wrong-counts"
+	KindUnfencedWriter    Kind = "unfenced-writer"
+	KindStorm             Kind = "storm"
+	KindOutOfService      Kind = "out-of-service"
+	KindPaused            Kind = "paused"
+	KindFence             Kind = "fence"
+	KindConfig            Kind = "config"
+	KindAccess            Kind = "access"
+)
+
+// Finding is one fault, or one piece of advice.
+type Finding struct {
+	Kind     Kind
+	Severity Severity
+	// These name what it is about, where they apply.
+	Namespace string `json:",omitempty"`
+	VolumeID  string `json:",omitempty"`
+	JobID     string `json:",omitempty"`
+	PluginID  string `json:",omitempty"`
+	NodeID    string `json:",omitempty"`
+	Reason    Reason `json:",omitempty"`
+
+	What, Why string
+	// Waiting are the IDs of the jobs that wait because of it.
+	Waiting []string `json:",omitempty"`
+	// Cure says what mends it, and Command is a shell line for that.
+	Cure    string
+	Command string `json:",omitempty"`
+}
+
+// Report is the doctor's findings, worst first.
+type Report struct {
+	Findings []Finding
+	// Volumes and Plugins count what was examined and the token may read.
+	Volumes, Plugins int
+	// Fixed says what Fix changed.
+	Fixed []string `json:",omitempty"`
+	// Snapshot is set if the report was made offline.
+	Snapshot *Snapshot `json:",omitempty"`
+}
+
+// Snapshot describes the Raft snapshot that a report was made from.
+type Snapshot struct {
+	Index   uint64
+	TakenAt time.Time
+}
+
+// Healthy reports whether every finding is only advice.
+func (r *Report) Healthy() bool {
+	return !slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Severity != Advice })
+}
+
+// Findings returns the doctor's report, as far as the token may read.
+func (c *Client) Findings(ctx context.Context) (*Report, error) {
+	return do[Report](ctx, c, http.MethodGet, "/v1/csi/findings", url.Values{})
+}
+
+// Fix does what a watcher would do now, with the client's token, and returns what is left.
+func (c *Client) Fix(ctx context.Context) (*Report, error) {
+	return do[Report](ctx, c, http.MethodPut, "/v1/csi/fix", url.Values{})
+}

@@ -1,0 +1,118 @@
+package command
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/nomad-csi/nomad-csi/client"
+	"github.com/nomad-csi/nomad-csi/command/agent"
+	"github.com/nomad-csi/nomad-csi/command/agent/config"
+	"github.com/nomad-csi/nomad-csi/command/stock"
+)
+
+const agentConfigFlag = "csi-config"
+
+const agentHelp = `
+  On a server, a watcher runs beside the agent and acts while that server leads.
+  It frees the volume claims of dead nodes and collected allocations.
+
+  -csi-config=<path>
+    The nomad-csi config file. Overrides NOMAD_CSI_CONFIG. Without ACLs, none is
+    needed.
+`
+
+// runAgent becomes the stock agent, after starting a supervised watcher if it is a server.
+func runAgent(ui *console, args []string) int {
+	if slices.ContainsFunc(args, func(arg string) bool { return arg == "-h" || arg == "-help" || arg == "--help" }) {
+		fmt.Fprintln(ui.out, stockHelp("agent", agentHelp))
+		return 0
+	}
+	path, stockArgs, err := cutConfigFlag(args)
+	if err != nil {
+		return ui.fail(err)
+	}
+	log := newLog(ui, false)
+	role, agentPid := agent.OwnRole()
+	if role == agent.RoleSupervisor {
+		agent.Supervise(agent.WhileAlive(role, agentPid), agentPid, log)
+		return 0
+	}
+	watch, err := watchBeside(cmp.Or(path, os.Getenv(configSetting)), stockArgs, log)
+	switch {
+	case err != nil:
+		return ui.fail(err)
+	case role == agent.RoleWatcher && watch == nil:
+		return ui.fail(errors.New("the agent's config no longer reads as a server's"))
+	case role == agent.RoleWatcher:
+		return ui.exit(0, watch.Run(agent.WhileAlive(role, agentPid)))
+	}
+	if _, err := stock.Find(); err != nil {
+		return ui.fail(err)
+	}
+	if watch != nil {
+		if _, err := agent.Start(context.Background(), agent.RoleSupervisor, os.Getpid()); err != nil {
+			log.Error("starting the agent with no watcher", "error", err)
+		}
+	}
+	return ui.exit(stock.Become(append([]string{"agent"}, stockArgs...)))
+}
+
+func cutConfigFlag(args []string) (path string, rest []string, err error) {
+	for i := 0; i < len(args); i++ {
+		name, value, hasValue := strings.Cut(args[i], "=")
+		switch {
+		case name != "-"+agentConfigFlag && name != "--"+agentConfigFlag:
+			rest = append(rest, args[i])
+		case hasValue:
+			path = value
+		case i+1 == len(args):
+			return "", nil, errors.New("-" + agentConfigFlag + " needs the path of a config file")
+		default:
+			i++
+			path = args[i]
+		}
+	}
+	return path, rest, nil
+}
+
+// watchBeside returns the watcher for an agent, or nil if it gets none.
+func watchBeside(path string, stockArgs []string, log hclog.Logger) (*agent.Watch, error) {
+	own, err := config.ReadStock(stockArgs)
+	if err != nil {
+		// The stock agent says best what is wrong with its own config.
+		log.Warn("starting no watcher: cannot read the agent's config", "error", err)
+		return nil, nil
+	}
+	if !own.IsServer() {
+		return nil, nil
+	}
+	if runtime.GOOS == "windows" {
+		log.Warn(`starting no watcher: on Windows, run "nomad-csi csi watch" as a service of its own`)
+		return nil, nil
+	}
+	file, err := config.Load(path)
+	if err != nil {
+		return nil, err
+	}
+	local, err := own.Connection()
+	if err != nil && (file.Nomad.Address == "" || file.Nomad.RPCAddress == "") {
+		return nil, fmt.Errorf("%w. Give address and rpc_address in the nomad-csi config", err)
+	}
+	// The watcher asks its own server whether that leads, so NOMAD_ADDR must not send it elsewhere.
+	fromEnv := client.FromEnvironment()
+	fromEnv.Address, fromEnv.RPCAddress, fromEnv.Region = "", "", ""
+	watch := &agent.Watch{Config: file, Connection: file.Nomad.Or(fromEnv).Or(local), OnlyOnLeader: true, Log: log}
+	return watch, watch.Check()
+}
+
+func newLog(ui *console, asJSON bool) hclog.Logger {
+	return hclog.New(&hclog.LoggerOptions{Name: "nomad-csi", Output: ui.err, JSONFormat: asJSON})
+}

@@ -1,0 +1,166 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/hcl/v2"
+
+	"github.com/nomad-csi/nomad-csi/client"
+	"github.com/nomad-csi/nomad-csi/nomad/fence"
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
+)
+
+const maxRetries = 10
+
+// checker turns a file into a config, and gathers its faults.
+type checker struct {
+	dir    string
+	faults hcl.Diagnostics
+}
+
+func (c *checker) fail(at hcl.Range, format string, args ...any) {
+	c.faults = append(c.faults, &hcl.Diagnostic{Severity: hcl.DiagError, Summary: fmt.Sprintf(format, args...), Subject: &at})
+}
+
+func (c *checker) check(f file) *Config {
+	config := &Config{
+		API: c.api(*cmp.Or(f.API, &apiBlock{})), Nomad: c.nomad(*cmp.Or(f.Nomad, &nomadBlock{})),
+		Rules: decide.Config{Plugins: map[string]decide.PluginRules{}}, Fences: map[string]fence.Agent{},
+	}
+	for _, block := range f.Plugins {
+		if _, again := config.Rules.Plugins[block.ID]; again {
+			c.fail(block.At, "there is already a plugin %q block: join the two", block.ID)
+		}
+		config.Rules.Plugins[block.ID] = decide.PluginRules{
+			DetachFences:     block.DetachFences,
+			ReleaseAfter:     c.timer(block.ReleaseAfter, block.ReleaseAfterAt),
+			RemoveStaleAfter: c.timer(block.RemoveStaleAfter, block.RemoveStaleAfterAt),
+		}
+	}
+	for _, block := range f.Fences {
+		if _, again := config.Fences[block.Name]; again {
+			c.fail(block.At, "there is already a fence %q: give this one another name", block.Name)
+		}
+		config.Rules.Fences, config.Fences[block.Name] = append(config.Rules.Fences, c.fenceRule(block)), c.fenceAgent(block)
+	}
+	return config
+}
+
+// path takes a relative path from the config file's directory.
+func (c *checker) path(name string) string {
+	if name == "" || filepath.IsAbs(name) {
+		return name
+	}
+	return filepath.Join(c.dir, name)
+}
+
+func (c *checker) api(b apiBlock) API {
+	listen := cmp.Or(strings.TrimSpace(b.Listen), DefaultListen)
+	c.hostPort("listen", listen, b.ListenAt, DefaultListen)
+	c.keyPair(b.CertFile, b.KeyFile, b.At)
+	return API{Listen: listen, CertFile: c.path(b.CertFile), KeyFile: c.path(b.KeyFile)}
+}
+
+func (c *checker) nomad(b nomadBlock) client.Config {
+	address, rpcAddress := strings.TrimSpace(b.Address), strings.TrimSpace(b.RPCAddress)
+	if _, err := client.ParseAddress(address); err != nil {
+		c.fail(b.AddressAt, "%v", err)
+	}
+	if rpcAddress != "" {
+		c.hostPort("rpc_address", rpcAddress, b.RPCAddressAt, "127.0.0.1:4647")
+	}
+	c.keyPair(b.CertFile, b.KeyFile, b.At)
+	return client.Config{
+		Address: address, RPCAddress: rpcAddress, RPCTLS: b.RPCTLS, Region: b.Region,
+		TokenFile: c.path(b.TokenFile), CAFile: c.path(b.CAFile), CertFile: c.path(b.CertFile), KeyFile: c.path(b.KeyFile),
+	}
+}
+
+func (c *checker) hostPort(key, value string, at hcl.Range, example string) {
+	_, port, err := net.SplitHostPort(value)
+	if _, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil {
+		c.fail(at, "%s is %q: write a host and a port, such as %q", key, value, example)
+	}
+}
+
+func (c *checker) keyPair(cert, key string, at hcl.Range) {
+	if (cert == "") != (key == "") {
+		c.fail(at, "cert_file and key_file go together: give both")
+	}
+}
+
+func (c *checker) timer(value *string, at hcl.Range) time.Duration {
+	if value != nil && strings.EqualFold(strings.TrimSpace(*value), "never") {
+		return structs.Never
+	}
+	return c.duration(value, at, `, or "never"`)
+}
+
+func (c *checker) duration(value *string, at hcl.Range, alternative string) time.Duration {
+	if value == nil {
+		return 0
+	}
+	d, err := time.ParseDuration(strings.ToLower(strings.Join(strings.Fields(*value), "")))
+	if err != nil || d < time.Second {
+		c.fail(at, `%q is not a time of a second or more: write it like "90s" or "5m"%s`, *value, alternative)
+	}
+	return d
+}
+
+func (c *checker) fenceRule(b fenceBlock) decide.Fence {
+	if len(b.Nodes)+len(b.Plugs) == 0 {
+		c.fail(b.At, `the fence covers no node: give it nodes, such as ["worker-*"], or plugs`)
+	}
+	for _, pattern := range b.Nodes {
+		if _, err := path.Match(pattern, ""); err != nil {
+			c.fail(b.NodesAt, "%q is not a valid pattern: use * and ?, and close each [", pattern)
+		}
+	}
+	for _, node := range slices.Sorted(maps.Keys(b.Plugs)) {
+		if err := fence.CheckPlug(b.Plugs[node]); err != nil {
+			c.fail(b.PlugsAt, "%v", err)
+		}
+	}
+	action := cmp.Or(strings.ToLower(strings.TrimSpace(b.Action)), "off")
+	if action != "off" && action != "status" {
+		c.fail(b.ActionAt, `action is %q: write "off", or "status" to only ask`, b.Action)
+	}
+	return decide.Fence{Name: b.Name, Nodes: b.Nodes, Plugs: b.Plugs, PowerOff: action == "off", IncludeDisconnected: b.IncludeDisconnected}
+}
+
+func (c *checker) fenceAgent(b fenceBlock) fence.Agent {
+	agent := fence.Agent{
+		Command: b.Command, Options: b.Options,
+		Timeout: cmp.Or(c.duration(b.Timeout, b.TimeoutAt, ""), fence.DefaultTimeout), Retries: *cmp.Or(b.Retries, new(fence.DefaultRetries)),
+	}
+	if strings.ContainsRune(b.Command, '/') {
+		agent.Command = c.path(b.Command)
+		if absolute, err := filepath.Abs(agent.Command); err == nil {
+			agent.Command = absolute
+		}
+	}
+	if _, err := exec.LookPath(agent.Command); err != nil {
+		// The command is not repeated, since arguments in it may hold a password.
+		c.fail(b.CommandAt, "the fence's command is not a program on this machine: install it, and put any arguments in options")
+	}
+	for _, name := range slices.Sorted(maps.Keys(b.Options)) {
+		if err := fence.CheckOption(name, b.Options[name]); err != nil {
+			c.fail(b.OptionsAt, "%v", err)
+		}
+	}
+	if agent.Retries < 0 || agent.Retries > maxRetries {
+		c.fail(b.RetriesAt, "retries is %d: give a number from 0 to %d", agent.Retries, maxRetries)
+	}
+	return agent
+}

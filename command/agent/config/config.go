@@ -1,0 +1,104 @@
+// Package config reads nomad-csi's config file, and what it needs of a stock agent's.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/gohcl"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+	"github.com/hashicorp/hcl/v2/json"
+	"github.com/zclconf/go-cty/cty"
+
+	"github.com/nomad-csi/nomad-csi/client"
+	"github.com/nomad-csi/nomad-csi/helper/text"
+	"github.com/nomad-csi/nomad-csi/nomad/fence"
+	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
+)
+
+// DefaultListen is the API's address unless the file gives another.
+const DefaultListen = "127.0.0.1:4649"
+
+// Config is a checked config file.
+type Config struct {
+	API API
+	// Nomad holds only what the file says.
+	Nomad  client.Config
+	Rules  decide.Config
+	Fences map[string]fence.Agent
+}
+
+// API configures the listener.
+type API struct {
+	Listen            string
+	CertFile, KeyFile string
+}
+
+// Load reads a config file. An empty path gives the defaults. The error lists every fault with its line.
+func Load(path string) (*Config, error) {
+	if path == "" {
+		return &Config{API: API{Listen: DefaultListen}}, nil
+	}
+	source, err := text.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("reading the config: %w", err)
+	}
+	source, fault := text.CleanHCL(source)
+	if fault != nil {
+		return nil, fmt.Errorf("%s:%d: %s", path, fault.Line, fault.Message)
+	}
+	var parsed file
+	body, diagnostics := parse(path, source)
+	if !diagnostics.HasErrors() {
+		diagnostics = gohcl.DecodeBody(body, anyCaseBooleans, &parsed)
+	}
+	if !diagnostics.HasErrors() {
+		c := &checker{dir: filepath.Dir(path)}
+		config := c.check(parsed)
+		if diagnostics = c.faults; !diagnostics.HasErrors() {
+			return config, nil
+		}
+	}
+	var faults []error
+	for _, d := range diagnostics {
+		line := 1
+		if d.Subject != nil {
+			line = d.Subject.Start.Line
+		}
+		faults = append(faults, fmt.Errorf("%s:%d: %s", path, line, text.Printable(strings.TrimSuffix(d.Summary+": "+d.Detail, ": "))))
+	}
+	return nil, errors.Join(faults...)
+}
+
+var anyCaseBooleans = &hcl.EvalContext{Variables: map[string]cty.Value{
+	"TRUE": cty.True, "True": cty.True, "FALSE": cty.False, "False": cty.False,
+}}
+
+func parse(path, source string) (hcl.Body, hcl.Diagnostics) {
+	if strings.HasPrefix(strings.TrimSpace(source), "{") {
+		parsed, diagnostics := json.Parse([]byte(source), path)
+		return parsed.Body, diagnostics
+	}
+	parsed, diagnostics := hclsyntax.ParseConfig([]byte(source+"\n"), path, hcl.InitialPos)
+	if body, ok := parsed.Body.(*hclsyntax.Body); ok {
+		lowerKeys(body)
+	}
+	return parsed.Body, diagnostics
+}
+
+// lowerKeys lets settings be written in any letter case. Labels and the keys of maps are names, and stay.
+func lowerKeys(body *hclsyntax.Body) {
+	for name, attribute := range body.Attributes {
+		if lower := strings.ToLower(name); body.Attributes[lower] == nil {
+			delete(body.Attributes, name)
+			attribute.Name, body.Attributes[lower] = lower, attribute
+		}
+	}
+	for _, block := range body.Blocks {
+		block.Type = strings.ToLower(block.Type)
+		lowerKeys(block.Body)
+	}
+}

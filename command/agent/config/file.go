@@ -1,0 +1,63 @@
+package config
+
+import "github.com/hashicorp/hcl/v2"
+
+// file is the config as it is written. Each At field is where the value before it stands.
+type file struct {
+	API     *apiBlock     `hcl:"api,block"`
+	Nomad   *nomadBlock   `hcl:"nomad,block"`
+	Plugins []pluginBlock `hcl:"plugin,block"`
+	Fences  []fenceBlock  `hcl:"fence,block"`
+}
+
+type apiBlock struct {
+	At       hcl.Range `hcl:",def_range"`
+	Listen   string    `hcl:"listen,optional"`
+	ListenAt hcl.Range `hcl:"listen,attr_range"`
+	CertFile string    `hcl:"cert_file,optional"`
+	KeyFile  string    `hcl:"key_file,optional"`
+}
+
+type nomadBlock struct {
+	At           hcl.Range `hcl:",def_range"`
+	Address      string    `hcl:"address,optional"`
+	AddressAt    hcl.Range `hcl:"address,attr_range"`
+	RPCAddress   string    `hcl:"rpc_address,optional"`
+	RPCAddressAt hcl.Range `hcl:"rpc_address,attr_range"`
+	RPCTLS       *bool     `hcl:"rpc_tls,optional"`
+	Region       string    `hcl:"region,optional"`
+	TokenFile    string    `hcl:"token_file,optional"`
+	CAFile       string    `hcl:"ca_file,optional"`
+	CertFile     string    `hcl:"cert_file,optional"`
+	KeyFile      string    `hcl:"key_file,optional"`
+}
+
+type pluginBlock struct {
+	ID                 string    `hcl:"id,label"`
+	At                 hcl.Range `hcl:",def_range"`
+	DetachFences       *bool     `hcl:"detach_fences,optional"`
+	ReleaseAfter       *string   `hcl:"release_after,optional"`
+	ReleaseAfterAt     hcl.Range `hcl:"release_after,attr_range"`
+	RemoveStaleAfter   *string   `hcl:"remove_stale_after,optional"`
+	RemoveStaleAfterAt hcl.Range `hcl:"remove_stale_after,attr_range"`
+}
+
+type fenceBlock struct {
+	Name                string            `hcl:"name,label"`
+	At                  hcl.Range         `hcl:",def_range"`
+	Command             string            `hcl:"command"`
+	CommandAt           hcl.Range         `hcl:"command,attr_range"`
+	Nodes               []string          `hcl:"nodes,optional"`
+	NodesAt             hcl.Range         `hcl:"nodes,attr_range"`
+	Plugs               map[string]string `hcl:"plugs,optional"`
+	PlugsAt             hcl.Range         `hcl:"plugs,attr_range"`
+	Action              string            `hcl:"action,optional"`
+	ActionAt            hcl.Range         `hcl:"action,attr_range"`
+	Options             map[string]string `hcl:"options,optional"`
+	OptionsAt           hcl.Range         `hcl:"options,attr_range"`
+	Timeout             *string           `hcl:"timeout,optional"`
+	TimeoutAt           hcl.Range         `hcl:"timeout,attr_range"`
+	Retries             *int              `hcl:"retries,optional"`
+	RetriesAt           hcl.Range         `hcl:"retries,attr_range"`
+	IncludeDisconnected bool              `hcl:"include_disconnected,optional"`
+}

@@ -1,0 +1,155 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/hashicorp/go-sockaddr/template"
+	"github.com/hashicorp/hcl"
+	"github.com/hashicorp/hcl/hcl/ast"
+
+	"github.com/nomad-csi/nomad-csi/client"
+)
+
+// Stock is what a stock agent's flags and files say about how to reach it.
+type Stock struct {
+	settings map[string]string
+}
+
+// wanted are the settings that are kept. The files also hold secrets.
+var wanted = map[string]bool{
+	"server.enabled": true, "region": true, "bind_addr": true, "addresses.http": true, "addresses.rpc": true,
+	"ports.http": true, "ports.rpc": true, "tls.http": true, "tls.rpc": true,
+	"tls.ca_file": true, "tls.cert_file": true, "tls.key_file": true,
+}
+
+// ReadStock reads a stock agent's command line, and the files that it names.
+func ReadStock(args []string) (Stock, error) {
+	stock, flags := Stock{settings: map[string]string{}}, map[string]string{}
+	for i := 0; i < len(args); i++ {
+		name, value, hasValue := strings.Cut(strings.TrimLeft(args[i], "-"), "=")
+		if !strings.HasPrefix(args[i], "-") {
+			continue
+		}
+		if takesValue := name == "config" || name == "bind" || name == "region"; takesValue && !hasValue && i+1 < len(args) {
+			i++
+			value = args[i]
+		}
+		switch name {
+		case "config":
+			if err := stock.readPath(value); err != nil {
+				return stock, err
+			}
+		case "bind":
+			flags["bind_addr"] = value
+		case "region":
+			flags["region"] = value
+		case "server", "dev", "dev-connect", "dev-consul", "dev-vault":
+			if on, err := strconv.ParseBool(value); on || err != nil {
+				flags["server.enabled"] = "true"
+			}
+		}
+	}
+	for key, value := range flags {
+		stock.settings[key] = value
+	}
+	return stock, nil
+}
+
+func (s Stock) readPath(path string) error {
+	entries, err := os.ReadDir(path)
+	if err != nil {
+		return s.readFile(path)
+	}
+	for _, entry := range entries {
+		name := entry.Name()
+		if ext := filepath.Ext(name); entry.IsDir() || ext != ".hcl" && ext != ".json" || strings.HasPrefix(name, ".#") {
+			continue
+		}
+		if err := s.readFile(filepath.Join(path, name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s Stock) readFile(path string) error {
+	source, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	file, err := hcl.ParseBytes(source)
+	if err != nil {
+		return fmt.Errorf("%s is not valid HCL", path)
+	}
+	s.collect("", file.Node)
+	return nil
+}
+
+func (s Stock) collect(key string, node ast.Node) {
+	switch n := node.(type) {
+	case *ast.ObjectList:
+		for _, item := range n.Items {
+			path := key
+			for _, part := range item.Keys {
+				path += "." + strings.ToLower(strings.Trim(part.Token.Text, `"`))
+			}
+			s.collect(strings.TrimPrefix(path, "."), item.Val)
+		}
+	case *ast.ObjectType:
+		s.collect(key, n.List)
+	case *ast.ListType:
+		for _, element := range n.List {
+			s.collect(key, element)
+		}
+	case *ast.LiteralType:
+		// Nomad merges its files so that a later false or empty value does not undo an earlier one.
+		if value := fmt.Sprint(n.Token.Value()); wanted[key] && value != "false" && value != "" {
+			s.settings[key] = value
+		}
+	}
+}
+
+// IsServer reports whether the agent will be a server.
+func (s Stock) IsServer() bool { return s.on("server.enabled") }
+
+func (s Stock) on(key string) bool {
+	on, _ := strconv.ParseBool(s.settings[key]) // unset is off
+	return on
+}
+
+// Connection is the way to this very agent. Its own certificates serve if the config gives none.
+func (s Stock) Connection() (client.Config, error) {
+	httpAddress, err := s.address("http", "4646")
+	if err != nil {
+		return client.Config{}, err
+	}
+	rpcAddress, err := s.address("rpc", "4647")
+	config := client.Config{
+		Address: "http://" + httpAddress, RPCAddress: rpcAddress, RPCTLS: new(s.on("tls.rpc")), Region: cmp.Or(s.settings["region"], "global"),
+	}
+	if s.on("tls.http") {
+		config.Address, config.ServerName = "https://"+httpAddress, "server."+config.Region+".nomad"
+	}
+	if s.on("tls.http") || s.on("tls.rpc") {
+		config.CAFile, config.CertFile, config.KeyFile = s.settings["tls.ca_file"], s.settings["tls.cert_file"], s.settings["tls.key_file"]
+	}
+	return config, err
+}
+
+func (s Stock) address(service, port string) (string, error) {
+	hosts, err := template.Parse(cmp.Or(s.settings["addresses."+service], s.settings["bind_addr"]))
+	if err != nil {
+		return "", fmt.Errorf("the agent's %s address: %w", service, err)
+	}
+	host, _, _ := strings.Cut(strings.TrimSpace(hosts), " ")
+	if ip := net.ParseIP(strings.Trim(host, "[]")); host == "" || ip.IsUnspecified() {
+		host = "127.0.0.1"
+	}
+	return net.JoinHostPort(strings.Trim(host, "[]"), cmp.Or(s.settings["ports."+service], port)), nil
+}

@@ -1,0 +1,95 @@
+package agent
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher"
+)
+
+var (
+	heldClaims = prometheus.NewDesc("nomad_csi_held_claims", "Claims that the watcher does not release, by reason.", []string{"reason"}, nil)
+	oldestHeld = prometheus.NewDesc("nomad_csi_oldest_held_claim_seconds", "How long the oldest claim that is not in use has been waiting to go.", nil, nil)
+	owed       = prometheus.NewDesc("nomad_csi_owed_detaches", "Disks that may still be attached after their claim has gone.", nil, nil)
+	lastSync   = prometheus.NewDesc("nomad_csi_last_sync_timestamp_seconds", "Time of the last good read from Nomad; 0 before the first.", nil, nil)
+	leading    = prometheus.NewDesc("nomad_csi_leading", "1 if this watcher is the one to act.", nil, nil)
+	paused     = prometheus.NewDesc("nomad_csi_paused", "1 while the watchers are paused.", nil, nil)
+)
+
+// metrics has no label that could name a volume, since the route needs no token.
+type metrics struct {
+	releases *prometheus.CounterVec
+	latency  prometheus.Histogram
+	errors   *prometheus.CounterVec
+	status   func() volumewatcher.Status
+}
+
+func newMetrics() *metrics {
+	m := &metrics{
+		releases: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "nomad_csi_releases_total", Help: "Claims and attachments that the watcher released, by evidence.",
+		}, []string{"evidence"}),
+		latency: prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name: "nomad_csi_release_seconds", Help: "Time from seeing that a claim is not in use to reading back that it is gone.",
+			Buckets: []float64{0.05, 0.25, 1, 5, 15, 60, 330, 900, 3600},
+		}),
+		errors: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "nomad_csi_errors_total", Help: "Failed operations of the watcher.",
+		}, []string{"operation"}),
+	}
+	// A counter that appears with its first count is missed by increase().
+	for _, op := range volumewatcher.Operations {
+		m.errors.WithLabelValues(string(op))
+	}
+	for _, evidence := range structs.AllEvidence {
+		m.releases.WithLabelValues(string(evidence))
+	}
+	return m
+}
+
+func (m *metrics) Released(evidence structs.Evidence, took time.Duration) {
+	m.releases.WithLabelValues(string(evidence)).Inc()
+	m.latency.Observe(took.Seconds())
+}
+
+func (m *metrics) Failed(op volumewatcher.Operation) { m.errors.WithLabelValues(string(op)).Inc() }
+
+func (m *metrics) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{heldClaims, oldestHeld, owed, lastSync, leading, paused} {
+		out <- desc
+	}
+}
+
+func (m *metrics) Collect(out chan<- prometheus.Metric) {
+	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
+	}
+	status := m.status()
+	for reason, count := range status.Held {
+		gauge(heldClaims, float64(count), string(reason))
+	}
+	var age, synced float64
+	if !status.OldestHeld.IsZero() {
+		age = time.Since(status.OldestHeld).Seconds()
+	}
+	if !status.LastSync.IsZero() {
+		synced = float64(status.LastSync.Unix())
+	}
+	gauge(oldestHeld, age)
+	gauge(lastSync, synced)
+	gauge(owed, float64(status.Owed))
+	gauge(leading, map[bool]float64{true: 1}[status.Leading])
+	gauge(paused, map[bool]float64{true: 1}[status.Paused])
+}
+
+func (m *metrics) handler(status func() volumewatcher.Status) http.Handler {
+	m.status = status
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(m, m.releases, m.latency, m.errors, collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+}

@@ -1,0 +1,130 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/nomad-csi/nomad-csi/api"
+	"github.com/nomad-csi/nomad-csi/client"
+	"github.com/nomad-csi/nomad-csi/command/agent/config"
+	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher"
+	"github.com/nomad-csi/nomad-csi/version"
+)
+
+// reloadEvery picks up new credentials where no SIGHUP arrives: beside an agent, systemd sends it
+// to the agent alone.
+const reloadEvery = 30 * time.Second
+
+// Watch is a watcher with its API.
+type Watch struct {
+	Config *config.Config
+	// Connection is complete: the file, the flags and the environment are merged in it.
+	Connection client.Config
+	DryRun     bool
+	// OnlyOnLeader is for a watcher beside a server.
+	OnlyOnLeader bool
+	Log          hclog.Logger
+}
+
+// Check finds the faults that would keep the watcher from starting, without starting it.
+func (w Watch) Check() error {
+	_, _, err := w.prepare()
+	return err
+}
+
+func (w Watch) prepare() (*client.Client, *door, error) {
+	nomad, err := client.New(w.Connection)
+	if err != nil {
+		return nil, nil, err
+	}
+	if pointsAt(nomad.URL().Host, w.Config.API.Listen) {
+		return nil, nil, fmt.Errorf("the address of Nomad is %s, where the watcher itself listens: set NOMAD_ADDR, or address in the config, to Nomad's own", nomad.URL().Host)
+	}
+	entrance, err := newDoor(nomad, w.Config.API, w.Connection)
+	return nomad, entrance, err
+}
+
+func pointsAt(target, listen string) bool {
+	local := func(host string) bool {
+		ip := net.ParseIP(host)
+		return host == "" || host == "localhost" || ip.IsLoopback() || ip.IsUnspecified()
+	}
+	targetHost, targetPort, _ := net.SplitHostPort(target) // with no port it is not ours
+	listenHost, listenPort, _ := net.SplitHostPort(listen)
+	return targetPort == listenPort && (targetHost == listenHost || local(targetHost) && local(listenHost))
+}
+
+// Run runs until the context ends, or an interrupt or SIGTERM arrives.
+func (w Watch) Run(ctx context.Context) error {
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+
+	nomad, entrance, err := w.prepare()
+	if err != nil {
+		return err
+	}
+	listener, err := entrance.listen(w.Config.API.Listen)
+	if err != nil {
+		return err
+	}
+	meter := newMetrics()
+	options := volumewatcher.Options{Config: w.Config.Rules, Fences: fencers(w.Config), Log: w.Log, Meter: meter, DryRun: w.DryRun}
+	if w.OnlyOnLeader {
+		options.Leads = nomad.Leads
+	}
+	watcher := volumewatcher.NewWatcher(nomad, options)
+
+	mux := (&handler{nomad: nomad, engine: watcher.Engine, proxy: newProxy(nomad)}).routes()
+	mux.Handle("GET /v1/csi/metrics", meter.handler(watcher.Status))
+	mux.HandleFunc("GET /v1/csi/health", func(reply http.ResponseWriter, _ *http.Request) {
+		status := watcher.Status()
+		writeJSON(reply, http.StatusOK, api.Health{
+			Product: api.Product, Version: version.Version, Acting: status.Leading && !w.DryRun, Paused: status.Paused, LastSync: status.LastSync,
+		})
+	})
+	// There is no overall timeout: blocking queries, logs and exec sessions pass through.
+	server := &http.Server{
+		Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 256 << 10,
+		ErrorLog: w.Log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
+	}
+	defer server.Close()
+	ctx, fail := context.WithCancelCause(ctx)
+	go func() { fail(server.Serve(listener)) }()
+	go w.reload(ctx, hangups, func() error { return errors.Join(nomad.Reload(), entrance.reload()) })
+
+	w.Log.Info("serving the API", "address", listener.Addr(), "tls", entrance.certFile != "", "version", version.Version)
+	watcher.Run(ctx)
+	if err := context.Cause(ctx); errors.As(err, new(*net.OpError)) {
+		return err
+	}
+	return nil
+}
+
+func (w Watch) reload(ctx context.Context, hangups <-chan os.Signal, load func() error) {
+	for {
+		asked := false
+		select {
+		case <-ctx.Done():
+			return
+		case <-hangups:
+			asked = true
+		case <-time.After(reloadEvery):
+		}
+		if err := load(); err != nil {
+			w.Log.Error("keeping the old token and certificates", "error", err)
+		} else if asked {
+			w.Log.Info("reloaded the token and certificates")
+		}
+	}
+}

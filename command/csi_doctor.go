@@ -1,0 +1,153 @@
+package command
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/nomad-csi/nomad-csi/api"
+	"github.com/nomad-csi/nomad-csi/command/agent/config"
+	"github.com/nomad-csi/nomad-csi/helper/text"
+	"github.com/nomad-csi/nomad-csi/nomad/snapshot"
+)
+
+const (
+	exitFaults = 2
+	// shownPerKind keeps the report to a screen when one cause has many victims.
+	shownPerKind = 3
+)
+
+type csiDoctor struct {
+	meta
+	fix, json, verbose bool
+	snapshot           string
+}
+
+func (*csiDoctor) Synopsis() string      { return "Explain every CSI fault, and how to mend it" }
+func (c *csiDoctor) flagNames() []string { return namesOf(c.flags()) }
+
+func (*csiDoctor) Help() string {
+	return help(`
+Usage: nomad-csi csi doctor [options]
+
+  List the region's CSI faults, worst first. For each: what is wrong, which jobs
+  wait, why, and the command that mends it.
+
+  The exit code is 0 if there is no fault (there may be advice), 2 if faults
+  remain, and 1 on an error.
+
+  When ACLs are enabled, this command shows what the token may read.
+`, `
+Doctor Options:
+
+  -fix
+    First do what a watcher would do now, and remove stale plugins that need no
+    placeholder job. It forces nothing and powers nothing off.
+
+  -json
+    Print the report as JSON.
+
+  -snapshot=<path>
+    Examine a snapshot archive, or the newest snapshot in a server's data
+    directory, and contact no cluster.
+
+  -verbose
+    Show every finding, not just the first few of each kind.
+`)
+}
+
+func (c *csiDoctor) flags() *flag.FlagSet {
+	flags := c.flagSet()
+	flags.BoolVar(&c.fix, "fix", false, "")
+	flags.BoolVar(&c.json, "json", false, "")
+	flags.BoolVar(&c.verbose, "verbose", false, "")
+	flags.StringVar(&c.snapshot, "snapshot", "", "")
+	return flags
+}
+
+func (c *csiDoctor) Run(args []string) int {
+	if _, err := parse(c.flags(), args, "csi doctor", "", 0, 0); err != nil {
+		return c.ui.fail(err)
+	}
+	report, err := c.examine(context.Background())
+	switch {
+	case err != nil:
+	case c.json:
+		err = printJSON(c.ui, report)
+	default:
+		c.print(report)
+	}
+	if err == nil && !report.Healthy() {
+		return exitFaults
+	}
+	return c.ui.exit(0, err)
+}
+
+func (c *csiDoctor) examine(ctx context.Context) (*api.Report, error) {
+	if c.snapshot != "" {
+		if c.fix {
+			return nil, errors.New("a snapshot is only read: leave out -fix or -snapshot")
+		}
+		file, err := config.Load(cmp.Or(c.configPath, os.Getenv(configSetting)))
+		if err != nil {
+			return nil, err
+		}
+		return snapshot.Examine(ctx, c.snapshot, file.Rules)
+	}
+	s, err := c.connect(ctx)
+	switch {
+	case err != nil:
+		return nil, err
+	case c.fix:
+		return s.Fix(ctx)
+	}
+	return s.Findings(ctx)
+}
+
+func (c *csiDoctor) print(report *api.Report) {
+	if taken := report.Snapshot; taken != nil {
+		c.ui.say("Snapshot at index %d, taken %s (%s). The cluster may have changed since.",
+			taken.Index, humanize.Time(taken.TakenAt), taken.TakenAt.UTC().Format(time.RFC3339))
+		c.ui.say("")
+	}
+	for _, change := range report.Fixed {
+		fmt.Fprintln(c.ui.out, c.ui.paint(c.ui.out, green, "FIXED   "), text.Printable(change))
+	}
+	if c.fix && len(report.Fixed) == 0 {
+		c.ui.say("Nothing was changed.")
+	}
+	if c.fix {
+		c.ui.say("")
+	}
+	faults, hidden, ofKind := 0, 0, map[api.Kind]int{}
+	for _, finding := range report.Findings {
+		if finding.Severity != api.Advice {
+			faults++
+		}
+		if ofKind[finding.Kind]++; ofKind[finding.Kind] > shownPerKind && !c.verbose {
+			hidden++
+			continue
+		}
+		colour := map[api.Severity]style{api.Critical: red, api.Warning: yellow, api.Advice: cyan}[finding.Severity]
+		fmt.Fprintln(c.ui.out, c.ui.paint(c.ui.out, colour, fmt.Sprintf("%-8s", strings.ToUpper(string(finding.Severity)))), text.Printable(finding.What))
+		c.ui.field(c.ui.out, "Waits", text.List(finding.Waiting))
+		c.ui.field(c.ui.out, "Why", finding.Why)
+		c.ui.cure(c.ui.out, finding.Cure, finding.Command)
+		c.ui.say("")
+	}
+	if hidden > 0 {
+		c.ui.say("%d more of the same kinds: add -verbose to see them.", hidden)
+	}
+	count := "No faults"
+	if faults > 0 {
+		count = text.Count(faults, "fault")
+	}
+	c.ui.say("%s in %s and %s.", count, text.Count(report.Volumes, "volume"), text.Count(report.Plugins, "plugin"))
+}

@@ -1,0 +1,80 @@
+package command
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/nomad-csi/nomad-csi/api"
+	"github.com/nomad-csi/nomad-csi/helper/text"
+	"github.com/nomad-csi/nomad-csi/nomad/doctor"
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+)
+
+func nodeCell(hold api.Hold) string {
+	return withStatus(cmp.Or(hold.NodeName, structs.ShortID(hold.NodeID)), hold.NodeStatus)
+}
+
+func withStatus(name, status string) string {
+	if status == "" {
+		return name
+	}
+	return fmt.Sprintf("%s (%s)", name, status)
+}
+
+// listHolds prints one line for each hold, with why it is held.
+func (c *console) listHolds(to *os.File, holds []api.Hold) {
+	for _, hold := range holds {
+		c.field(to, "-", doctor.Sentence(doctor.Phrase(hold)+": "+hold.Why))
+	}
+}
+
+// warnOfBlockers is for a stock command that writes to a volume, which we cannot make safe.
+func (c *console) warnOfBlockers(ctx context.Context, s *session) {
+	ctx, cancel := context.WithTimeout(ctx, slowAfter)
+	defer cancel()
+	// A token that may not look still gets its command.
+	if blockers, err := s.Blockers(ctx); err == nil && len(blockers) > 0 {
+		c.warn("Any write to a volume, this one too, makes Nomad release these claims, though their writers may not have stopped:")
+		c.listHolds(c.err, blockers[:min(len(blockers), shownPerKind)])
+	}
+}
+
+// reportRelease prints what a release did, and what stays and why. It returns the exit code.
+func (c *console) reportRelease(release *api.Release) int {
+	for _, job := range release.Evaluated {
+		c.say("Evaluated job %q, which was blocked on the volume.", job)
+	}
+	switch release.Status {
+	case api.StatusDone:
+		return 0
+	case api.StatusHeld:
+		for _, hold := range release.Left {
+			fmt.Fprintln(c.err, c.paint(c.err, red, "Not released:"), text.Printable(doctor.Phrase(hold)+"."))
+			c.field(c.err, "Why", doctor.Sentence(hold.Why))
+			c.cure(c.err, hold.Cure, hold.Command)
+		}
+		if len(release.Blockers) > 0 {
+			c.note("Blocked by:")
+			c.listHolds(c.err, release.Blockers)
+		}
+		if release.Blind != "" {
+			c.warn("%s", doctor.Sentence(release.Blind))
+		}
+	default:
+		c.warn("%s", release.Message)
+		for _, hold := range release.Left[:min(1, len(release.Left))] {
+			if hold.Verdict == api.VerdictReleasing {
+				c.cure(c.err, hold.Cure, hold.Command)
+			}
+		}
+	}
+	return 1
+}
+
+func (c *console) listReleased(release *api.Release) {
+	for _, hold := range release.Released {
+		c.say("Released %s.", doctor.Phrase(hold))
+	}
+}

@@ -1,0 +1,89 @@
+package command
+
+import (
+	"cmp"
+	"context"
+	"flag"
+
+	"github.com/nomad-csi/nomad-csi/nomad/doctor"
+)
+
+type nodeOutOfService struct {
+	meta
+	yes, undo bool
+}
+
+func (*nodeOutOfService) Synopsis() string      { return "Free the volumes of a machine that is off" }
+func (c *nodeOutOfService) flagNames() []string { return namesOf(c.flags()) }
+
+func (*nodeOutOfService) Help() string {
+	return help(`
+Usage: nomad-csi node out-of-service [options] <node>
+
+  Give your word that a silent node's machine is off, and free all its volumes.
+  The node is a name, an ID or a prefix. A ready node is refused, and the mark
+  lapses when the node returns. The exit code is 0 once its claims are gone.
+
+  When ACLs are enabled, this command needs a token that can write Variables in
+  the nomad-csi namespace.
+`, `
+Out-of-service Options:
+
+  -undo
+    Take the mark away. Claims that have gone do not come back.
+
+  -yes
+    Answer yes to the question.
+`)
+}
+
+func (c *nodeOutOfService) flags() *flag.FlagSet {
+	flags := c.flagSet()
+	flags.BoolVar(&c.yes, "yes", false, "")
+	flags.BoolVar(&c.undo, "undo", false, "")
+	return flags
+}
+
+func (c *nodeOutOfService) Run(args []string) int {
+	return c.ui.exit(c.run(context.Background(), args))
+}
+
+func (c *nodeOutOfService) run(ctx context.Context, args []string) (int, error) {
+	args, err := parse(c.flags(), args, "node out-of-service", "<node>", 1, 1)
+	if err != nil {
+		return 1, err
+	}
+	s, err := c.connect(ctx)
+	if err != nil {
+		return 1, err
+	}
+	if c.undo {
+		undone, err := s.UndoOutOfService(ctx, args[0])
+		if err == nil {
+			c.ui.say("Node %q is not marked out of service.", cmp.Or(undone.NodeName, undone.NodeID))
+		}
+		return 0, err
+	}
+	plan, err := s.PlanOutOfService(ctx, args[0])
+	if err != nil {
+		return 1, err
+	}
+	name := cmp.Or(plan.NodeName, plan.NodeID)
+	c.ui.warn("This frees every volume of node %q. If its machine is still on, they can get two writers.", name)
+	for _, hold := range plan.Release.Left {
+		c.ui.field(c.ui.err, "-", doctor.Sentence(doctor.Phrase(hold)))
+	}
+	if err := c.ui.confirm("Is the machine off?", c.yes); err != nil {
+		return 1, err
+	}
+	marked, err := s.MarkOutOfService(ctx, plan.NodeID)
+	if err != nil {
+		return 1, err
+	}
+	c.ui.say("Node %q is marked out of service until it returns.", name)
+	if marked.Volatile {
+		c.ui.warn("This release of Nomad has no Variables, so the mark lasts only as long as the process that took it.")
+	}
+	c.ui.listReleased(marked.Release)
+	return c.ui.reportRelease(marked.Release), nil
+}

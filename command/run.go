@@ -1,0 +1,59 @@
+// Package command is the command line: our commands, and the way to the stock binary for all others.
+package command
+
+import (
+	"os"
+	"strings"
+
+	"github.com/hashicorp/cli"
+
+	"github.com/nomad-csi/nomad-csi/command/stock"
+)
+
+// command is one of ours.
+type command interface {
+	cli.Command
+	// flagNames are its own flags, for shell completion.
+	flagNames() []string
+}
+
+func commands(ui *console) map[string]command {
+	m := func() meta { return meta{ui: ui} }
+	return map[string]command{
+		"csi":                 csiCommand{},
+		"csi doctor":          &csiDoctor{meta: m()},
+		"csi pause":           &csiPause{meta: m(), pause: true},
+		"csi resume":          &csiPause{meta: m()},
+		"csi version":         &csiVersion{ui: ui},
+		"csi watch":           &csiWatch{meta: m()},
+		"node out-of-service": &nodeOutOfService{meta: m()},
+		"plugin deregister":   &pluginDeregister{meta: m()},
+		"plugin status":       &pluginStatus{meta: m()},
+		"volume create":       &volumeRegister{meta: m(), create: true},
+		"volume delete":       &volumeDelete{meta: m()},
+		"volume detach":       &volumeDetach{meta: m()},
+		"volume register":     &volumeRegister{meta: m()},
+		"volume status":       &volumeStatus{meta: m()},
+		"volume validate":     &volumeValidate{meta: m()},
+	}
+}
+
+// Run runs a command line and returns its exit code. For a stock command it does not return.
+func Run(args []string) int {
+	ui := newConsole()
+	ours := commands(ui)
+	switch {
+	case os.Getenv("COMP_LINE") != "":
+		return completeLine(ours, args)
+	case len(args) > 0 && args[0] == "agent":
+		return runAgent(ui, args[1:])
+	case len(args) > 0 && args[0] == "csi", len(args) > 1 && ours[strings.Join(args[:2], " ")] != nil:
+	default:
+		return ui.exit(stock.Become(args))
+	}
+	factories := map[string]cli.CommandFactory{}
+	for name, c := range ours {
+		factories[name] = func() (cli.Command, error) { return c, nil }
+	}
+	return ui.exit((&cli.CLI{Name: "nomad-csi", Args: args, Commands: factories, HelpWriter: ui.out, ErrorWriter: ui.err}).Run())
+}

@@ -1,0 +1,78 @@
+// Package stock finds and runs the user's own Nomad binary.
+package stock
+
+import (
+	"debug/buildinfo"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"runtime/debug"
+	"syscall"
+)
+
+// Setting names the stock binary outright.
+const Setting = "NOMAD_CSI_STOCK"
+
+// Find returns the path of the stock binary.
+func Find() (string, error) {
+	if named := os.Getenv(Setting); named != "" {
+		path, err := exec.LookPath(named)
+		if err != nil {
+			return "", fmt.Errorf("%s is %q, which is not a program: set it to the path of the stock nomad binary", Setting, named)
+		}
+		if isOurs(path) {
+			return "", fmt.Errorf("%s is %q, which is nomad-csi itself: set it to the path of the stock nomad binary", Setting, named)
+		}
+		return path, nil
+	}
+	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
+		// As in exec.LookPath, a relative entry is not trusted.
+		if path, err := exec.LookPath(filepath.Join(dir, "nomad")); err == nil && filepath.IsAbs(dir) && !isOurs(path) {
+			return path, nil
+		}
+	}
+	return "", fmt.Errorf("no stock nomad binary on PATH: install Nomad, or set %s to its path", Setting)
+}
+
+// isOurs knows a link, a copy and another release of this program alike. Two of them would
+// otherwise hand a command back and forth for ever.
+func isOurs(path string) bool {
+	own, ok := debug.ReadBuildInfo()
+	other, err := buildinfo.ReadFile(path)
+	return ok && err == nil && other.Path == own.Path
+}
+
+// Run runs the stock binary as a child and returns its exit code.
+func Run(args []string, stdin io.Reader, stdout, stderr io.Writer) (int, error) {
+	path, err := Find()
+	if err != nil {
+		return 1, err
+	}
+	cmd := exec.Command(path, args...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, stdout, stderr
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	defer func() {
+		signal.Stop(signals)
+		close(signals)
+	}()
+	if err := cmd.Start(); err != nil {
+		return 1, err
+	}
+	go func() {
+		for s := range signals {
+			_ = cmd.Process.Signal(s) // it may have ended
+		}
+	}()
+	if err := cmd.Wait(); err != nil && !errors.As(err, new(*exec.ExitError)) {
+		return 1, err
+	}
+	if code := cmd.ProcessState.ExitCode(); code >= 0 {
+		return code, nil
+	}
+	return 1, nil // a signal ended it
+}

@@ -1,0 +1,88 @@
+package command
+
+import (
+	"flag"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/nomad-csi/nomad-csi/command/stock"
+)
+
+// stockValueFlags are the flags of the wrapped stock commands that take a value.
+var stockValueFlags = []string{"t", "type", "secret", "id", "node", "node-pool", "filter", "page-token", "per-page"}
+
+// stockLine is the command line of a stock command that we wrap. Its flags differ from release to
+// release, so unknown ones are left for the stock binary to judge.
+type stockLine struct {
+	// flags are as typed, less those that are ours alone.
+	flags  []string
+	values map[string]string
+	args   []string
+}
+
+// readStockLine sets the flags that known has, and keeps those named in oursAlone from the stock binary.
+func readStockLine(known *flag.FlagSet, args []string, oursAlone ...string) stockLine {
+	line := stockLine{values: map[string]string{}}
+	for len(args) > 0 && len(args[0]) > 1 && args[0][0] == '-' {
+		if args[0] == "--" {
+			args = args[1:]
+			break
+		}
+		name, value, hasValue := strings.Cut(strings.TrimLeft(args[0], "-"), "=")
+		words := 1
+		if !hasValue {
+			if value = "true"; takesValue(known, name) && len(args) > 1 {
+				value, words = args[1], 2
+			}
+		}
+		line.values[name] = value
+		if known.Lookup(name) != nil {
+			_ = known.Set(name, value) // the stock binary reports a bad value
+		}
+		if name != "config" && !slices.Contains(oursAlone, name) {
+			line.flags = append(line.flags, args[:words]...)
+		}
+		args = args[words:]
+	}
+	line.args = args
+	return line
+}
+
+func takesValue(known *flag.FlagSet, name string) bool {
+	f := known.Lookup(name)
+	if f == nil {
+		return slices.Contains(stockValueFlags, name)
+	}
+	_, isBool := f.Value.(interface{ IsBoolFlag() bool })
+	return !isBool
+}
+
+// with is the whole line for the stock binary, with these arguments.
+func (l stockLine) with(name string, args ...string) []string {
+	words := append(strings.Fields(name), l.flags...)
+	if len(args) > 0 && len(args[0]) > 1 && args[0][0] == '-' {
+		words = append(words, "--")
+	}
+	return append(words, args...)
+}
+
+// machineReadable reports whether the output is for a program, and so must stay as stock has it.
+func (l stockLine) machineReadable() bool {
+	asJSON, _ := strconv.ParseBool(l.values["json"]) // unset is off
+	return asJSON || l.values["t"] != ""
+}
+
+// isCSI reports whether -type leaves the command to be about CSI.
+func (l stockLine) isCSI() bool {
+	return l.values["type"] == "" || strings.EqualFold(l.values["type"], "csi")
+}
+
+// stockHelp is the stock command's help, then what we add.
+func stockHelp(name, addition string) string {
+	var theirs strings.Builder
+	if _, err := stock.Run(append(strings.Fields(name), "-help"), nil, &theirs, &theirs); err != nil {
+		theirs.WriteString("Usage: nomad-csi " + name + " [options] [args]\n\n  The stock options cannot be shown: " + err.Error())
+	}
+	return strings.TrimSpace(theirs.String()) + "\n\nWith nomad-csi:\n" + strings.TrimRight(addition, "\n")
+}

@@ -1,0 +1,87 @@
+package doctor
+
+import (
+	"fmt"
+
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
+)
+
+// cure says what would help a case along, and gives the command for it.
+func (s Scene) cure(c *decide.Case) (cure, line string) {
+	key := c.Key()
+	target := []string{key.ID}
+	if c.Node.ID != "" {
+		target = append(target, s.nodeArgument(c.Node))
+	}
+	detach := func(flags string) string { return command("volume detach "+flags, key.Namespace, target...) }
+
+	switch c.Reason {
+	case decide.Running:
+		return "Stop the allocation, or its job if it should not come back.", command("alloc stop", key.Namespace, c.Claim.AllocID)
+	case decide.Stopping, decide.TasksAlive:
+		return "Wait for its tasks to end.", command("alloc status", key.Namespace, c.Claim.AllocID)
+	case decide.NoController:
+		return s.controllerCure(c.Disk().Plugin, detach("-force"))
+	case decide.UnknownHost:
+		return "Look up the storage's ID for the machine, and give it in place of HOST.", detach("-force -external-node-id HOST")
+	case decide.SharedDisk, decide.HostInUse:
+		return "Stop the other allocation that uses the disk on that host.", command("node status", "", string(c.Node.ID))
+	case decide.NotNeeded:
+		return "Nothing to do: it is detached when a job needs the volume on another node.", ""
+	case decide.Unregistered:
+		return "Register the volume again, or detach the disk with the storage's own tools.", ""
+	case decide.Blocked:
+		return "Wait for those claims, or force them along with this one.", detach("-force")
+	case decide.Blind, decide.NoMemory:
+		return "Use a token with the rights in docs/security.md.", ""
+	case decide.Paused:
+		return "Resume the watchers, or release it by hand.", command("csi resume", "")
+	}
+	switch {
+	case c.Outcome == decide.Releasing && c.Claim.Phase == structs.PhaseUnmounting && !c.Node.Silent():
+		return "If it stays so, the unmount keeps failing: mend the node plugin, or skip the unmount.", detach("-force")
+	case c.Outcome == decide.Releasing && c.Method == decide.Wake:
+		return "Nomad retries by itself. If it stays so, the controller's log says why the storage refuses.", s.controllerLogs(c.Disk().Plugin)
+	case c.Method != "":
+		return "Release it.", detach("")
+	case c.Forceable() && c.Node.Silent():
+		return "Make sure that the machine is off, then force it.", detach("-force")
+	case c.Forceable() && !c.Until.IsZero():
+		return "Wait, or add -force if you know that its tasks have stopped.", detach("")
+	case c.Forceable():
+		return "Make sure that no task there uses the disk, then force it.", detach("-force")
+	}
+	return "Wait a moment.", ""
+}
+
+func (s Scene) controllerCure(plugin, force string) (cure, line string) {
+	if s.Viewer.Plugins() && !s.View.WantsController(plugin) {
+		return "Run the plugin's controller again. If the plugin is gone for good, force the release and detach the disk by hand.", force
+	}
+	return fmt.Sprintf("Get a controller of plugin %q healthy; the release then goes ahead.", plugin), command("plugin status", "", plugin)
+}
+
+// controllerLogs is the command that shows a controller's log, or else the plugin's status.
+func (s Scene) controllerLogs(id string) string {
+	if plugin := s.View.Plugins[id]; plugin != nil && len(plugin.Controllers) == 1 && s.Viewer.Plugins() {
+		return InstanceLogs(plugin.Controllers[0].AllocID)
+	}
+	return command("plugin status", "", id)
+}
+
+// InstanceLogs is the command that shows the log of a plugin's allocation, in whatever namespace.
+func InstanceLogs(allocID string) string { return command("alloc logs -stderr", "*", allocID) }
+
+// nodeArgument is the node's name if that is enough to find it.
+func (s Scene) nodeArgument(node *structs.Node) string {
+	for _, other := range s.View.Nodes {
+		if other.Name == node.Name && other.ID != node.ID {
+			return string(node.ID)
+		}
+	}
+	if node.Name == "" {
+		return string(node.ID)
+	}
+	return node.Name
+}

@@ -1,0 +1,68 @@
+// Package doctor puts a plan into words: what is wrong, who waits, why, and what mends it. It does no I/O.
+package doctor
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/nomad-csi/nomad-csi/api"
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+)
+
+// Probes are the results of checks that need I/O. Any may be empty.
+type Probes struct {
+	// FenceOff and FenceErrors are the fences' answers about ready nodes.
+	FenceOff    map[structs.NodeID]bool
+	FenceErrors map[structs.NodeID]error
+	// ListErrors are by plugin.
+	ListErrors map[string]error
+	// MissingRights are those that the token which does the repairs lacks.
+	MissingRights []error
+}
+
+// examination gathers findings.
+type examination struct {
+	Scene
+	findings []api.Finding
+	// waiting holds the jobs that wait for each disk.
+	waiting map[structs.Disk][]structs.Key
+}
+
+// Examine returns every fault that the viewer may see, worst first.
+func Examine(scene Scene, probes Probes) *api.Report {
+	e := &examination{Scene: scene, findings: []api.Finding{}, waiting: map[structs.Disk][]structs.Key{}}
+	e.examineJobs()
+	e.examineCases()
+	e.examineUsers()
+	e.examinePlugins(probes)
+	e.examineRegion(probes)
+	rank := map[api.Severity]int{api.Critical: 0, api.Warning: 1, api.Advice: 2}
+	slices.SortStableFunc(e.findings, func(a, b api.Finding) int {
+		return cmp.Or(rank[a.Severity]-rank[b.Severity], len(b.Waiting)-len(a.Waiting), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.What, b.What))
+	})
+	report := &api.Report{Findings: e.findings}
+	for _, volume := range e.View.Volumes {
+		if e.Viewer.Volumes(volume.Namespace) {
+			report.Volumes++
+		}
+	}
+	if e.Viewer.Plugins() {
+		report.Plugins = len(e.View.Plugins)
+	}
+	return report
+}
+
+func (e *examination) add(finding api.Finding) { e.findings = append(e.findings, finding) }
+
+// addWaited adds a finding that is critical if jobs wait because of it.
+func (e *examination) addWaited(finding api.Finding, jobs []structs.Key) {
+	for _, job := range jobs {
+		if e.Viewer.Jobs(job.Namespace) {
+			finding.Waiting = append(finding.Waiting, job.ID)
+			finding.Severity = api.Critical
+		}
+	}
+	slices.Sort(finding.Waiting)
+	finding.Waiting = slices.Compact(finding.Waiting)
+	e.add(finding)
+}

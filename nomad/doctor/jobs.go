@@ -1,0 +1,125 @@
+package doctor
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/nomad-csi/nomad-csi/api"
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
+)
+
+// examineJobs finds the jobs that wait for a volume. One that waits for a past claim or a plugin
+// is named in that finding; the rest get their own.
+func (e *examination) examineJobs() {
+	wakeable := decide.Wakeable(e.View)
+	for _, job := range e.View.Blocked {
+		switch {
+		case !e.Viewer.Jobs(job.Job.Namespace):
+		case slices.Contains(wakeable, job):
+			e.addJob(api.KindBlockedJob, job.Job, api.Finding{
+				What: Sentence(named("job", job.Job) + " is blocked, though its volume is free"),
+				Why:  "Nomad does not look at a blocked job again when a volume is freed or registered.",
+				Cure: "Evaluate it.", Command: command("job eval", job.Job.Namespace, job.Job.ID),
+			})
+		case job.OnVolume:
+			for _, need := range slices.Concat(decide.Needs(job)...) {
+				e.examineNeed(job.Job, need, nil)
+			}
+		}
+	}
+	for _, alloc := range e.View.Pending {
+		if !e.Viewer.Jobs(alloc.Job.Namespace) {
+			continue
+		}
+		for i, key := range alloc.Volumes() {
+			e.examineNeed(alloc.Job, decide.Need{Volume: key, Request: alloc.Group.Volumes[i]}, alloc)
+		}
+	}
+}
+
+// examineNeed looks at one volume that a blocked job, or its pending allocation, asks for.
+func (e *examination) examineNeed(job structs.Key, need decide.Need, pending *structs.Alloc) {
+	volume := e.View.Volume(need.Volume)
+	kind, what := api.KindBlockedJob, named("job", job)+" is blocked"
+	if pending != nil {
+		kind, what = api.KindPendingAlloc, fmt.Sprintf("allocation %s of %s is pending", structs.ShortID(pending.ID), named("job", job))
+	}
+	if volume == nil {
+		e.addJob(kind, job, api.Finding{
+			VolumeID: need.Volume.ID, What: Sentence(what + " on " + volumeName(need.Volume)), Why: "No such volume is registered.",
+			Cure: "Register it from its file, or correct the job's volume source.", Command: command("volume register", job.Namespace, "FILE"),
+		})
+		return
+	}
+	rivals := need.Rivals(volume)
+	if pending != nil && volume.Claim(pending.ID) != nil {
+		rivals = nil // it has its claim, and may be waiting for the attach
+	}
+	users := slices.DeleteFunc(slices.Clone(rivals), func(c *structs.Claim) bool {
+		return !c.AllocStatus().Active() || c.Alloc.Stopping || e.View.Node(c.NodeID).Silent()
+	})
+	if len(users) == 0 {
+		e.waiting[volume.Disk] = append(e.waiting[volume.Disk], job)
+		return
+	}
+	user := users[0].Alloc
+	if pending == nil && user.Job == job {
+		return // the scheduler places a job's allocations behind its own claims
+	}
+	finding := api.Finding{
+		VolumeID: volume.ID, What: Sentence(what + " on " + volumeName(volume.Key)),
+		Why: fmt.Sprintf("Allocation %s of job %q uses the volume as %s, which leaves no room for this one.",
+			structs.ShortID(user.ID), user.Job.ID, users[0].AccessMode),
+		Cure: "Stop that job, or give each its own volume.", Command: command("job stop", job.Namespace, user.Job.ID),
+	}
+	switch {
+	case user.Job != job:
+	case pending.Canary:
+		kind, finding.What = api.KindCanaryDeadlock, Sentence(fmt.Sprintf("canary %s of %s can never start", structs.ShortID(pending.ID), named("job", job)))
+		finding.Why = fmt.Sprintf("It needs %s, which allocation %s keeps until the canary is promoted.", volumeName(volume.Key), structs.ShortID(user.ID))
+		finding.Cure = "Set canary = 0 in the job's update block and run it again. To get past this deployment, stop the old allocation."
+		finding.Command = command("alloc stop", job.Namespace, user.ID)
+	default:
+		finding.Cure, finding.Command = "Lower the group's count, or set per_alloc = true and register a volume for each allocation.", ""
+	}
+	e.addJob(kind, job, finding)
+}
+
+func (e *examination) addJob(kind api.Kind, job structs.Key, finding api.Finding) {
+	finding.Kind, finding.Namespace, finding.JobID = kind, job.Namespace, job.ID
+	if !slices.ContainsFunc(e.findings, func(f api.Finding) bool { return f.What == finding.What }) {
+		e.addWaited(finding, []structs.Key{job})
+	}
+}
+
+// examineUsers gives advice on the jobs that write to storage that cannot cut a node off.
+func (e *examination) examineUsers() {
+	advised := map[structs.Key]bool{}
+	fences := map[string]bool{}
+	for _, volume := range e.View.Volumes {
+		plugin := volume.Disk.Plugin
+		if _, known := fences[plugin]; !known {
+			fences[plugin] = decide.StorageOf(e.View, e.Config, plugin).Fences()
+		}
+		for _, claim := range volume.Claims {
+			exposed := !fences[plugin] && claim.Mode == structs.ClaimWrite && claim.AccessMode.SingleWriter() &&
+				claim.AllocStatus().Active() && !claim.Alloc.Group.Strict
+			if !exposed || advised[claim.Alloc.Job] || !e.Viewer.Jobs(volume.Namespace) {
+				continue
+			}
+			job := claim.Alloc.Job
+			advised[job] = true
+			setting := `disconnect { lost_after = "24h" }`
+			if !e.View.Region.HasDisconnectBlock {
+				setting = `max_client_disconnect = "24h"`
+			}
+			e.add(api.Finding{
+				Kind: api.KindUnfencedWriter, Severity: api.Advice, Namespace: job.Namespace, JobID: job.ID, VolumeID: volume.ID, PluginID: plugin,
+				What: Sentence(named("job", job) + " could get two writers if its node is cut off"),
+				Why:  fmt.Sprintf("A detach by plugin %q is not known to stop a node's writes, and Nomad frees a lost allocation's claim without asking.", plugin),
+				Cure: fmt.Sprintf("Add %s to the group, and fail over with a fence or node out-of-service. If the detach does cut a node off, set detach_fences.", setting),
+			})
+		}
+	}
+}

@@ -1,0 +1,97 @@
+package doctor
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/nomad-csi/nomad-csi/api"
+	"github.com/nomad-csi/nomad-csi/helper/text"
+	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
+)
+
+func (e *examination) examineRegion(probes Probes) {
+	e.examineAccess(probes)
+	if !e.Viewer.Nodes() {
+		return
+	}
+	e.examineFences(probes)
+	for _, storm := range e.Plan.Storms {
+		if !e.Viewer.Plugins() {
+			break
+		}
+		var names []string
+		for _, node := range storm.Nodes {
+			names = append(names, node.Label())
+		}
+		e.add(api.Finding{
+			Kind: api.KindStorm, Severity: api.Warning, PluginID: storm.Plugin,
+			What:    fmt.Sprintf("Many nodes of plugin %q fell silent together: %s.", storm.Plugin, text.List(names)),
+			Why:     "The network or the servers may be at fault while the tasks go on writing, so no timer runs and nothing is powered off.",
+			Cure:    "Bring the nodes back, or mark each one that you know to be off.",
+			Command: command("node out-of-service", "", e.nodeArgument(storm.Nodes[0])),
+		})
+	}
+	if e.Viewer.Records() {
+		e.examineSwitches()
+	}
+}
+
+func (e *examination) examineAccess(probes Probes) {
+	access := func(severity api.Severity, what, why string) {
+		e.add(api.Finding{Kind: api.KindAccess, Severity: severity, What: what, Why: Sentence(why), Cure: "Give the token the policy in docs/security.md."})
+	}
+	// These name namespaces and Variables, which not every caller may know of.
+	detail := func(text string) string {
+		if e.Viewer.Records() || e.Config.OneOff {
+			return text
+		}
+		return "the watcher's log has the cause"
+	}
+	if blind := e.View.BlindSpot(); blind != "" {
+		access(api.Critical, "Nothing is released: "+decide.Blind.Text()+".", detail(blind))
+	}
+	if fault := e.View.Memory.Fault; fault != "" {
+		access(api.Critical, "A watcher would write nothing: "+decide.NoMemory.Text()+".", detail(fault))
+	}
+	for _, err := range probes.MissingRights {
+		access(api.Warning, "The token that does the repairs lacks a right.", detail(err.Error()))
+	}
+}
+
+func (e *examination) examineFences(probes Probes) {
+	for _, node := range e.View.SortedNodes() {
+		_, machine := e.Config.FenceFor(node.Name)
+		finding := api.Finding{Kind: api.KindFence, NodeID: string(node.ID)}
+		switch err := probes.FenceErrors[node.ID]; {
+		case err != nil:
+			finding.Severity, finding.What = api.Warning, fmt.Sprintf("Fence %q does not answer for node %q.", machine.Fence, node.Name)
+			finding.Why, finding.Cure = err.Error(), "Mend the fence's command and options. Until then, this node's claims wait for an operator if it dies."
+		case probes.FenceOff[node.ID]:
+			finding.Severity, finding.What = api.Critical, fmt.Sprintf("Fence %q says that node %q is off, but it is ready.", machine.Fence, node.Name)
+			finding.Why = fmt.Sprintf("The plug %q must be another machine, so this node's claims could be freed while it writes.", machine.Plug)
+			finding.Cure = "Correct the fence's plugs."
+		default:
+			continue
+		}
+		e.add(finding)
+	}
+}
+
+func (e *examination) examineSwitches() {
+	if pause := e.View.Memory.Pause; pause != nil {
+		e.add(api.Finding{
+			Kind: api.KindPaused, Severity: api.Warning, What: "The watchers are paused.",
+			Why:  "An operator paused them at " + pause.Since.Format(time.RFC3339) + ", so they release nothing.",
+			Cure: "Resume them when the maintenance is over.", Command: command("csi resume", ""),
+		})
+	}
+	for _, mark := range e.View.Memory.Marks {
+		if node := e.View.Node(mark.NodeID); node.InOutage(mark.Outage) {
+			e.add(api.Finding{
+				Kind: api.KindOutOfService, Severity: api.Advice, NodeID: string(node.ID), What: fmt.Sprintf("Node %q is marked out of service.", node.Label()),
+				Why:  "An operator said at " + mark.Since.Format(time.RFC3339) + " that the machine is off. The mark lapses when the node returns.",
+				Cure: "If the machine may be on, take the mark away.", Command: command("node out-of-service -undo", "", e.nodeArgument(node)),
+			})
+		}
+	}
+}
