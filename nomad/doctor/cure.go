@@ -18,7 +18,7 @@ func (s Scene) cure(c *decide.Case) (cure, line string) {
 
 	switch c.Reason {
 	case decide.Running:
-		return "Stop the allocation, or its job if it should not come back.", command("alloc stop", key.Namespace, c.Claim.AllocID)
+		return "Stop the allocation, or its job if it should not come back.", command("alloc stop -detach", key.Namespace, c.Claim.AllocID)
 	case decide.Stopping, decide.TasksAlive:
 		return "Wait for its tasks to end.", command("alloc status", key.Namespace, c.Claim.AllocID)
 	case decide.NoController:

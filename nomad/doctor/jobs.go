@@ -79,7 +79,7 @@ func (e *examination) examineNeed(job structs.Key, need decide.Need, pending *st
 		kind, finding.What = api.KindCanaryDeadlock, Sentence(fmt.Sprintf("canary %s of %s can never start", structs.ShortID(pending.ID), named("job", job)))
 		finding.Why = fmt.Sprintf("It needs %s, which allocation %s keeps until the canary is promoted.", volumeName(volume.Key), structs.ShortID(user.ID))
 		finding.Cure = "Set canary = 0 in the job's update block and run it again. To get past this deployment, stop the old allocation."
-		finding.Command = command("alloc stop", job.Namespace, user.ID)
+		finding.Command = command("alloc stop -detach", job.Namespace, user.ID)
 	default:
 		finding.Cure, finding.Command = "Lower the group's count, or set per_alloc = true and register a volume for each allocation.", ""
 	}

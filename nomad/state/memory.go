@@ -9,11 +9,14 @@ type Stored struct {
 	Index uint64
 	// Paid marks an owed detach that was carried out, by someone who may not delete its record.
 	Paid bool
+
+	// path saves hashing every record for every view.
+	path string
 }
 
 // PutRecord stores a record.
 func (t *Txn) PutRecord(record structs.Record, index uint64) {
-	records.put(t.txn, Stored{Record: record, Index: index})
+	records.put(t.txn, Stored{Record: record, Index: index, path: record.Path()})
 }
 
 // DeleteRecord forgets a record.
@@ -30,8 +33,10 @@ func (t *Txn) PayDebt(path string) {
 // SetMemoryFault says why the Variables cannot be read, or with "" that they can.
 func (t *Txn) SetMemoryFault(fault string) {
 	known, _ := facts.get(t.txn, "")
-	known.memoryFault = fault
-	facts.put(t.txn, known)
+	if known.memoryFault != fault {
+		known.memoryFault = fault
+		facts.put(t.txn, known)
+	}
 }
 
 // Memory is all that we remember.
@@ -53,7 +58,7 @@ func newMemory(all []Stored, fault string) Memory {
 		Plugins: map[string]structs.PluginRecord{}, Marks: map[structs.NodeID]structs.Mark{}, Fault: fault,
 	}
 	for _, stored := range all {
-		m.ByPath[stored.Record.Path()] = stored
+		m.ByPath[stored.path] = stored
 		switch record := stored.Record.(type) {
 		case structs.NodeRecord:
 			m.Nodes[record.NodeID] = record

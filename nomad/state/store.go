@@ -24,7 +24,7 @@ var (
 	jobs = table[*JobState]{"jobs", func(j *JobState) string { return keyID(j.Key) }, (*JobState).plugins}
 
 	plugins  = table[*structs.Plugin]{name: "plugins", id: func(p *structs.Plugin) string { return p.ID }}
-	records  = table[Stored]{name: "records", id: func(s Stored) string { return s.Record.Path() }}
+	records  = table[Stored]{name: "records", id: func(s Stored) string { return s.path }}
 	blocked  = table[*structs.BlockedJob]{name: "blocked", id: func(b *structs.BlockedJob) string { return b.EvalID }}
 	pending  = table[*structs.Alloc]{name: "pending", id: func(a *structs.Alloc) string { return a.ID }}
 	listings = table[*structs.Listing]{name: "listings", id: func(l *structs.Listing) string { return diskID(l.Disk) }}
@@ -69,8 +69,10 @@ func (s *Store) Update(now time.Time, change func(*Txn)) {
 // SetRegion stores what is known about the servers.
 func (t *Txn) SetRegion(region structs.Region) {
 	known, _ := facts.get(t.txn, "")
-	known.region = region
-	facts.put(t.txn, known)
+	if known.region != region {
+		known.region = region
+		facts.put(t.txn, known)
+	}
 }
 
 // PutPlugin stores a plugin.

@@ -69,7 +69,9 @@ func (t table[T]) put(txn *memdb.Txn, value T) {
 func (t table[T]) delete(txn *memdb.Txn, id string) { must(txn.DeleteAll(t.name, byID, indexKey(id))) }
 
 func (t table[T]) replace(txn *memdb.Txn, values []T) {
-	must(txn.DeleteAll(t.name, byID))
+	for _, old := range t.all(txn) {
+		t.delete(txn, t.id(old))
+	}
 	for _, value := range values {
 		t.put(txn, value)
 	}

@@ -3,6 +3,7 @@ package state
 import (
 	"cmp"
 	"maps"
+	"reflect"
 	"slices"
 
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
@@ -30,7 +31,10 @@ func (t *Txn) PutVolume(read *structs.Volume) {
 			claim.PhaseAt = before.PhaseAt
 		}
 	}
-	volumes.put(t.txn, &volume)
+	// Most reads of a sweep find no change, and an insert copies a path of each index.
+	if !reflect.DeepEqual(old, &volume) {
+		volumes.put(t.txn, &volume)
+	}
 }
 
 // lastTaskDied spots the end of a poststop task, which can come long after its allocation failed.

@@ -177,6 +177,9 @@ func (w *Watcher) note(d Decision) {
 		// The watcher that acts has seen the same, unless it has just died.
 		w.dropped = slices.DeleteFunc(w.dropped, func(owed structs.OwedDetach) bool { return d.Now.Sub(owed.Since) > time.Minute })
 	}
+	if len(d.Storms)+len(d.Expired) == 0 {
+		return
+	}
 	w.update(func(txn *state.Txn) {
 		for _, storm := range d.Storms {
 			for _, node := range storm.Nodes {

@@ -9,30 +9,29 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
-// exposed reports whether Nomad, releasing this claim by itself, would leave the disk attached.
-func (d *decider) exposed(c *Case) bool {
-	plugin := c.Volume.Disk.Plugin
+// exposed reports whether Nomad, releasing a claim on this node by itself, would leave the disk attached.
+func (d *decider) exposed(node *structs.Node, plugin string) bool {
 	storage := d.storageOf(plugin)
-	return storage.Attaches && (!storage.CanDetach || !nomadCanDetach(c.Node, plugin))
+	return storage.Attaches && (!storage.CanDetach || !nomadCanDetach(node, plugin))
 }
 
 // Dropped returns the detaches owed for claims that Nomad freed between two views, too fast for
 // them to be recorded beforehand.
 func Dropped(before, after *state.View, config Config, now time.Time) []structs.OwedDetach {
-	d := newDecider(after, config, now, nil)
+	d, earlier := newDecider(after, config, now, nil), newDecider(before, config, now, nil)
 	var dropped []structs.OwedDetach
 	for _, old := range before.Volumes {
 		for i := range old.Claims {
 			claim := &old.Claims[i]
 			node := after.Node(claim.NodeID)
-			if !node.Silent() {
+			if !d.exposed(node, old.Disk.Plugin) && !earlier.exposed(before.Node(claim.NodeID), old.Disk.Plugin) {
 				continue
 			}
 			if volume := after.Volume(old.Key); volume != nil && volume.Claim(claim.AllocID) != nil {
 				continue
 			}
 			c := &Case{Volume: old, Claim: claim, Node: node, Host: after.Host(node, old.Disk.Plugin)}
-			if owed, ok := d.owe(c); ok && d.exposed(c) && before.Memory.ByPath[owed.Path()].Record == nil {
+			if owed, ok := d.owe(c); ok && before.Memory.ByPath[owed.Path()].Record == nil {
 				dropped = append(dropped, owed)
 			}
 		}
@@ -121,7 +120,7 @@ func (d *decider) claimsOn(disk structs.Disk, host structs.HostID) (here, elsewh
 func (d *decider) settled(debt structs.OwedDetach) bool {
 	here, elsewhere := d.claimsOn(debt.Disk(), debt.Host)
 	runs := func(c *structs.Claim) bool {
-		return c.AllocStatus() == structs.AllocRunning && d.view.Node(c.NodeID).Status == structs.NodeReady
+		return c.AllocStatus() == structs.AllocRunning && !d.swept(c) && d.view.Node(c.NodeID).Status == structs.NodeReady
 	}
 	switch {
 	case len(here) > 0:

@@ -40,10 +40,10 @@ func (d *decider) claimMethod(c *Case) (Method, Reason) {
 
 // freesWithoutDetach reports whether the claim's host must keep the disk for now.
 func (d *decider) freesWithoutDetach(c *Case) bool {
-	if c.Claim == nil || c.Host == "" {
+	plugin := c.Disk().Plugin
+	if c.Claim == nil || c.Host == "" || !d.storageOf(plugin).Attaches {
 		return false
 	}
-	plugin := c.Volume.Disk.Plugin
 	if d.swept(c.Claim) && nomadCanDetach(c.Node, plugin) {
 		return d.nomadWouldPull(c)
 	}

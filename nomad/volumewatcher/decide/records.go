@@ -20,7 +20,7 @@ func (d *decider) keepRecords() {
 	}
 	// Nomad may free an exposed claim at any moment, so its detach is recorded beforehand.
 	for _, c := range d.plan.Cases {
-		if c.Claim == nil || !c.Node.Silent() || !d.swept(c.Claim) || !d.exposed(c) {
+		if c.Claim == nil || !d.swept(c.Claim) && !c.Node.Silent() || !d.exposed(c.Node, c.Volume.Disk.Plugin) {
 			continue
 		}
 		if owed, ok := d.owe(c); ok && d.view.Memory.ByPath[owed.Path()].Record == nil {

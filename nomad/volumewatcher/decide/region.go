@@ -41,7 +41,7 @@ func (d *decider) addStep(c *Case) {
 	} else {
 		d.plan.Steps = append(d.plan.Steps, c)
 	}
-	if c.Claim != nil && (c.Method != Wake && c.Method != DetachThenFree || d.exposed(c)) {
+	if c.Claim != nil && (c.Method != Wake && c.Method != DetachThenFree || d.exposed(c.Node, c.Volume.Disk.Plugin)) {
 		if owed, ok := d.owe(c); ok {
 			d.plan.Owe = append(d.plan.Owe, owed)
 		}

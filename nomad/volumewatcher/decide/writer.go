@@ -44,7 +44,8 @@ func (d *decider) judgeFinished(c *Case) {
 // judgeVanished is for a lost or missing allocation on a ready node, where its tasks may still run.
 func (d *decider) judgeVanished(c *Case) {
 	switch claim := c.Claim; {
-	case claim != nil && claim.Phase.Begun():
+	// Nomad's own watcher may be the one that began, so this is reason enough only to wake it.
+	case claim != nil && claim.Phase.Begun() && !d.freesWithoutDetach(c):
 		c.Evidence = structs.EvidenceClientBegan
 	case claim != nil && claim.LastSeen != nil && !claim.LastSeen.Group.StopUnbounded:
 		d.after(c, d.start(c), claim.LastSeen.Group.StopTime+StopMargin, StopTime, structs.EvidenceStopTime)
