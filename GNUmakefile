@@ -1,19 +1,17 @@
 SHELL := bash
-VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
-LDFLAGS := -s -w -X github.com/nomad-csi/nomad-csi/version.Version=$(VERSION)
 
 # The Nomad release that the dev cluster runs.
 export NOMAD_VERSION ?= 1.11.3
 # Clusters mostly wait, so several can share a core.
-PARALLEL ?= 8
+PARALLEL ?= 10
 RUN ?= .
 RELEASES := 1.3.14 1.4.9 1.5.6 1.6.3 1.7.7 1.9.7 1.11.3
 E2E := go test ./e2e -count=1 -parallel $(PARALLEL)
 
-.PHONY: build test test-unit test-e2e lint demo dev sim soak bench e2e-matrix e2e-stock dist clean
+.PHONY: build test test-unit test-e2e lint demo dev sim sim-guards soak bench e2e-matrix e2e-stock dist clean
 
 build:
-	CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)' -o bin/nomad-csi .
+	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o bin/nomad-csi .
 
 test: test-unit test-e2e
 
@@ -31,6 +29,32 @@ lint:
 demo dev:
 	@go build -o bin/devcluster ./e2e/cmd/devcluster
 	@bin/devcluster $@
+
+sim:
+	GOGC=800 go test ./nomad/volumewatcher -count=1 -timeout 1h -run Simulation -sim.histories 100000
+
+sim-guards:
+	go test -tags guards ./nomad/volumewatcher -count=1 -timeout 1h -run EachGuard -v
+
+soak:
+	$(E2E) -tags soak -timeout 45m -run Soak -v
+
+bench:
+	$(E2E) -timeout 2h -run '^$$' -benchtime 1x -bench '$(RUN)'
+	go test ./nomad/snapshot -run '^$$' -benchtime 1x -bench '$(RUN)'
+
+e2e-matrix: build
+	@failed=; for release in $(RELEASES); do \
+	  NOMAD_VERSION=$$release $(E2E) -timeout 30m -v | tee bin/e2e-$$release.log | awk -v release=$$release \
+	    '/^ *--- /{n[$$2]++} END{printf "%-8s %d passed, %d failed, %d skipped\n", release, n["PASS:"], n["FAIL:"], n["SKIP:"]}'; \
+	  [ $${PIPESTATUS[0]} = 0 ] || failed=1; \
+	done; [ -z "$$failed" ]
+
+e2e-stock:
+	@set -o pipefail; STOCK_REPORT=1 $(E2E) -timeout 30m -run 'TestStock$$/$(RUN)' -v | grep -vE '^ *(=== |--- PASS)'
+
+dist:
+	deploy/package.sh
 
 clean:
 	rm -rf bin dist

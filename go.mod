@@ -29,6 +29,7 @@ require (
 	golang.org/x/term v0.43.0
 	golang.org/x/text v0.37.0
 	google.golang.org/grpc v1.81.1
+	pgregory.net/rapid v1.2.0
 )
 
 require (

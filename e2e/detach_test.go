@@ -74,7 +74,7 @@ func TestForceAsksOnATerminal(t *testing.T) {
 		onTerminal := func(answer, line string) cluster.Result {
 			return c.Run(cluster.Command{Argv: []string{"script", "-qec", line, "/dev/null"}, Stdin: answer})
 		}
-		c.exits(2, onTerminal("", "nomad-csi csi doctor"), "\x1b[31mCRITICAL")
+		c.exits(2, onTerminal("", "nomad-csi csi doctor"), "\x1b[36mnomad-csi volume detach")
 		c.NotContains(c.Ours("csi", "doctor").Output(), "\x1b")
 
 		line := c.finding(api.KindHeldClaim).Command

@@ -85,7 +85,7 @@ fence "test" {
   options = { status_file = %q, password = %q }
 }`, command, victim, action, status, plantedSecret)
 		}
-		dummy := c.WriteFile("dummy.hcl", config("/usr/sbin/fence_dummy", "off"))
+		dummy := c.WriteFile("dummy.hcl", config(fenceDummy, "off"))
 		c.Contains(c.finding(api.KindFence, "-config", dummy).What, "is off, but it is ready")
 		c.WriteFile("power", "on")
 		c.NotContains(kinds(c.doctor("-config", dummy)), api.KindFence)
@@ -113,7 +113,7 @@ fence "test" {
 		}
 		watcher.Kill()
 
-		c.AwaitLog(c.Watch(config("/usr/sbin/fence_dummy", "off")), "evidence=power")
+		c.AwaitLog(c.Watch(config(fenceDummy, "off")), "evidence=power")
 		power, err := os.ReadFile(status)
 		c.NoError(err)
 		c.Equal("off", strings.TrimSpace(string(power)))

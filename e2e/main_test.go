@@ -12,12 +12,15 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hashicorp/go-version"
 	"github.com/stretchr/testify/require"
 
 	"github.com/nomad-csi/nomad-csi/e2e/checker"
 	"github.com/nomad-csi/nomad-csi/e2e/cluster"
 	"github.com/nomad-csi/nomad-csi/e2e/sandbox"
 )
+
+const fenceDummy = "/usr/sbin/fence_dummy"
 
 var tools cluster.Tools
 
@@ -51,7 +54,38 @@ func run(m *testing.M) (code int, err error) {
 	if tools, err = cluster.BuildTools(context.Background(), dir); err != nil {
 		return 0, err
 	}
+	if err := addOutsideChecks(dir); err != nil {
+		return 0, err
+	}
 	return m.Run(), nil
+}
+
+// addOutsideChecks gets the programs of others that the scenarios check us against.
+func addOutsideChecks(dir string) error {
+	if _, err := os.Stat(fenceDummy); err != nil {
+		return fmt.Errorf("the tests need %s: install the fence-agents package", fenceDummy)
+	}
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return err
+	}
+	for name, source := range map[string]string{
+		"csi-sanity":  "github.com/kubernetes-csi/csi-test/v5/cmd/csi-sanity@v5.6.0",
+		"mock-driver": "github.com/kubernetes-csi/csi-test/v4/cmd/mock-driver@v4.2.0",
+	} {
+		path := filepath.Join(cache, "nomad-csi", "tools", name)
+		if _, err := os.Stat(path); err != nil {
+			install := exec.Command("go", "install", source)
+			install.Env = append(os.Environ(), "GOBIN="+filepath.Dir(path))
+			if out, err := install.CombinedOutput(); err != nil {
+				return fmt.Errorf("go install %s: %w\n%s", source, err, out)
+			}
+		}
+		if err := os.Symlink(path, filepath.Join(dir, name)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // rerun runs part of this test binary in a new sandbox.
@@ -85,6 +119,34 @@ func isolated(t *testing.T, body func()) {
 	if os.Getenv("E2E_VERBOSE") != "" {
 		t.Log(output)
 	}
+	for _, line := range reported(output) {
+		fmt.Println(line)
+	}
+}
+
+// reportMark starts a line that a sandbox prints for its parent.
+const reportMark = "REPORT "
+
+func reported(output string) []string {
+	var lines []string
+	for line := range strings.Lines(output) {
+		if rest, ok := strings.CutPrefix(line, reportMark); ok {
+			lines = append(lines, strings.TrimSpace(rest))
+		}
+	}
+	return lines
+}
+
+// needs skips a scenario on a release that lacks what it is about. In CI that is a failure.
+func needs(t *testing.T, release, feature string) {
+	t.Helper()
+	if version.Must(version.NewVersion(tools.Release)).GreaterThanOrEqual(version.Must(version.NewVersion(release))) {
+		return
+	}
+	if os.Getenv("CI") != "" {
+		t.Fatalf("Nomad %s has no %s, and CI skips nothing", tools.Release, feature)
+	}
+	t.Skipf("Nomad %s has no %s", tools.Release, feature)
 }
 
 // lab is a cluster under test.

@@ -48,7 +48,7 @@ func TestPluginGoneForGood(t *testing.T) {
 		c.AwaitAlloc("db", "unknown")
 		lost := c.NodeID(victim)
 		c.PurgeJob("san-controller")
-		c.AwaitPlugin(cluster.Plugin, 0, 1)
+		c.AwaitControllers(0)
 		c.fails(c.Ours("volume", "detach", "-force", "-yes", "db", lost), "Released the claim", "Not released: the attachment", "no healthy controller")
 		c.Equal([]string{cluster.Host(victim)}, c.Hosts("db"))
 		if !c.hasVariables() {
@@ -58,7 +58,7 @@ func TestPluginGoneForGood(t *testing.T) {
 		c.succeeds(c.Ours("volume", "status", "db"), "Owed Detaches", cluster.Host(victim))
 
 		c.Submit(jobs.Plugin{Name: "san-controller", ID: cluster.Plugin, Type: jobs.Controller, Args: []string{"-no-list"}})
-		c.AwaitPlugin(cluster.Plugin, 1, 1)
+		c.AwaitControllers(1)
 		c.succeeds(c.Ours("volume", "detach", "db", lost), "Released the attachment")
 		c.NotContains(c.Hosts("db"), cluster.Host(victim))
 		c.Zero(c.owedRecords())
@@ -66,13 +66,10 @@ func TestPluginGoneForGood(t *testing.T) {
 }
 
 func TestOwedDetachSurvivesAWatcherCrash(t *testing.T) {
+	needs(t, "1.4.0", "Variables")
 	scenario(t, twoWorkers, func(c *lab) {
 		c.start(db, "-no-list")
 		watcher := c.Watch(detachFences)
-		if !c.hasVariables() {
-			c.Contains(watcher.Log(), "has no Variables")
-			return
-		}
 		c.AwaitLog(watcher, "remembered a plugin")
 		c.succeeds(c.Ours("csi", "pause"))
 		c.kill(victim, "db")

@@ -86,6 +86,7 @@ func TestDryRunAndPauseWriteNothing(t *testing.T) {
 		c.staysQuiet()
 		c.NotContains(watcher.Log(), "remembered")
 		if !c.hasVariables() {
+			c.Contains(watcher.Log(), "has no Variables")
 			c.fails(c.Ours("csi", "pause"), "no Variables")
 			return
 		}

@@ -1,5 +1,5 @@
-// Package version names this build.
+// Package version names this release.
 package version
 
-// Version is set by the release build.
-var Version = "0.1.0-dev"
+// Version is also that of the packages.
+const Version = "0.1.0"

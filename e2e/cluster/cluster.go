@@ -49,6 +49,8 @@ type Options struct {
 	Region string
 	// ServerConfig is added to each server's config.
 	ServerConfig string
+	// BeforeServers, if set, can put files in place once the certificates exist.
+	BeforeServers func(*Cluster)
 }
 
 // Cluster is a running Nomad region.

@@ -71,6 +71,15 @@ func (c *Cluster) issue(role string, cert, parent *x509.Certificate, signer *ecd
 	return key
 }
 
+// CopyCertificate makes one role's certificate and key those of another.
+func (c *Cluster) CopyCertificate(from, to string) {
+	for _, file := range []func(string) string{CertFile, KeyFile} {
+		content, err := os.ReadFile(file(from))
+		c.must(err)
+		c.must(os.WriteFile(file(to), content, 0o600))
+	}
+}
+
 func (c *Cluster) bootstrapACL() string {
 	var secret string
 	c.Await("the ACL bootstrap", func() bool {

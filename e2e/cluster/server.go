@@ -34,6 +34,9 @@ func (c *Cluster) startServers() {
 	if c.options.Secure {
 		c.issueCertificates()
 	}
+	if c.options.BeforeServers != nil {
+		c.options.BeforeServers(c)
+	}
 	c.servers = make([]*Process, c.options.Servers)
 	for i := range c.servers {
 		c.StartServer(i)

@@ -34,6 +34,9 @@ func (c *Cluster) PowerOn(name string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	w := c.workers[name]
+	if w.process != nil && w.process.Running() {
+		return
+	}
 	var servers []string
 	for i := range c.servers {
 		servers = append(servers, strconv.Quote(RPCAddress(i)))
@@ -171,6 +174,21 @@ func (c *Cluster) AwaitNode(name, status string) {
 		node, _, err := c.API.Nodes().Info(c.NodeID(name), nil)
 		return err == nil && node.Status == status
 	})
+}
+
+// AwaitSilent returns the moment at which Nomad stops counting a node as ready.
+func (c *Cluster) AwaitSilent(nodeID string) time.Time {
+	c.t.Helper()
+	// A new leader gives each node five minutes.
+	for query, start := (&nomad.QueryOptions{WaitTime: time.Second}), time.Now(); time.Since(start) < 5*time.Minute+Patience; {
+		node, meta, err := c.API.Nodes().Info(nodeID, query)
+		c.must(err)
+		if node.Status != nomad.NodeStatusReady {
+			break
+		}
+		query.WaitIndex = meta.LastIndex
+	}
+	return time.Now()
 }
 
 // Purge makes Nomad forget a worker, as its node GC would.

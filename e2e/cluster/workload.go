@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 
@@ -28,6 +29,12 @@ func (c *Cluster) AwaitPlugin(id string, controllers, nodes int) {
 		plugin := c.FindPlugin(id)
 		return plugin != nil && plugin.ControllersHealthy == controllers && plugin.NodesHealthy == nodes
 	})
+}
+
+// AwaitControllers waits for the test plugin to have this number of healthy controllers.
+func (c *Cluster) AwaitControllers(n int) {
+	c.t.Helper()
+	c.Await("the controllers", func() bool { return c.FindPlugin(Plugin).ControllersHealthy == n })
 }
 
 // FindPlugin returns Nomad's row for a plugin, or nil.
@@ -107,9 +114,24 @@ type Volume struct {
 	Secret string
 }
 
-// Register makes a disk and registers it.
-func (c *Cluster) Register(v Volume) {
+// Register makes disks and registers them, all in one namespace.
+func (c *Cluster) Register(volumes ...Volume) {
 	c.t.Helper()
+	var request nomad.CSIVolumeRegisterRequest
+	for _, v := range volumes {
+		request.Volumes = append(request.Volumes, c.prepare(v))
+	}
+	// Nomad takes the IDs from the body, so a plain one in the path lets any ID through.
+	// The server that holds the controller's connection may not have heard of the controller yet.
+	var err error
+	Within(5*time.Second, func() bool {
+		_, err = c.API.Raw().Write("/v1/volume/csi/any", request, nil, &nomad.WriteOptions{Namespace: request.Volumes[0].Namespace})
+		return err == nil
+	})
+	c.must(err)
+}
+
+func (c *Cluster) prepare(v Volume) *nomad.CSIVolume {
 	disk, mode := cmp.Or(v.Disk, v.ID), cmp.Or(v.AccessMode, "single-node-writer")
 	c.must(c.Storage.Create(disk))
 	c.mu.Lock()
@@ -123,10 +145,7 @@ func (c *Cluster) Register(v Volume) {
 		volume.Secrets = nomad.CSISecrets{"password": v.Secret}
 		volume.MountOptions = &nomad.CSIMountOptions{MountFlags: []string{"password=" + v.Secret}}
 	}
-	// Nomad takes the ID from the body, so a plain one in the path lets any ID through.
-	_, err := c.API.Raw().Write("/v1/volume/csi/any", nomad.CSIVolumeRegisterRequest{Volumes: []*nomad.CSIVolume{volume}},
-		nil, &nomad.WriteOptions{Namespace: volume.Namespace})
-	c.must(err)
+	return volume
 }
 
 // Claims counts the claims on the volumes with this ID.

@@ -13,14 +13,10 @@ import (
 var files embed.FS
 
 var templates = template.Must(template.New("").Funcs(template.FuncMap{
-	"quote":  func(s string) string { return `"` + escape(s) + `"` },
-	"escape": escape,
+	"quote": func(s string) string { return strings.ReplaceAll(strconv.Quote(s), "${", "$${") },
+	// Nomad would interpolate such an ID in a task's arguments. Those plugins mount nothing.
+	"directory": strings.NewReplacer("$", "", `"`, "").Replace,
 }).ParseFS(files, "*.tmpl"))
-
-func escape(s string) string {
-	quoted := strconv.Quote(s)
-	return strings.ReplaceAll(quoted[1:len(quoted)-1], "${", "$${")
-}
 
 // PluginType is the part of CSI that a plugin task serves.
 type PluginType string
@@ -48,6 +44,8 @@ func (p Plugin) HCL() (string, error) { return render("plugin.nomad.tmpl", p) }
 // Writer is a job that runs the test workload on a volume.
 type Writer struct {
 	Name, Namespace, Volume string
+	// Datacenter is dc1, where the real workers are, unless set.
+	Datacenter string
 	// Prefer names the node to start on.
 	Prefer                     string
 	AccessMode                 string

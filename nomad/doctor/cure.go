@@ -26,6 +26,9 @@ func (s Scene) cure(c *decide.Case) (cure, line string) {
 	case decide.UnknownHost:
 		return "Look up the storage's ID for the machine, and give it in place of HOST.", detach("-force -external-node-id HOST")
 	case decide.SharedDisk, decide.HostInUse:
+		if c.Forceable() {
+			break
+		}
 		return "Stop the other allocation that uses the disk on that host.", command("node status", "", string(c.Node.ID))
 	case decide.NotNeeded:
 		return "Nothing to do: it is detached when a job needs the volume on another node.", ""

@@ -101,7 +101,9 @@ func (w *world) judgePowerOff(host *simHost) {
 func (w *world) stuck() []string {
 	var ids []string
 	for _, job := range w.jobs {
-		if !slices.ContainsFunc(w.allocs, func(a *simAlloc) bool { return a.job == job && a.writing && a.status == structs.AllocRunning && !a.stopping && !a.purged }) {
+		if !slices.ContainsFunc(w.allocs, func(a *simAlloc) bool {
+			return a.job == job && a.writing && a.status == structs.AllocRunning && !a.stopping && !a.purged
+		}) {
 			ids = append(ids, job.key.ID)
 		}
 	}

@@ -170,8 +170,11 @@ func (d *decider) judgeDebt(debt structs.OwedDetach) {
 
 // stillCounts reports whether the evidence on which the claim was released holds for its detach.
 func (d *decider) stillCounts(debt structs.OwedDetach, node *structs.Node) bool {
-	machineOff := debt.Evidence == structs.EvidenceOperator || debt.Evidence == structs.EvidencePower
-	return debt.Evidence != "" && node.ID == debt.NodeID && node.InOutage(debt.Outage) && (machineOff || !d.stormy[debt.Plugin])
+	return debt.Evidence != "" && node.ID == debt.NodeID && node.InOutage(debt.Outage) && (saysOff(debt.Evidence) || !d.stormy[debt.Plugin])
+}
+
+func saysOff(evidence structs.Evidence) bool {
+	return evidence == structs.EvidenceOperator || evidence == structs.EvidencePower
 }
 
 func (d *decider) debtStart(c *Case) time.Time {
@@ -199,7 +202,8 @@ func (d *decider) debtMethod(c *Case) (Method, Reason) {
 		if !node.Silent() && !slices.ContainsFunc(elsewhere, keepsOthersOut) {
 			return "", NotNeeded
 		}
-		if d.usesUnclaimed(node, c.Disk()) && (!node.Silent() || d.machineIsOff(node) == "" && !d.forced(c)) {
+		vouched := d.forced(c) || d.machineIsOff(node) != "" || node == c.Node && saysOff(c.Evidence)
+		if d.usesUnclaimed(node, c.Disk()) && (!node.Silent() || !vouched) {
 			return "", HostInUse
 		}
 	}

@@ -97,7 +97,7 @@ func (c *Case) Forceable() bool {
 	switch c.Reason {
 	case Grace, StopTime, Timer, NoEvidence, AwaitsFence, InStorm, Strict:
 		return true
-	case Unsettled:
+	case Unsettled, HostInUse:
 		return c.Node.Silent()
 	default:
 		return false

@@ -1,0 +1,10 @@
+# nomad-csi's config. Every setting has a default; docs/configuration.md lists them.
+# Keep this file out of Nomad's own config directory, where the agent would refuse it.
+
+# nomad {
+#   token_file = "token"
+# }
+
+# plugin "*" {
+#   release_after = "5m"
+# }

@@ -1,0 +1,12 @@
+# The least that a nomad-csi watcher needs on Nomad 1.3.
+namespace "*" {
+  capabilities = ["csi-mount-volume", "list-jobs", "read-job"]
+}
+
+node {
+  policy = "read"
+}
+
+plugin {
+  policy = "read"
+}

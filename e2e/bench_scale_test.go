@@ -1,0 +1,195 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/nomad-csi/nomad-csi/e2e/cluster"
+	"github.com/nomad-csi/nomad-csi/e2e/jobs"
+	"github.com/nomad-csi/nomad-csi/e2e/mockclient"
+	"github.com/nomad-csi/nomad-csi/e2e/storage"
+)
+
+// fleet is mock nodes in datacenters of their own, with a job and its volumes in each.
+type fleet struct {
+	datacenters, nodesEach, volumesEach int
+}
+
+func (c *lab) runPluginOnOneNode(args ...string) {
+	c.Submit(jobs.Plugin{Name: "san", ID: cluster.Plugin, Type: jobs.Node, Only: survivor, Args: args})
+	c.Submit(jobs.Plugin{Name: "san-controller", ID: cluster.Plugin, Type: jobs.Controller, Only: survivor, Args: args})
+	c.AwaitPlugin(cluster.Plugin, 1, 1)
+}
+
+func (c *lab) addNodes(f fleet) map[string]mockclient.Node {
+	conn, nodes := mockclient.Dial(cluster.RPCAddress(0)), map[string]mockclient.Node{}
+	for i := range f.datacenters * f.nodesEach {
+		node, err := conn.Clone(c.NodeID(survivor), fmt.Sprint("mock-", i), fmt.Sprint("mock", i/f.nodesEach), cluster.Plugin)
+		c.NoError(err)
+		nodes[node.ID] = node
+	}
+	return nodes
+}
+
+func (c *lab) claimVolumes(f fleet, nodes map[string]mockclient.Node) {
+	for dc := range f.datacenters {
+		var volumes []cluster.Volume
+		for i := range f.volumesEach {
+			volumes = append(volumes, cluster.Volume{ID: fmt.Sprintf("mock%d[%d]", dc, i)})
+		}
+		c.Register(volumes...)
+	}
+	for dc := range f.datacenters {
+		name := fmt.Sprint("mock", dc)
+		c.Submit(jobs.Writer{Name: name, Datacenter: name, Volume: name, PerAlloc: true, Count: f.volumesEach})
+	}
+	var allocs []*nomad.AllocationListStub
+	c.True(cluster.Within(longestFailover, func() bool {
+		time.Sleep(time.Second)
+		var err error
+		allocs, _, err = c.API.Allocations().List(&nomad.QueryOptions{Filter: `JobID matches "^mock"`})
+		return err == nil && len(allocs) == f.datacenters*f.volumesEach
+	}), "the allocations were not placed")
+
+	byNode := map[string][]*nomad.AllocationListStub{}
+	for _, alloc := range allocs {
+		byNode[alloc.NodeID] = append(byNode[alloc.NodeID], alloc)
+	}
+	// Each write makes Nomad look at every volume, so many at once are far quicker than one by one.
+	conns := make(chan *mockclient.Conn, 48)
+	for range cap(conns) {
+		conns <- mockclient.Dial(cluster.RPCAddress(0))
+	}
+	var clients errgroup.Group
+	for id, its := range byNode {
+		conn := <-conns
+		clients.Go(func() error {
+			defer func() { conns <- conn }()
+			var ids []string
+			for _, alloc := range its {
+				if err := conn.Claim(nodes[id], alloc.ID, alloc.JobID+alloc.Name[strings.IndexByte(alloc.Name, '['):]); err != nil {
+					return err
+				}
+				ids = append(ids, alloc.ID)
+			}
+			return conn.ReportRunning(nodes[id], ids)
+		})
+	}
+	c.NoError(clients.Wait())
+}
+
+func BenchmarkManyVolumesOnADeadNode(b *testing.B) {
+	const volumes = 200
+	measure(b, trial{name: "200 volumes", runs: 3, options: oneWorker, measure: func(c *lab) {
+		c.runPluginOnOneNode()
+		f := fleet{1, 1, volumes}
+		nodes := c.addNodes(f)
+		dead := make(chan struct{})
+		var id string
+		for id = range nodes {
+			go func() {
+				for conn := mockclient.Dial(cluster.RPCAddress(0)); conn.Heartbeat(nodes[id]) == nil; {
+					select {
+					case <-dead:
+						return
+					case <-time.After(time.Second):
+					}
+				}
+			}()
+		}
+		c.claimVolumes(f, nodes)
+		c.Watch(detachFences)
+		close(dead)
+		down := c.AwaitSilent(id)
+		var calls []storage.Call
+		c.Await("every detach", func() bool {
+			calls, _ = c.Storage.Calls(storage.Detach) // an error gives none
+			return len(calls) >= volumes
+		})
+		time.Sleep(quiet) // for any second detach
+		calls, err := c.Storage.Calls(storage.Detach)
+		c.NoError(err)
+		reportTime("node down to last detach", slices.MaxFunc(calls, func(a, b storage.Call) int { return a.End.Compare(b.End) }).End.Sub(down))
+		report("detach calls", float64(len(calls)))
+	}})
+}
+
+// cpuTime is what a process has used so far.
+func (c *lab) cpuTime(p *cluster.Process) time.Duration {
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.Pid()))
+	c.NoError(err)
+	var user, system time.Duration
+	_, err = fmt.Sscan(strings.Join(strings.Fields(string(stat))[13:15], " "), &user, &system)
+	c.NoError(err)
+	return (user + system) * 10 * time.Millisecond
+}
+
+// loads returns each process's share of a core, in percent, over two of the watcher's sweeps.
+func (c *lab) loads(processes ...*cluster.Process) []float64 {
+	const window = 64 * time.Second
+	var before []time.Duration
+	for _, p := range processes {
+		before = append(before, c.cpuTime(p))
+	}
+	time.Sleep(window)
+	var shares []float64
+	for i, p := range processes {
+		shares = append(shares, 100*float64(c.cpuTime(p)-before[i])/float64(window))
+	}
+	return shares
+}
+
+var peakMemory = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
+
+func atScale(datacenters int) trial {
+	f := fleet{datacenters, 10, 100}
+	// The mock nodes send no heartbeats, and Nomad's own claim GC would write to every claimed volume.
+	const still = "server {\nmin_heartbeat_ttl = \"2h\"\ncsi_volume_claim_gc_interval = \"2h\"\n}"
+	return trial{name: fmt.Sprintf("%5d volumes", f.datacenters*f.volumesEach), runs: 1, options: cluster.Options{Workers: 1, ServerConfig: still}, measure: func(c *lab) {
+		c.runPluginOnOneNode("-no-attach")
+		c.claimVolumes(f, c.addNodes(f))
+		time.Sleep(10 * time.Second) // for the server to settle
+		alone := c.loads(c.Server(0))[0]
+
+		watcher := c.Watch("")
+		c.AwaitLog(watcher, "remembered a plugin")
+		c.Await("the node records", func() bool { return strings.Count(watcher.Log(), "remembered a node") > f.datacenters*f.nodesEach })
+		time.Sleep(5 * time.Second)
+		index := c.lastWrite()
+		shares := c.loads(c.Server(0), watcher)
+		report("leader, added % of a core", shares[0]-alone)
+		report("watcher, % of a core", shares[1])
+		report("writes while idle", float64(c.lastWrite()-index))
+		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", watcher.Pid()))
+		c.NoError(err)
+		kB, err := strconv.ParseFloat(string(peakMemory.FindSubmatch(status)[1]), 64)
+		c.NoError(err)
+		report("watcher, peak MB", kB*1024/1e6)
+
+		start := time.Now()
+		c.Contains(cluster.Command{Argv: []string{cluster.Product, "csi", "doctor"}, Env: c.Env}.Run().Stdout, fmt.Sprint(f.datacenters*f.volumesEach, " volumes"))
+		reportTime("doctor", time.Since(start))
+	}}
+}
+
+func (c *lab) lastWrite() int {
+	index, err := strconv.Atoi(c.raftIndex())
+	c.NoError(err)
+	return index
+}
+
+// BenchmarkScale runs the sizes one after the other, so that neither disturbs the other's figures.
+func BenchmarkScale(b *testing.B) {
+	for _, datacenters := range []int{10, 100} {
+		b.Run(fmt.Sprint(datacenters*100), func(b *testing.B) { measure(b, atScale(datacenters)) })
+	}
+}

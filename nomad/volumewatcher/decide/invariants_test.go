@@ -1,0 +1,276 @@
+package decide
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/nomad-csi/nomad-csi/nomad/state"
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+)
+
+func releasable() *region {
+	r := newRegion()
+	r.detachFences()
+	r.lose("db", "n1")
+	return r
+}
+
+func TestInvariant1DecideForTheWholeRegion(t *testing.T) {
+	t.Run("a held claim holds all, and force lists it", func(t *testing.T) {
+		r := releasable()
+		r.claim("logs", "n2", structs.AllocGone)
+		r.expect(t, "db: blocked", "logs: release-after")
+		require.Equal(t, "logs", r.plan().Blockers[0].Key().ID)
+		forced := r.order("db", "n1", true)
+		require.Equal(t, []string{"db: wake on detach_fences", "logs: wake on operator"}, verdicts(forced))
+		require.True(t, forced.Cases[1].Collateral)
+	})
+	t.Run("a stopping allocation holds all before 1.11, even against force", func(t *testing.T) {
+		r := releasable()
+		r.claim("logs", "n2", structs.AllocRunning, stopping)
+		r.expect(t, "db: wake on detach_fences", "logs: stopping")
+		r.update(func(txn *state.Txn) { txn.SetRegion(structs.Region{}) })
+		r.expect(t, "db: blocked", "logs: stopping")
+		require.Empty(t, r.order("db", "n1", true).Steps)
+	})
+	t.Run("a claim about to be lost holds all, unless it could then go", func(t *testing.T) {
+		r := releasable()
+		r.wait(time.Hour)
+		r.claim("logs", "n2", structs.AllocRunning)
+		r.set(structs.NodeDown, "n2")
+		r.expect(t, "db: wake on detach_fences", "logs: unsettled")
+		r.config.Plugins = nil
+		r.expect(t, "db: blocked", "logs: unsettled")
+	})
+}
+
+func TestInvariant2UnsureMeansHold(t *testing.T) {
+	for want, doubt := range map[Reason]func(*state.Txn){
+		Blind:    func(txn *state.Txn) { txn.SetRegion(structs.Region{Blind: "a namespace is denied"}) },
+		NoMemory: func(txn *state.Txn) { txn.SetMemoryFault("denied") },
+		Paused:   func(txn *state.Txn) { txn.PutRecord(structs.Pause{}, 1) },
+	} {
+		r := releasable()
+		r.update(doubt)
+		r.expect(t, "db: "+string(want))
+	}
+	r := releasable()
+	r.update(func(txn *state.Txn) { txn.PutVolume(&structs.Volume{Key: key("secret"), Unreadable: true}) })
+	r.expect(t, "db: blind")
+
+	r = newRegion()
+	r.detachFences()
+	r.claim("db", "never-read", structs.AllocLost)
+	r.expect(t, "db: unsettled")
+}
+
+func TestInvariant3NoReleaseWithoutAController(t *testing.T) {
+	healthy := structs.Instance{NodeID: "n6", Healthy: true, Attaches: true}
+	for name, controllers := range map[string][]structs.Instance{
+		"none":                     nil,
+		"unhealthy":                {{NodeID: "n6", Attaches: true}},
+		"on the dead node":         {{NodeID: "n1", Healthy: true, Attaches: true}},
+		"one with no capabilities": {{NodeID: "n5"}, healthy},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := releasable()
+			r.mark("n1")
+			r.controllers(controllers...)
+			r.expect(t, "db: no-controller")
+		})
+	}
+	t.Run("the attach step is remembered", func(t *testing.T) {
+		r := releasable()
+		r.mark("n1")
+		r.update(func(txn *state.Txn) { txn.PutPlugin(&structs.Plugin{ID: "san"}) })
+		r.expect(t, "db: wake on operator")
+		r.remember(structs.PluginRecord{Plugin: "san", Attaches: true})
+		r.expect(t, "db: no-controller")
+	})
+	t.Run("force frees only once no job wants a controller", func(t *testing.T) {
+		r := releasable()
+		r.controllers()
+		plan := r.order("db", "n1", true)
+		require.Equal(t, FreeOnly, plan.Steps[0].Method)
+		require.Equal(t, structs.HostID("h1"), plan.Owe[0].Host)
+		r.update(func(txn *state.Txn) {
+			txn.PutJob(&state.JobState{Key: key("ctl"), Job: &structs.Job{Groups: []structs.Group{
+				{Count: 1, Plugins: []structs.PluginTask{{Plugin: "san", Controller: true}}},
+			}}})
+		})
+		require.Equal(t, []string{"db: no-controller"}, verdicts(r.order("db", "n1", true)))
+	})
+}
+
+func TestInvariant4NeverDetachFromAHostThatUsesTheDisk(t *testing.T) {
+	reinstalled := func() *region {
+		r := releasable()
+		r.mark("n1")
+		r.install("n1b", "worker-1", "h1")
+		return r
+	}
+	t.Run("Nomad's own detach comes before the next claim, so it is safe", func(t *testing.T) {
+		reinstalled().expect(t, "db: wake on operator")
+	})
+	t.Run("ours could come after, so it is owed instead", func(t *testing.T) {
+		r := reinstalled()
+		r.set(structs.NodeGone, "n1")
+		r.expect(t, "db: free-only on operator")
+		require.Len(t, r.plan().Owe, 1)
+	})
+	t.Run("a shared disk in use is freed before Nomad can detach it", func(t *testing.T) {
+		r := reinstalled()
+		r.claim("old", "n1", structs.AllocLost, onSharedDisk)
+		r.claim("new", "n1b", structs.AllocRunning, onSharedDisk)
+		require.Equal(t, "old", r.plan().Steps[0].Key().ID)
+		r.expect(t, "db: wake on operator", "old: free-only on operator")
+		r.claim("older", "n1", structs.AllocLost, onSharedDisk)
+		r.expect(t, "db: blocked", "old: shared-disk", "older: shared-disk")
+	})
+	t.Run("no storage ID, no detach", func(t *testing.T) {
+		r := newRegion()
+		r.detachFences()
+		r.set(structs.NodeGone, "n5")
+		r.update(func(txn *state.Txn) { txn.NodeGone("stranger", "") })
+		r.claim("db", "stranger", structs.AllocGone)
+		r.expect(t, "db: unknown-host")
+		typed := Decide(r.store.View(), r.config, r.now, &Order{Volume: key("db"), Node: "stranger", Host: "h9"})
+		require.Equal(t, structs.HostID("h9"), typed.Steps[0].Host)
+		r.remember(structs.NodeRecord{NodeID: "stranger", Hosts: map[string]structs.HostID{"san": "h7"}})
+		require.Equal(t, structs.HostID("h7"), r.plan().Steps[0].Host)
+	})
+}
+
+func TestInvariant5EvidenceBelongsToOneOutage(t *testing.T) {
+	r := newRegion()
+	r.lose("db", "n1")
+	r.mark("n1")
+	r.powerIsOff("n1")
+	askedAbout := r.node("n1")
+	// It came back and fell again between two reads.
+	r.wait(time.Second)
+	again := *askedAbout
+	again.Outage++
+	r.update(func(txn *state.Txn) {
+		txn.PutNode(&again)
+		txn.NotePower(askedAbout, true, r.now)
+	})
+	r.expect(t, "db: release-after")
+	require.IsType(t, structs.Mark{}, r.plan().Forget[0])
+}
+
+func TestInvariant6Storm(t *testing.T) {
+	storm := func(gap time.Duration, others ...structs.NodeID) *region {
+		r := releasable()
+		r.fence(true)
+		r.wait(gap)
+		r.set(structs.NodeDown, others...)
+		r.wait(time.Minute)
+		return r
+	}
+	storm(0, "n2").expect(t, "db: wake on detach_fences")
+	storm(StormWindow+time.Second, "n2", "n3").expect(t, "db: wake on detach_fences")
+
+	r := storm(StormWindow, "n2", "n3")
+	r.expect(t, "db: storm")
+	require.Equal(t, []FenceOrder{{Node: r.node("n1"), Machine: Machine{"power", "worker-1"}}}, r.plan().Fence)
+
+	members := r.plan().Storms[0].Nodes
+	r.update(func(txn *state.Txn) {
+		for _, node := range members {
+			txn.NoteStorm(node)
+		}
+	})
+	r.set(structs.NodeReady, "n2")
+	r.mark("n3")
+	r.expect(t, "db: storm")
+	r.powerIsOff("n1")
+	r.expect(t, "db: wake on power")
+	r.mark("n1")
+	require.Empty(t, r.plan().Storms)
+}
+
+func TestInvariant7PowerOffWithCare(t *testing.T) {
+	offs := func(r *region) (plugs []string) {
+		for _, order := range r.plan().Fence {
+			if order.PowerOff {
+				plugs = append(plugs, order.Machine.Plug)
+			}
+		}
+		return plugs
+	}
+	due := func(options ...claimOption) *region {
+		r := newRegion()
+		r.fence(false)
+		r.lose("db", "n1", options...)
+		r.tenants("n1")
+		r.wait(PowerOffDelay)
+		return r
+	}
+	r := due()
+	r.config.Fences[0].Plugs = map[string]string{"worker-1": "101"}
+	require.Equal(t, []string{"101"}, offs(r))
+	r.wait(-time.Millisecond)
+	require.Empty(t, offs(r), "too soon")
+	require.Empty(t, offs(due(readOnly)), "only a reader")
+
+	for name, objection := range map[string]func(*region){
+		"same name":           func(r *region) { r.install("n1b", "worker-1", "h9") },
+		"same host":           func(r *region) { r.install("n1b", "renamed", "h1") },
+		"same plug":           func(r *region) { r.config.Fences[0].Plugs = map[string]string{"worker-2": "worker-1"} },
+		"unknown allocation":  func(r *region) { r.tenants("n1", &structs.Alloc{Status: structs.AllocUnknown}) },
+		"tenants not read":    func(r *region) { r.tenants("n2") },
+		"disconnected":        func(r *region) { r.set(structs.NodeDisconnected, "n1") },
+		"a fence that asks":   func(r *region) { r.config.Fences[0].PowerOff = false },
+		"paused":              func(r *region) { r.remember(structs.Pause{}) },
+		"switched on by hand": func(r *region) { r.powerIsOff("n1"); r.wait(PowerLifetime) },
+	} {
+		r := due()
+		objection(r)
+		require.Empty(t, offs(r), name)
+	}
+
+	r = due()
+	r.fence(true)
+	r.set(structs.NodeDisconnected, "n2")
+	r.claim("logs", "n2", structs.AllocUnknown)
+	r.wait(PowerOffDelay)
+	require.Equal(t, []string{"worker-1"}, offs(r), "one at a time")
+	r.powerIsOff("n1")
+	require.Equal(t, []string{"worker-2"}, offs(r))
+}
+
+func TestInvariant9WriteNothingWhileAReleaseMoves(t *testing.T) {
+	r := releasable()
+	r.claim("logs", "n2", structs.AllocComplete, begun)
+	r.wait(StallAfter - time.Millisecond)
+	require.Equal(t, Moving, r.plan().Gate)
+	require.Empty(t, r.plan().Steps)
+	r.wait(time.Millisecond)
+	require.Len(t, r.plan().Steps, 2)
+}
+
+func TestInvariant10AHealthyRegionGetsOneRecordPerNodeAndPlugin(t *testing.T) {
+	r := newRegion()
+	r.claim("db", "n1", structs.AllocRunning)
+	records := r.plan().Remember
+	require.Len(t, records, 7)
+	for _, record := range records {
+		r.remember(record)
+	}
+	r.wait(2 * ForgetAfter)
+	require.Equal(t, &Plan{}, withoutEmptyLists(r.plan()))
+
+	r.set(structs.NodeGone, "n2")
+	r.wait(ForgetAfter + time.Second)
+	require.Equal(t, []structs.Record{r.store.View().Memory.Nodes["n2"]}, r.plan().Forget)
+}
+
+func withoutEmptyLists(plan *Plan) *Plan {
+	if len(plan.Evaluate) == 0 {
+		plan.Evaluate = nil
+	}
+	return plan
+}
