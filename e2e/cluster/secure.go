@@ -99,5 +99,7 @@ func (c *Cluster) Token(name, rules string) string {
 	c.must(err)
 	token, _, err := c.API.ACLTokens().Create(&nomad.ACLToken{Name: name, Type: "client", Policies: []string{name}}, nil)
 	c.must(err)
+	// Some calls check a token on the server that gets them, which may lag behind the leader.
+	time.Sleep(time.Second)
 	return token.SecretID
 }

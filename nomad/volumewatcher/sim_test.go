@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -28,12 +29,14 @@ var (
 // TestSimulation runs the real watcher, rules and store against the model, under seeded faults.
 func TestSimulation(t *testing.T) {
 	shards := runtime.GOMAXPROCS(0)
+	var failed atomic.Bool
 	for shard := range shards {
 		t.Run(fmt.Sprint("shard", shard), func(t *testing.T) {
 			t.Parallel()
-			for seed := *simFirstSeed + shard; seed < *simFirstSeed+*simHistories; seed += shards {
+			for seed := *simFirstSeed + shard; seed < *simFirstSeed+*simHistories && !failed.Load(); seed += shards {
 				synctest.Test(t, func(t *testing.T) {
 					if w := simulate(seed); len(w.broken) > 0 {
+						failed.Store(true)
 						t.Fatalf("%s\nRun it again with -sim.seed=%d -sim.histories=1\n%s", w.broken[0], seed, strings.Join(w.story, "\n"))
 					}
 				})

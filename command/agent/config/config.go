@@ -68,7 +68,15 @@ func Load(path string) (*Config, error) {
 		if d.Subject != nil {
 			line = d.Subject.Start.Line
 		}
-		faults = append(faults, fmt.Errorf("%s:%d: %s", path, line, text.Printable(strings.TrimSuffix(d.Summary+": "+d.Detail, ": "))))
+		message := strings.TrimSuffix(d.Summary+": "+d.Detail, ": ")
+		switch {
+		case strings.HasSuffix(d.Detail, "must be known"):
+			continue // it only follows from the next case
+		case d.Expression != nil && d.Summary != "Unsuitable value type":
+			// The library would quote the word, which may be a password.
+			message = `a value needs double quotes around it, and inside them "${" is written "$${"`
+		}
+		faults = append(faults, fmt.Errorf("%s:%d: %s", path, line, text.Printable(message)))
 	}
 	return nil, errors.Join(faults...)
 }

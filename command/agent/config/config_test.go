@@ -1,0 +1,125 @@
+package config
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/nomad-csi/nomad-csi/client"
+	"github.com/nomad-csi/nomad-csi/helper/text/resaved"
+	"github.com/nomad-csi/nomad-csi/nomad/fence"
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
+)
+
+const whole = `api { listen = "0.0.0.0:4649" }
+nomad {
+  address     = "https://127.0.0.1:4646"
+  rpc_address = "127.0.0.1:4647"
+  token_file  = "token"
+}
+plugin "linstor" {
+  detach_fences = true
+  release_after = "90s"
+}
+plugin "*" {
+  release_after = "never"
+}
+fence "proxmox" {
+  command = "/bin/sh"
+  nodes   = ["Worker-*"]
+  plugs   = { Worker-1 = "101" }
+  action  = "status"
+  options = { ip = "pve.example.com", ssl = 1 }
+}
+`
+
+func write(t *testing.T, dir, name, source string) string {
+	path := filepath.Join(dir, name)
+	require.NoError(t, os.WriteFile(path, []byte(source), 0o600))
+	return path
+}
+
+func TestLoad(t *testing.T) {
+	dir := t.TempDir()
+	want := &Config{
+		API:   API{Listen: "0.0.0.0:4649"},
+		Nomad: client.Config{Address: "https://127.0.0.1:4646", RPCAddress: "127.0.0.1:4647", TokenFile: filepath.Join(dir, "token")},
+		Rules: decide.Config{
+			Plugins: map[string]decide.PluginRules{"linstor": {DetachFences: new(true), ReleaseAfter: 90 * time.Second}, "*": {ReleaseAfter: structs.Never}},
+			Fences:  []decide.Fence{{Name: "proxmox", Nodes: []string{"Worker-*"}, Plugs: map[string]string{"Worker-1": "101"}}},
+		},
+		Fences: map[string]fence.Agent{"proxmox": {
+			Command: "/bin/sh", Options: map[string]string{"ip": "pve.example.com", "ssl": "1"}, Timeout: time.Minute, Retries: 2,
+		}},
+	}
+	forms := resaved.Forms(whole)
+	forms["as it is"] = whole
+	forms["capitals"] = strings.NewReplacer("plugin ", "Plugin ", "release_after", "RELEASE_AFTER", "true", "True", "never", "Never", "90s", "90 S", "status", "STATUS").Replace(whole)
+	for form, source := range forms {
+		got, err := Load(write(t, dir, "config.hcl", source))
+		require.NoError(t, err, form)
+		require.Equal(t, want, got, form)
+	}
+	got, err := Load(write(t, dir, "config.json", `{"plugin": {"*": {"release_after": "never"}}}`))
+	require.NoError(t, err)
+	require.Equal(t, structs.Never, got.Rules.Plugins["*"].ReleaseAfter)
+
+	_, err = Load("../../../deploy/config.hcl")
+	require.NoError(t, err)
+}
+
+func TestEachFaultHasItsLineAndCure(t *testing.T) {
+	for slip, want := range map[[2]string]string{
+		{"detach_fences", "detach_fence"}:        `:8: .*Did you mean "detach_fences"`,
+		{"api {", "apis {"}:                      `:1: .*Did you mean "api"`,
+		{"0.0.0.0:4649", "4649"}:                 `:1: .*a host and a port`,
+		{"https://127", "127"}:                   `:3: .*must be a URL`,
+		{`token_file  =`, `cert_file =`}:         `:2: cert_file and key_file go together`,
+		{`"90s"`, `90`}:                          `:9: .*like "90s"`,
+		{`"90s"`, `"0s"`}:                        `:9: .*or "never"`,
+		{`"90s"`, `“90s”`}:                       `:9: curly quotes`,
+		{`"*"`, `"linstor"`}:                     `:11: there is already a plugin`,
+		{"/bin/sh", "/bin/sh -p hunter2"}:        `:15: .*put any arguments in options`,
+		{"Worker-*", "Worker-["}:                 `:16: .*not a valid pattern`,
+		{`"101"`, `"101,102"`}:                   `:17: .*as one machine`,
+		{`"status"`, `"reboot"`}:                 `:18: .*write "off"`,
+		{"ssl = 1", `action = "reboot"`}:         `:19: .*set by nomad-csi`,
+		{"pve.example.com", `hunter2\nplug=102`}: `:19: .*line break`,
+		{`"pve.example.com"`, `hunter2`}:         `:19: a value needs double quotes`,
+	} {
+		_, err := Load(write(t, t.TempDir(), "config.hcl", strings.Replace(whole, slip[0], slip[1], 1)))
+		require.Error(t, err, slip[1])
+		require.Regexp(t, want, err.Error())
+		require.NotContains(t, err.Error(), "hunter2")
+	}
+}
+
+func TestReadStock(t *testing.T) {
+	dir := t.TempDir()
+	write(t, dir, "a.hcl", "bind_addr = \"10.1.2.3\"\nserver { enabled = true }\nports { http = 5646 }\n")
+	write(t, dir, "b.json", `{"region": "eu", "addresses": {"http": "{{ \"127.0.0.2\" }} 10.1.2.3"}, "tls": [{"http": true, "rpc": true, "ca_file": "/ca"}]}`)
+	write(t, dir, "notes.txt", "not config")
+
+	stock, err := ReadStock([]string{"-log-level", "debug", "-config", dir})
+	require.NoError(t, err)
+	require.True(t, stock.IsServer())
+	connection, err := stock.Connection()
+	require.NoError(t, err)
+	require.Equal(t, client.Config{
+		Address: "https://127.0.0.2:5646", RPCAddress: "10.1.2.3:4647", RPCTLS: new(true), Region: "eu", ServerName: "server.eu.nomad", CAFile: "/ca",
+	}, connection)
+
+	for server, args := range map[bool][]string{true: {"-dev", "-bind=0.0.0.0"}, false: {"-client", "-servers=10.1.2.3", "-server=false"}} {
+		stock, err := ReadStock(args)
+		require.NoError(t, err)
+		require.Equal(t, server, stock.IsServer())
+		connection, err := stock.Connection()
+		require.NoError(t, err)
+		require.Equal(t, "127.0.0.1:4647", connection.RPCAddress)
+	}
+}
