@@ -73,6 +73,8 @@ func serverError(m method, text string) *ServerError {
 		}
 	}
 	switch {
+	case errors.Is(err, ErrDenied) && strings.HasPrefix(strings.ToLower(err.Text), "acl token"):
+		err.right = "to be one that Nomad knows: check NOMAD_TOKEN or token_file"
 	case errors.Is(err, ErrDenied):
 		err.right = m.right
 	case strings.HasPrefix(err.Text, "No path to region"):

@@ -73,7 +73,7 @@ func BenchmarkOurFailover(b *testing.B) { measure(b, quietOurs, forcedDetach) }
 
 var forcedDetach = trial{name: "volume detach -force -yes", runs: 3, options: twoWorkers, measure: func(c *lab) {
 	c.start(db)
-	c.kill(victim, "db")
+	c.killVictim("db")
 	start := time.Now()
 	c.succeeds(c.Ours("volume", "detach", "-force", "-yes", "db", victim))
 	reportTime("run time", time.Since(start))
@@ -99,7 +99,7 @@ func BenchmarkRepairs(b *testing.B) {
 			c.start(db)
 			c.Watch("")
 			c.collectWhileStorageRefuses()
-			c.Inject(storage.Detach, storage.Fault{})
+			c.recoverOnceClientsAreQuiet()
 			reportTime("storage recovers to first write", c.timeToWrite(victim, time.Now()))
 		}},
 		trial{name: "release_after = 10s", runs: 3, options: twoWorkers, measure: func(c *lab) {

@@ -36,7 +36,7 @@ func TestForceDetachFromADeadNode(t *testing.T) {
 		c.fails(c.Ours("volume", "delete", "db"), "has 1 claim", "nothing was deleted")
 		c.Empty(c.Calls(storage.Delete, "db"))
 		before := c.registration("db")
-		c.kill(victim, "db")
+		c.killVictim("db")
 
 		c.fails(c.Stock("volume", "detach", "db", victim))
 		c.fails(c.Stock("volume", "detach", "db", c.NodeID(victim)), "Unknown allocation")
@@ -122,7 +122,7 @@ func TestDoctorFixesWhatTheWatcherWould(t *testing.T) {
 		c.exits(2, c.Ours("csi", "doctor"), `job eval -namespace default 'it'"'"'s-early'`, `Job "rival" is blocked on volume "db"`)
 		c.StopJob("rival")
 
-		c.kill(victim, "db")
+		c.killVictim("db")
 		config := c.WriteFile("fences.hcl", detachFences)
 		c.Equal("db", c.finding(api.KindStuckClaim, "-config", config).VolumeID)
 		c.Len(c.doctor("-fix", "-config", config).Fixed, 2)
@@ -134,7 +134,7 @@ func TestDoctorFixesWhatTheWatcherWould(t *testing.T) {
 func TestDetachFromAPurgedNodeThatNoWatcherSaw(t *testing.T) {
 	scenario(t, twoWorkers, func(c *lab) {
 		c.start(db, "-no-list")
-		c.kill(victim, "db")
+		c.killVictim("db")
 		c.Purge(victim)
 		c.fails(c.Ours("volume", "detach", "-force", "-yes", "db", victim), "-external-node-id")
 		c.fails(c.Ours("volume", "detach", "-force", "-yes", "-external-node-id", cluster.Host(victim), "db"), "name the node")
@@ -157,7 +157,7 @@ func TestStockClientsDetachThroughTheWatcher(t *testing.T) {
 		c.fails(c.viaWatcher(cluster.Nomad, "volume", "delete", "db"), "409", "has 1 claim")
 		c.Empty(c.Calls(storage.Delete, "db"))
 
-		c.kill(victim, "db")
+		c.killVictim("db")
 		c.AwaitAlloc("logs", "lost")
 		c.Inject(storage.Detach, storage.Fault{Code: codes.Aborted, Disk: "logs"})
 		c.succeeds(c.viaWatcher(cluster.Nomad, "volume", "detach", "db", c.NodeID(victim)))

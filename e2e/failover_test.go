@@ -59,7 +59,7 @@ func TestWithoutEvidenceTheClaimWaitsForReleaseAfter(t *testing.T) {
 	scenario(t, twoWorkers, func(c *lab) {
 		c.start(db)
 		watcher := c.Watch(`plugin "*" { release_after = "10s" }`)
-		c.kill(victim, "db")
+		c.killVictim("db")
 		lost := time.Unix(0, c.AwaitAlloc("db", "lost").ModifyTime)
 		c.AwaitLog(watcher, "reason=release-after")
 		c.Contains(c.get(watcherURL+"/v1/csi/metrics"), `nomad_csi_held_claims{reason="release-after"} 1`)
@@ -75,14 +75,14 @@ func TestResubmittedJobStartsWhenTheStorageRecovers(t *testing.T) {
 		c.start(db)
 		watcher := c.Watch("")
 		c.collectWhileStorageRefuses()
-		c.Inject(storage.Detach, storage.Fault{})
+		c.recoverOnceClientsAreQuiet()
 		c.AwaitWriter("db", victim)
-		c.Contains(watcher.Log(), "evaluated a job")
 
 		c.Submit(jobs.Writer{Name: "early", Volume: "late", Prefer: survivor})
 		c.AwaitBlocked("early")
 		c.Register(cluster.Volume{ID: "late"})
 		c.AwaitWriter("late", survivor)
+		c.Contains(watcher.Log(), "evaluated a job")
 	})
 }
 
@@ -91,7 +91,7 @@ func TestPurgedNodesDiskIsDetached(t *testing.T) {
 		c.start(db, "-no-list")
 		watcher := c.Watch(`plugin "*" { release_after = "15s" }`)
 		c.AwaitLog(watcher, "remembered a plugin")
-		c.kill(victim, "db")
+		c.killVictim("db")
 		c.Purge(victim)
 		// Now Nomad either retries without end or drops the claim, by its release.
 		c.stir()
@@ -108,24 +108,27 @@ func TestEveryShapeOfClaimMoves(t *testing.T) {
 		c.RunPlugin(survivor)
 		_, err := c.API.Namespaces().Register(&nomad.Namespace{Name: "team"}, nil)
 		c.NoError(err)
-		// With the survivor closed, every job starts on the victim.
-		_, err = c.API.Nodes().ToggleEligibility(c.NodeID(survivor), false, nil)
-		c.NoError(err)
+		var all []jobs.Writer
+		submit := func(job jobs.Writer) {
+			all = append(all, job)
+			job.Only = victim
+			c.Submit(job)
+		}
 
 		disks := []string{"team-db", "part[0]", "part[1]", "shared"}
 		c.Register(cluster.Volume{ID: "db", Namespace: "team", Disk: "team-db"})
-		c.Submit(jobs.Writer{Name: "db", Namespace: "team", Volume: "db"})
+		submit(jobs.Writer{Name: "db", Namespace: "team", Volume: "db"})
 		c.Register(cluster.Volume{ID: "part[0]"})
 		c.Register(cluster.Volume{ID: "part[1]"})
-		c.Submit(jobs.Writer{Name: "parts", Volume: "part", PerAlloc: true, Count: 2})
+		submit(jobs.Writer{Name: "parts", Volume: "part", PerAlloc: true, Count: 2})
 		c.Register(cluster.Volume{ID: "shared", AccessMode: "multi-node-multi-writer"})
-		c.Submit(jobs.Writer{Name: "shared", Volume: "shared", AccessMode: "multi-node-multi-writer"})
+		submit(jobs.Writer{Name: "shared", Volume: "shared", AccessMode: "multi-node-multi-writer"})
 		c.Register(cluster.Volume{ID: "books", AccessMode: "multi-node-reader-only"})
-		c.Submit(jobs.Writer{Name: "reader", Volume: "books", AccessMode: "multi-node-reader-only", ReadOnly: true})
+		submit(jobs.Writer{Name: "reader", Volume: "books", AccessMode: "multi-node-reader-only", ReadOnly: true})
 		for i, id := range []string{"db", "a/b", "why?", "two words"} {
 			disks = append(disks, id)
 			c.Register(cluster.Volume{ID: id})
-			c.Submit(jobs.Writer{Name: fmt.Sprint("odd-", i), Volume: id})
+			submit(jobs.Writer{Name: fmt.Sprint("odd-", i), Volume: id})
 		}
 		for _, disk := range disks {
 			c.AwaitWriter(disk, victim)
@@ -135,13 +138,14 @@ func TestEveryShapeOfClaimMoves(t *testing.T) {
 		c.succeeds(c.Ours("volume", "status", "why?"), "odd-2")
 
 		watcher := c.Watch(detachFences)
-		c.kill(victim, "reader")
+		c.killVictim("reader")
 		// No replacement has been placed, so nothing but the watcher can set these releases off.
 		for _, disk := range append(disks, "books") {
 			c.Await(disk+" to be detached", func() bool { return len(c.Hosts(disk)) == 0 })
 		}
-		_, err = c.API.Nodes().ToggleEligibility(c.NodeID(survivor), true, nil)
-		c.NoError(err)
+		for _, job := range all {
+			c.Submit(job)
+		}
 		for _, disk := range disks {
 			c.AwaitWriter(disk, survivor)
 			c.Len(c.Calls(storage.Detach, disk), 1, disk)

@@ -93,7 +93,7 @@ fence "test" {
 		c.Contains(c.finding(api.KindFence, "-config", c.WriteFile("bad.hcl", config(agent, "off"))).What, "does not answer")
 
 		watcher := c.Watch(config(agent, "status"))
-		c.kill(victim, "db")
+		c.killVictim("db")
 		before := c.VolumeIndex()
 		for _, bad := range []struct{ script, logged string }{
 			{"cat; exit 1", "exit code 1"},
@@ -140,25 +140,22 @@ func TestStormPowersNothingOff(t *testing.T) {
 
 func TestReinstalledHostIsNeitherFencedNorDetached(t *testing.T) {
 	scenario(t, twoWorkers, func(c *lab) {
-		c.start(db)
+		c.start(jobs.Writer{Name: "db", Volume: "db", Prefer: victim, Only: victim})
 		watcher := c.Watch(cluster.Fence(""))
 		c.AwaitLog(watcher, "remembered a plugin")
 		c.succeeds(c.viaWatcher(cluster.Product, "csi", "pause"))
 		old := c.NodeID(victim)
-		// The replacement is to land on the same host.
-		_, err := c.API.Nodes().ToggleEligibility(c.NodeID(survivor), false, nil)
-		c.NoError(err)
 		c.Reinstall(victim)
 		c.AwaitAlloc("db", "lost")
 		c.AwaitPlugin(cluster.Plugin, 1, 2)
-		time.Sleep(decide.PowerLifetime) // until the fence's "off" from the reinstall is forgotten
+		time.Sleep(decide.PowerLifetime) // until a power-off would be due, and an "off" from during the reinstall is forgotten
 		c.succeeds(c.viaWatcher(cluster.Product, "csi", "resume"))
 		c.staysQuiet()
 		c.True(c.PoweredOn(victim))
 		c.NotContains(watcher.Log(), "powering off")
 
 		// The name means the installation that holds the claim.
-		_, _, err = c.API.Nodes().Purge(old, nil)
+		_, _, err := c.API.Nodes().Purge(old, nil)
 		c.NoError(err)
 		c.Contains(c.viaWatcher(cluster.Product, "volume", "detach", "-force", "-yes", "db", victim).Stdout, "Released the claim")
 		c.AwaitWriter("db", victim)

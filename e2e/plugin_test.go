@@ -16,6 +16,7 @@ import (
 	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/e2e/cluster"
 	"github.com/nomad-csi/nomad-csi/e2e/jobs"
+	"github.com/nomad-csi/nomad-csi/e2e/mockclient"
 	"github.com/nomad-csi/nomad-csi/e2e/sandbox"
 	"github.com/nomad-csi/nomad-csi/e2e/storage"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
@@ -44,9 +45,12 @@ func (c *lab) abandon(ids ...string) {
 
 func (c *lab) awaitStale(ids ...string) {
 	for _, id := range ids {
-		c.Await("plugin "+id+" to be stale", func() bool {
-			return strings.Contains(cluster.Command{Argv: []string{cluster.Product, "plugin", "status", id}, Env: c.Env}.Run().Stdout, "stale: nothing live")
+		var status string
+		cluster.Within(cluster.Patience, func() bool {
+			status = cluster.Command{Argv: []string{cluster.Product, "plugin", "status", id}, Env: c.Env}.Run().Output()
+			return strings.Contains(status, "stale: nothing live") || c.FindPlugin(id) == nil
 		})
+		c.Contains(status, "stale: nothing live")
 	}
 }
 
@@ -145,14 +149,12 @@ plugin "on-a-dead-node" { remove_stale_after = "never" }`)
 			c.NotNil(c.FindPlugin(id), id)
 		}
 
-		c.PowerOff(victim)
+		// This node reports the plugin once, and is never heard from again.
+		ghost, err := mockclient.Dial(cluster.RPCAddress(0)).Clone(c.NodeID(victim), "ghost", "elsewhere", "on-a-dead-node")
+		c.NoError(err)
 		c.PurgeJob("doomed")
 		c.awaitStale("on-a-dead-node")
-		if dead := c.Ours("plugin", "deregister", "-yes", "on-a-dead-node"); c.FindPlugin("on-a-dead-node") == nil {
-			c.succeeds(dead, "is removed")
-		} else {
-			c.fails(dead, `Node "worker-2" is down`, "/purge")
-		}
+		c.fails(c.Ours("plugin", "deregister", "-yes", "on-a-dead-node"), `Node "ghost" is down`, "/v1/node/"+ghost.ID+"/purge")
 
 		c.Inject(storage.Probe, storage.Fault{Code: codes.Unavailable})
 		c.Contains(c.finding(api.KindUnhealthyPlugin).Why, "injected fault")
@@ -164,7 +166,7 @@ func TestSnapshotGivesTheSameFindings(t *testing.T) {
 		c.start(db, "-no-list")
 		c.Submit(jobs.Writer{Name: "early", Volume: "late"})
 		c.AwaitBlocked("early")
-		c.kill(victim, "db")
+		c.killVictim("db")
 		c.AwaitAlloc("db", "pending")
 		c.AwaitPlugin(cluster.Plugin, 1, 1)
 		c.fails(c.Ours("csi", "doctor", "-snapshot", cluster.ServerDir(0)), "has not taken a snapshot yet")

@@ -25,7 +25,7 @@ func TestPurgedJobThatIsShuttingDownHoldsTheRegion(t *testing.T) {
 		c.run(slowToStop)
 		watcher := c.Watch(eager)
 		c.PurgeJob("slow")
-		c.kill(victim, "db")
+		c.killVictim("db")
 		c.AwaitLog(watcher, `reason=blocked`)
 		c.Contains(watcher.Log(), `blocker="default/slow"`)
 		c.fails(c.viaWatcher(cluster.Product, "volume", "detach", "db"), "Blocked by", `volume "slow"`)
@@ -81,7 +81,7 @@ func TestDryRunAndPauseWriteNothing(t *testing.T) {
 	scenario(t, twoWorkers, func(c *lab) {
 		c.start(db)
 		watcher := c.Watch(eager, "-dry-run")
-		c.kill(victim, "db")
+		c.killVictim("db")
 		c.AwaitLog(watcher, "would release a claim")
 		c.staysQuiet()
 		c.NotContains(watcher.Log(), "remembered")

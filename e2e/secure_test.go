@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -95,7 +96,7 @@ func TestSecuredCluster(t *testing.T) {
 			}
 		}
 		switchAll("pause")
-		c.kill(victim, "db")
+		c.killVictim("db")
 		before := c.VolumeIndex()
 		for _, token := range []string{"", team, reader} {
 			for _, args := range [][]string{
@@ -130,8 +131,15 @@ func TestSecuredCluster(t *testing.T) {
 		c.Register(cluster.Volume{ID: "late"})
 		c.AwaitAlloc("early", "running")
 
-		seen := c.Run(cluster.Command{Argv: []string{cluster.Nomad, "operator", "api", "/v1/csi/metrics"}, Env: throughWatcher})
-		c.succeeds(seen, "nomad_csi_leading")
+		scraper, err := nomad.NewClient(&nomad.Config{Address: door, TLSConfig: &nomad.TLSConfig{
+			CACert: cluster.CAFile, ClientCert: cluster.CertFile("cli"), ClientKey: cluster.KeyFile("cli"),
+		}})
+		c.NoError(err)
+		reply, err := scraper.Raw().Response("/v1/csi/metrics", nil)
+		c.NoError(err)
+		metrics, err := io.ReadAll(reply)
+		c.NoError(err)
+		c.succeeds(cluster.Result{Stdout: string(metrics)}, "nomad_csi_leading")
 		logs, err := filepath.Glob(cluster.LogDir + "/server-*.log")
 		c.NoError(err)
 		for _, path := range logs {

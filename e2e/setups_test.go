@@ -53,9 +53,9 @@ func (c *lab) start(job jobs.Writer, pluginArgs ...string) {
 	c.run(job)
 }
 
-// kill powers a node off, and waits until Nomad has lost the job's allocation.
-func (c *lab) kill(node, job string) {
-	c.PowerOff(node)
+// killVictim powers it off, and waits until Nomad has lost the job's allocation.
+func (c *lab) killVictim(job string) {
+	c.PowerOff(victim)
 	c.AwaitAlloc(job, "lost")
 }
 
@@ -67,6 +67,12 @@ func (c *lab) collectWhileStorageRefuses() {
 	c.collect("db")
 	c.Submit(db)
 	c.AwaitBlocked("db")
+}
+
+// recoverOnceClientsAreQuiet ends the storage's refusal. A late update from a client would unblock a job by chance.
+func (c *lab) recoverOnceClientsAreQuiet() {
+	time.Sleep(15 * time.Second)
+	c.Inject(storage.Detach, storage.Fault{})
 }
 
 // collect waits until Nomad has no allocation of a job.

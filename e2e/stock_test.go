@@ -22,25 +22,24 @@ const watchStockFor = 15 * time.Second
 var defects = map[string]func(c *lab) bool{
 	"detach-always-fails": func(c *lab) bool {
 		c.start(db)
-		c.kill(victim, "db")
+		c.killVictim("db")
 		return c.Stock("volume", "detach", "db", c.NodeID(victim)).Code != 0
 	},
 	"dead-node-keeps-its-claims": func(c *lab) bool {
 		c.start(db)
-		c.kill(victim, "db")
+		c.killVictim("db")
 		return !cluster.Within(watchStockFor, func() bool { return len(c.Calls(storage.Detach, "db")) > 0 })
 	},
 	"freed-volume-leaves-job-blocked": func(c *lab) bool {
 		c.start(db)
 		c.collectWhileStorageRefuses()
-		time.Sleep(watchStockFor) // any late update from a client would unblock it by chance
-		c.Inject(storage.Detach, storage.Fault{})
+		c.recoverOnceClientsAreQuiet()
 		c.Await("the detach", func() bool { return len(c.Hosts("db")) == 0 })
 		return !cluster.Within(watchStockFor, func() bool { return len(c.Allocs("db", "running")) > 0 })
 	},
 	"storage-node-id-is-lost": func(c *lab) bool {
 		c.start(db)
-		c.kill(victim, "db")
+		c.killVictim("db")
 		c.Purge(victim)
 		c.stir()
 		return c.staysAttachedToVictim()
@@ -48,7 +47,7 @@ var defects = map[string]func(c *lab) bool{
 	"release-without-a-controller": func(c *lab) bool {
 		c.startWithControllerOnVictim()
 		c.stir()
-		c.kill(victim, "db")
+		c.killVictim("db")
 		c.AwaitPlugin(cluster.Plugin, 0, 1)
 		c.NoError(c.API.CSIVolumes().Deregister("unrelated", false, nil))
 		return cluster.Within(watchStockFor, func() bool { return c.Claims("db") == 0 }) && len(c.Hosts("db")) > 0

@@ -78,8 +78,8 @@ func TestRegistrationExplainsItself(t *testing.T) {
 		c.RunPlugin(survivor)
 		c.NoError(c.Storage.Create("disk-7"))
 
-		c.fails(c.Ours("volume", "validate", file(strings.Replace(plainVolume, `"san"`, `"sna"`, 1)+`namespace = "defualt"`)),
-			`volume.hcl:4: error: there is no plugin "sna"`, `one of "san"`, `volume.hcl:10: error: namespace "defualt"`)
+		c.fails(c.Ours("volume", "validate", file(strings.Replace(plainVolume, `"san"`, `"sna"`, 1)+`namespace = "defaults"`)),
+			`volume.hcl:4: error: there is no plugin "sna"`, `one of "san"`, `volume.hcl:10: error: namespace "defaults"`)
 		c.fails(c.Ours("volume", "create", file(strings.Replace(plainVolume, `"san"`, `"later"`, 1))), "still starting")
 		c.fails(c.Ours("volume", "create", "-namespace", "nowhere", file(plainVolume)), `namespace "nowhere"`)
 		c.False(c.Storage.Exists("db"))

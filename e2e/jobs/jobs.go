@@ -46,8 +46,8 @@ type Writer struct {
 	Name, Namespace, Volume string
 	// Datacenter is dc1, where the real workers are, unless set.
 	Datacenter string
-	// Prefer names the node to start on.
-	Prefer                     string
+	// Prefer and Only name a node.
+	Prefer, Only               string
 	AccessMode                 string
 	Count, Revision            int
 	PerAlloc, ReadOnly, Canary bool

@@ -65,8 +65,10 @@ func (t *Txn) SetListings(plugin string, all []*structs.Listing) {
 	}
 }
 
-// NoteDetached records that a detach succeeded, so that a stale listing does not ask for another.
-func (t *Txn) NoteDetached(disk structs.Disk, host structs.HostID) {
+// NoteDetached records that a detach from the node's host succeeded, so that neither a claim that
+// is still there nor a stale listing asks for another.
+func (t *Txn) NoteDetached(disk structs.Disk, node *structs.Node, host structs.HostID) {
+	t.inSameOutage(node, func(seen *structs.NodeSeen) { seen.Detached = append(slices.Clone(seen.Detached), disk) })
 	old, ok := listings.get(t.txn, diskID(disk))
 	if !ok {
 		return

@@ -49,6 +49,8 @@ type NodeSeen struct {
 	FellSilent time.Time
 	InStorm    bool
 	Power      Power
+	// Detached lists the disks that a detach of our own has taken from the machine.
+	Detached []Disk
 }
 
 // Power is what a fence agent last said about a machine.

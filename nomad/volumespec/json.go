@@ -69,7 +69,7 @@ func (p *jsonParser) value() *value {
 			p.fail(v.line, badScalar)
 		}
 	case token.BOOL, token.NUMBER, token.FLOAT:
-		ok := false
+		var ok bool
 		if v, ok = readScalar(hcltoken.Token{Type: t.HCLToken().Type, Text: t.Text}, v.line); !ok {
 			p.fail(v.line, badScalar)
 		}

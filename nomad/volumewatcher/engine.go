@@ -48,16 +48,11 @@ type Engine struct {
 	mu sync.Mutex
 	// busy holds the disks that one of our own calls is at work on.
 	busy map[structs.Disk]bool
-	// detached holds the claims whose detach has succeeded, with the start of that outage.
-	detached map[decide.CaseID]time.Time
 }
 
 // NewEngine returns an engine that has read nothing yet. Fences are by name.
 func NewEngine(reader Reader, config decide.Config, fences map[string]Fencer) *Engine {
-	return &Engine{
-		reader: reader, mirror: mirror.New(reader), config: config, fences: fences,
-		busy: map[structs.Disk]bool{}, detached: map[decide.CaseID]time.Time{},
-	}
+	return &Engine{reader: reader, mirror: mirror.New(reader), config: config, fences: fences, busy: map[structs.Disk]bool{}}
 }
 
 // Config is the rules that the engine decides by.

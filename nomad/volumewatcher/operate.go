@@ -38,15 +38,6 @@ type Result struct {
 	Failure error
 }
 
-// stepKey tells the two halves of DetachThenFree apart, so that the second does not wait.
-type stepKey struct {
-	id         decide.CaseID
-	method     decide.Method
-	secondHalf bool
-}
-
-func (e *Engine) stepKey(c *decide.Case) stepKey { return stepKey{c.ID(), c.Method, e.isDetached(c)} }
-
 // Release carries out a request with the caller's writer. It reports only what it reads back.
 func (e *Engine) Release(ctx context.Context, w Writer, request Request) (*Result, error) {
 	r := &run{engine: e, writer: w, request: request, failures: map[structs.Disk]error{}}
@@ -82,7 +73,7 @@ type run struct {
 	writer  Writer
 	request Request
 	order   *decide.Order
-	retries backoff[stepKey]
+	retries stepRetries
 	wanted  []*decide.Case
 
 	mu       sync.Mutex
@@ -123,17 +114,18 @@ func (r *run) send(ctx context.Context, d Decision) error {
 	var calls sync.WaitGroup
 	var denied error
 	typedHostDone := false
-	due := func(c *decide.Case) bool { return r.engine.hasRoom(c) && r.retries.take(r.engine.stepKey(c)) }
+	due := func(c *decide.Case) bool { return r.engine.hasRoom(c) && r.retries.take(keyOfStep(c)) }
 	// A write goes on if the caller hangs up, so that its outcome is read back and recorded.
 	r.engine.send(context.WithoutCancel(ctx), r.writer, d, due, &calls, func(c *decide.Case, err error) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.failures[c.Disk()] = err
+		r.retries.ended(c, err)
 		if errors.Is(err, client.ErrDenied) && (c.Ordered || c.Urgent || r.order == nil) {
 			denied = err
 		}
 		if err == nil && c.Ordered && c.Host == r.order.Host {
-			typedHostDone = c.Method != decide.DetachThenFree || isGone(r.engine.mirror.Store().View(), c)
+			typedHostDone = c.Method != decide.FreeOnly
 		}
 	})
 	calls.Wait()

@@ -81,11 +81,10 @@ func (e *Engine) send(ctx context.Context, w Writer, d Decision, due func(*decid
 // call makes a step's write, and reads back before it returns.
 func (e *Engine) call(ctx context.Context, w Writer, c *decide.Case) error {
 	var err error
-	detaches := true
-	switch {
-	case c.Method == decide.FreeOnly, c.Method == decide.DetachThenFree && e.isDetached(c):
-		err, detaches = w.Free(ctx, c.Key(), c.Claim), false
-	case c.Method == decide.WholeClaim:
+	switch c.Method {
+	case decide.FreeOnly:
+		err = w.Free(ctx, c.Key(), c.Claim)
+	case decide.WholeClaim:
 		err = w.ReleaseClaim(ctx, c.Key(), c.Claim, c.Host)
 	default:
 		err = w.Detach(ctx, c.Key(), c.Host)
@@ -94,12 +93,12 @@ func (e *Engine) call(ctx context.Context, w Writer, c *decide.Case) error {
 	switch {
 	case err != nil:
 		return err
-	case readErr != nil || !detaches:
+	case readErr != nil || c.Method == decide.FreeOnly:
 		return readErr
 	case !decide.StorageOf(view, e.config, c.Disk().Plugin).CanDetach:
 		return errControllerLeft
 	}
-	e.noteDetached(c)
+	e.update(func(txn *state.Txn) { txn.NoteDetached(c.Disk(), c.Node, c.Host) })
 	paid := structs.OwedDetach{Plugin: c.Disk().Plugin, ExternalID: c.Disk().ExternalID, Host: c.Host}
 	if err = e.Forget(ctx, w, view, paid); errors.Is(err, client.ErrDenied) {
 		// The detach is done. Another process that finds the record repeats it, which does no harm.
@@ -130,22 +129,4 @@ func (e *Engine) hasRoom(c *decide.Case) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return c.Method == decide.Wake || !e.busy[c.Disk()] && len(e.busy) < maxCalls
-}
-
-func (e *Engine) noteDetached(c *decide.Case) {
-	e.update(func(txn *state.Txn) { txn.NoteDetached(c.Disk(), c.Host) })
-	if c.Method == decide.DetachThenFree {
-		e.mu.Lock()
-		defer e.mu.Unlock()
-		e.detached[c.ID()] = c.Node.Seen.Since
-	}
-}
-
-// isDetached reports whether the first half of DetachThenFree is done. The second half waits for
-// a plan of its own, since a detach can take minutes.
-func (e *Engine) isDetached(c *decide.Case) bool {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	since, ok := e.detached[c.ID()]
-	return ok && since.Equal(c.Node.Seen.Since)
 }

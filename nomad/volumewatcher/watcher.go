@@ -53,7 +53,7 @@ type Watcher struct {
 	tasks   sync.WaitGroup
 	leading atomic.Bool
 
-	steps   backoff[stepKey]
+	steps   stepRetries
 	records backoff[recordKey]
 	evals   backoff[string]
 	power   powerWork
@@ -194,7 +194,7 @@ func (w *Watcher) note(d Decision) {
 
 // release acts on a second plan, from a read that is made for it.
 func (w *Watcher) release(ctx context.Context, cached Decision) {
-	due := func(c *decide.Case) bool { return w.hasRoom(c) && w.steps.due(w.stepKey(c)) }
+	due := func(c *decide.Case) bool { return w.hasRoom(c) && w.steps.due(keyOfStep(c)) }
 	if !slices.ContainsFunc(cached.Steps, due) {
 		return
 	}
@@ -206,7 +206,7 @@ func (w *Watcher) release(ctx context.Context, cached Decision) {
 	if err != nil {
 		w.journal.failed(OpRelease, err)
 		for _, c := range cached.Steps {
-			w.steps.take(w.stepKey(c))
+			w.steps.take(keyOfStep(c))
 		}
 		return
 	}
@@ -218,11 +218,11 @@ func (w *Watcher) release(ctx context.Context, cached Decision) {
 		if !due(c) {
 			return false
 		}
-		w.steps.tried(w.stepKey(c))
+		w.steps.tried(keyOfStep(c))
 		w.journal.releasing(c, d.Now)
 		return true
 	}, &w.tasks, func(c *decide.Case, err error) {
-		if err != nil && ctx.Err() == nil {
+		if w.steps.ended(c, err); err != nil && ctx.Err() == nil {
 			w.journal.failed(OpRelease, err, about(c)...)
 		}
 		w.poke()
@@ -237,6 +237,7 @@ func (w *Watcher) evaluate(ctx context.Context, d Decision) {
 		if err := w.cluster.Evaluate(ctx, job.Job); err != nil {
 			w.journal.failed(OpEvaluate, err, aboutJob(job.Job)...)
 		} else {
+			w.evals.done(job.EvalID)
 			w.options.Log.Info("evaluated a job that was blocked on a volume", aboutJob(job.Job)...)
 		}
 	}

@@ -51,7 +51,7 @@ func TestEvidenceOfAReleaseCarriesOverToItsDetach(t *testing.T) {
 	r := newRegion()
 	r.lose("db", "n1")
 	r.controllers()
-	r.remember(r.order("db", "n1", true).Owe[0])
+	r.remember(r.force("db", "n1").Owe[0])
 	r.free("db", "n1")
 	r.expect(t, "db: no-controller")
 	r.controllers(structs.Instance{NodeID: "n6", Healthy: true, Attaches: true})
@@ -99,12 +99,12 @@ func TestStrayOnAReadyHost(t *testing.T) {
 	require.Equal(t, []structs.NodeID{"n1"}, r.plan().Inspect)
 	for _, source := range []string{"db", "since-deregistered"} {
 		r.tenants("n1", &structs.Alloc{Job: key("old"), Status: structs.AllocRunning, Group: structs.Group{Volumes: []structs.VolumeRequest{{Source: source}}}})
-		require.Equal(t, []string{"db: host-in-use"}, verdicts(r.order("db", "n1", true)))
+		require.Equal(t, []string{"db: host-in-use"}, verdicts(r.force("db", "n1")))
 	}
 	r.tenants("n1")
 	r.expect(t, "db: detach-only on release_after")
 
-	r.update(func(txn *state.Txn) { txn.NoteDetached(dbDisk, "h1") })
+	r.update(func(txn *state.Txn) { txn.NoteDetached(dbDisk, &structs.Node{ID: "n1"}, "h1") })
 	r.stray("h1")
 	r.expect(t)
 }
@@ -121,4 +121,16 @@ func TestStrayOnAHostThatNomadNeverKnewIsOnlyReported(t *testing.T) {
 	require.Empty(t, Decide(r.store.View(), r.config, r.now, order).Steps)
 	order.Force = true
 	require.Equal(t, []string{"db: detach-only on operator"}, verdicts(Decide(r.store.View(), r.config, r.now, order)))
+}
+
+func TestClaimThatNomadPutsBackIsNotDetachedAgain(t *testing.T) {
+	r := releasable()
+	r.set(structs.NodeGone, "n1")
+	r.expect(t, "db: whole-claim on detach_fences")
+	node := r.node("n1")
+	r.update(func(txn *state.Txn) { txn.NoteDetached(dbDisk, node, "h1") })
+	r.claim("db", "n1", structs.AllocLost, begun)
+	r.expect(t, "db: free-only on detach_fences")
+	require.Empty(t, r.plan().Owe)
+	require.Empty(t, owedIn(r.plan().Remember))
 }

@@ -23,7 +23,7 @@ func TestInvariant1DecideForTheWholeRegion(t *testing.T) {
 		r.claim("logs", "n2", structs.AllocGone)
 		r.expect(t, "db: blocked", "logs: release-after")
 		require.Equal(t, "logs", r.plan().Blockers[0].Key().ID)
-		forced := r.order("db", "n1", true)
+		forced := r.force("db", "n1")
 		require.Equal(t, []string{"db: wake on detach_fences", "logs: wake on operator"}, verdicts(forced))
 		require.True(t, forced.Cases[1].Collateral)
 	})
@@ -33,7 +33,7 @@ func TestInvariant1DecideForTheWholeRegion(t *testing.T) {
 		r.expect(t, "db: wake on detach_fences", "logs: stopping")
 		r.update(func(txn *state.Txn) { txn.SetRegion(structs.Region{}) })
 		r.expect(t, "db: blocked", "logs: stopping")
-		require.Empty(t, r.order("db", "n1", true).Steps)
+		require.Empty(t, r.force("db", "n1").Steps)
 	})
 	t.Run("a claim about to be lost holds all, unless it could then go", func(t *testing.T) {
 		r := releasable()
@@ -92,7 +92,7 @@ func TestInvariant3NoReleaseWithoutAController(t *testing.T) {
 	t.Run("force frees only once no job wants a controller", func(t *testing.T) {
 		r := releasable()
 		r.controllers()
-		plan := r.order("db", "n1", true)
+		plan := r.force("db", "n1")
 		require.Equal(t, FreeOnly, plan.Steps[0].Method)
 		require.Equal(t, structs.HostID("h1"), plan.Owe[0].Host)
 		r.update(func(txn *state.Txn) {
@@ -100,7 +100,7 @@ func TestInvariant3NoReleaseWithoutAController(t *testing.T) {
 				{Count: 1, Plugins: []structs.PluginTask{{Plugin: "san", Controller: true}}},
 			}}})
 		})
-		require.Equal(t, []string{"db: no-controller"}, verdicts(r.order("db", "n1", true)))
+		require.Equal(t, []string{"db: no-controller"}, verdicts(r.force("db", "n1")))
 	})
 }
 
@@ -240,6 +240,8 @@ func TestInvariant7PowerOffWithCare(t *testing.T) {
 	require.Equal(t, []string{"worker-1"}, offs(r), "one at a time")
 	r.powerIsOff("n1")
 	require.Equal(t, []string{"worker-2"}, offs(r))
+	r.powerIsOff("n2")
+	require.Empty(t, offs(r))
 }
 
 func TestInvariant9WriteNothingWhileAReleaseMoves(t *testing.T) {

@@ -1,6 +1,10 @@
 package decide
 
-import "github.com/nomad-csi/nomad-csi/nomad/structs"
+import (
+	"slices"
+
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+)
 
 // swept reports whether the next write to any volume makes Nomad release the claim.
 func (d *decider) swept(claim *structs.Claim) bool {
@@ -15,7 +19,7 @@ func (d *decider) claimMethod(c *Case) (Method, Reason) {
 	switch {
 	case !storage.Attaches && swept && !unmountStuck:
 		return Wake, ""
-	case !storage.Attaches:
+	case !storage.Attaches, d.detached(c) && (!swept || !nomadCanDetach(c.Node, plugin)):
 		return FreeOnly, ""
 	case !storage.CanDetach && c.Collateral:
 		return Wake, ""
@@ -37,6 +41,10 @@ func (d *decider) claimMethod(c *Case) (Method, Reason) {
 	}
 	return Wake, ""
 }
+
+// detached reports whether only the claim is left to go. That is the second half of DetachThenFree,
+// and also follows a WholeClaim whose claim one of Nomad's own retries has put back.
+func (d *decider) detached(c *Case) bool { return slices.Contains(c.Node.Seen.Detached, c.Disk()) }
 
 // freesWithoutDetach reports whether the claim's host must keep the disk for now.
 func (d *decider) freesWithoutDetach(c *Case) bool {

@@ -114,6 +114,7 @@ const (
 	// WholeClaim gives Nomad the storage ID that it lacks, or skips an unmount that keeps failing.
 	WholeClaim Method = "whole-claim"
 	// DetachThenFree is for a claim that Nomad does not count as past: it stays if the detach fails.
+	// The step is the detach. A later plan, from a fresh read, has FreeOnly.
 	DetachThenFree Method = "detach-then-free"
 	FreeOnly       Method = "free-only"
 	DetachOnly     Method = "detach-only"

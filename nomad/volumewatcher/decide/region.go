@@ -136,5 +136,5 @@ func (d *decider) owe(c *Case) (structs.OwedDetach, bool) {
 			return old, true
 		}
 	}
-	return owed, c.Host != "" && d.storageOf(owed.Plugin).Attaches
+	return owed, c.Host != "" && d.storageOf(owed.Plugin).Attaches && !d.detached(c)
 }

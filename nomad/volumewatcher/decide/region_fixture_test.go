@@ -148,8 +148,8 @@ func (r *region) lose(id string, node structs.NodeID, options ...claimOption) {
 
 func (r *region) plan() *Plan { return Decide(r.store.View(), r.config, r.now, nil) }
 
-func (r *region) order(id string, node structs.NodeID, force bool) *Plan {
-	return Decide(r.store.View(), r.config, r.now, &Order{Volume: key(id), Node: node, Force: force})
+func (r *region) force(id string, node structs.NodeID) *Plan {
+	return Decide(r.store.View(), r.config, r.now, &Order{Volume: key(id), Node: node, Force: true})
 }
 
 // verdicts gives, for each case, its volume and either why it is held or how it goes.

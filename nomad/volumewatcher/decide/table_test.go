@@ -31,8 +31,8 @@ func TestActiveAllocationOnAReadyNodeNeverGoes(t *testing.T) {
 		r.claim("db", "n1", status)
 		r.wait(time.Hour)
 		r.expect(t)
-		require.Equal(t, []string{"db: running"}, verdicts(r.order("db", "n1", true)))
-		require.Empty(t, r.order("db", "", true).Cases)
+		require.Equal(t, []string{"db: running"}, verdicts(r.force("db", "n1")))
+		require.Empty(t, r.force("db", "").Cases)
 	}
 }
 
@@ -41,7 +41,7 @@ func TestFinishedAllocationWaitsForItsTasksAndItsClient(t *testing.T) {
 	r.claim("db", "n1", structs.AllocFailed, tasksAlive)
 	r.wait(time.Hour)
 	r.expect(t, "db: tasks-alive")
-	require.Equal(t, []string{"db: tasks-alive"}, verdicts(r.order("db", "n1", true)))
+	require.Equal(t, []string{"db: tasks-alive"}, verdicts(r.force("db", "n1")))
 	r.claim("db", "n1", structs.AllocFailed)
 	r.expectAfter(t, ClientGrace, "db: client-grace", "db: wake on tasks_dead")
 }
@@ -71,7 +71,7 @@ func TestPurgedAllocationOnAReadyNode(t *testing.T) {
 		r.claim("db", "n1", structs.AllocGone, unmounting)
 		r.wait(StallAfter)
 		r.expect(t, "db: wake on client_began")
-		require.Equal(t, WholeClaim, r.order("db", "n1", true).Steps[0].Method)
+		require.Equal(t, WholeClaim, r.force("db", "n1").Steps[0].Method)
 	})
 }
 
@@ -120,7 +120,7 @@ func TestReleaseAfter(t *testing.T) {
 			r.lose("db", "n1")
 			r.wait(24 * time.Hour)
 			r.expect(t, want)
-			require.Equal(t, []string{"db: wake on operator"}, verdicts(r.order("db", "n1", true)))
+			require.Equal(t, []string{"db: wake on operator"}, verdicts(r.force("db", "n1")))
 		})
 	}
 }
@@ -178,8 +178,8 @@ func TestAnyOtherPairIsHeld(t *testing.T) {
 	r.claim("b", "n2", structs.AllocRunning)
 	r.set(structs.NodeDown, "n2")
 	r.expect(t, "a: unsettled", "b: unsettled")
-	require.Empty(t, r.order("a", "n1", true).Steps)
-	require.Equal(t, DetachThenFree, r.order("b", "n2", true).Steps[0].Method)
+	require.Empty(t, r.force("a", "n1").Steps)
+	require.Equal(t, DetachThenFree, r.force("b", "n2").Steps[0].Method)
 }
 
 func TestDetachFences(t *testing.T) {
