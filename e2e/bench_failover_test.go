@@ -64,12 +64,12 @@ var (
 
 // BenchmarkFailover puts stock Nomad beside nomad-csi, with Nomad's default GC timers.
 func BenchmarkFailover(b *testing.B) {
-	measure(b, failover("quiet, stock", 3, false, false), leaderToo, quietOurs,
+	measure(b, 3, failover("quiet, stock", 3, false, false), leaderToo, quietOurs,
 		failover("busy, stock", 3, false, true), failover("busy, nomad-csi", 3, true, true))
 }
 
 // BenchmarkOurFailover is the part of BenchmarkFailover that is quick to run on each release.
-func BenchmarkOurFailover(b *testing.B) { measure(b, quietOurs, forcedDetach) }
+func BenchmarkOurFailover(b *testing.B) { measure(b, 3, quietOurs, forcedDetach) }
 
 var forcedDetach = trial{name: "volume detach -force -yes", runs: 3, options: twoWorkers, measure: func(c *lab) {
 	c.start(db)
@@ -83,7 +83,7 @@ var forcedDetach = trial{name: "volume detach -force -yes", runs: 3, options: tw
 var offAt = regexp.MustCompile(`(\S+) \[INFO\]  nomad-csi: the machine is off`)
 
 func BenchmarkRepairs(b *testing.B) {
-	measure(b,
+	measure(b, 3,
 		trial{name: "strict job, fenced", runs: 3, options: twoWorkers, idle: true, measure: func(c *lab) {
 			c.start(strictDB, "-no-attach")
 			watcher := c.Watch(cluster.Fence("include_disconnected = true"))
@@ -113,7 +113,7 @@ func BenchmarkRepairs(b *testing.B) {
 }
 
 func BenchmarkPassThrough(b *testing.B) {
-	measure(b, trial{name: "nomad version", runs: 1, measure: func(c *lab) {
+	measure(b, 3, trial{name: "nomad version", runs: 1, measure: func(c *lab) {
 		const runs = 101
 		times := map[string][]time.Duration{}
 		for range runs {

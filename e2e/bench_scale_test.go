@@ -53,7 +53,7 @@ func (c *lab) claimVolumes(f fleet, nodes map[string]mockclient.Node) {
 		c.Submit(jobs.Writer{Name: name, Datacenter: name, Volume: name, PerAlloc: true, Count: f.volumesEach})
 	}
 	var allocs []*nomad.AllocationListStub
-	c.True(cluster.Within(longestFailover, func() bool {
+	c.True(cluster.Within(2*cluster.Patience, func() bool {
 		time.Sleep(time.Second)
 		var err error
 		allocs, _, err = c.API.Allocations().List(&nomad.QueryOptions{Filter: `JobID matches "^mock"`})
@@ -89,7 +89,7 @@ func (c *lab) claimVolumes(f fleet, nodes map[string]mockclient.Node) {
 
 func BenchmarkManyVolumesOnADeadNode(b *testing.B) {
 	const volumes = 200
-	measure(b, trial{name: "200 volumes", runs: 3, options: oneWorker, measure: func(c *lab) {
+	measure(b, 1, trial{name: "200 volumes", runs: 3, options: oneWorker, measure: func(c *lab) {
 		c.runPluginOnOneNode()
 		f := fleet{1, 1, volumes}
 		nodes := c.addNodes(f)
@@ -158,17 +158,20 @@ func atScale(datacenters int) trial {
 		c.runPluginOnOneNode("-no-attach")
 		c.claimVolumes(f, c.addNodes(f))
 		time.Sleep(10 * time.Second) // for the server to settle
+		index := c.lastWrite()
 		alone := c.loads(c.Server(0))[0]
+		report("Raft writes, no watcher", float64(c.lastWrite()-index))
 
 		watcher := c.Watch("")
 		c.AwaitLog(watcher, "remembered a plugin")
 		c.Await("the node records", func() bool { return strings.Count(watcher.Log(), "remembered a node") > f.datacenters*f.nodesEach })
 		time.Sleep(5 * time.Second)
-		index := c.lastWrite()
+		index, logged := c.lastWrite(), watcher.Log()
 		shares := c.loads(c.Server(0), watcher)
 		report("leader, added % of a core", shares[0]-alone)
 		report("watcher, % of a core", shares[1])
-		report("writes while idle", float64(c.lastWrite()-index))
+		report("Raft writes, with the watcher", float64(c.lastWrite()-index))
+		c.Equal(logged, watcher.Log(), "the watcher logs each of its writes")
 		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", watcher.Pid()))
 		c.NoError(err)
 		kB, err := strconv.ParseFloat(string(peakMemory.FindSubmatch(status)[1]), 64)
@@ -190,6 +193,6 @@ func (c *lab) lastWrite() int {
 // BenchmarkScale runs the sizes one after the other, so that neither disturbs the other's figures.
 func BenchmarkScale(b *testing.B) {
 	for _, datacenters := range []int{10, 100} {
-		b.Run(fmt.Sprint(datacenters*100), func(b *testing.B) { measure(b, atScale(datacenters)) })
+		b.Run(fmt.Sprint(datacenters*100), func(b *testing.B) { measure(b, 1, atScale(datacenters)) })
 	}
 }

@@ -36,8 +36,9 @@ func report(name string, value float64) { fmt.Printf("%s%s=%g\n", reportMark, na
 
 func reportTime(name string, d time.Duration) { report(name+", s", d.Seconds()) }
 
-// measure runs each trial in sandboxes, and prints the median and range of every figure.
-func measure(b *testing.B, trials ...trial) {
+// measure runs each trial in sandboxes, and prints the median and range of every figure. At
+// most so many trials that are not idle run together.
+func measure(b *testing.B, together int, trials ...trial) {
 	if sandbox.Inside() {
 		defer printLogsOnFailure(b)
 		t := trials[slices.IndexFunc(trials, func(t trial) bool { return t.name == os.Getenv(trialSetting) })]
@@ -47,7 +48,7 @@ func measure(b *testing.B, trials ...trial) {
 	var mu sync.Mutex
 	figures := map[string][]float64{}
 	var idle, busy errgroup.Group
-	busy.SetLimit(3)
+	busy.SetLimit(together)
 	for _, t := range trials {
 		for range t.runs {
 			map[bool]*errgroup.Group{true: &idle, false: &busy}[t.idle].Go(func() error {

@@ -32,6 +32,9 @@ func (c *lab) rename(job string, ids ...string) {
 			running := c.Allocs(job, "running")
 			return len(running) == 1 && running[0].JobVersion == uint64(version)
 		})
+		if version == 0 {
+			c.AwaitPlugin(id, 0, 1) // the node then keeps a fingerprint of it, as in a real cluster
+		}
 	}
 }
 

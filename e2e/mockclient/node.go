@@ -26,7 +26,7 @@ func (c *Conn) Clone(realID, name, datacenter, plugin string) (Node, error) {
 	node, fields := Node{ID: newUUID(), secret: newUUID()}, reply.At("Node")
 	maps.Copy(fields, Fields{"ID": node.ID, "SecretID": node.secret, "Name": name, "Datacenter": datacenter, "CSIControllerPlugins": nil, "Events": nil})
 	fields.At("CSINodePlugins", plugin, "NodeInfo")["ID"] = "host-" + name
-	if _, err := c.Call("Node.Register", Fields{"Node": fields, "AuthToken": node.secret}); err != nil {
+	if _, err := c.Call("Node.Register", Fields{"Node": fields}); err != nil {
 		return node, err
 	}
 	return node, c.Heartbeat(node)

@@ -79,6 +79,8 @@ func referenceCure(ref state.Reference) (cure, line string) {
 		return "Wait for the allocation to end.", ""
 	case state.DeclaresNoMore:
 		return "Nomad keeps the reference while the job exists. The plugin does no harm meanwhile; deregister it once the job has been purged.", ""
+	case state.ReportsNoMore:
+		return "Nomad still lists the node's last fingerprint. Restart that node's Nomad client, which drops it.", ""
 	case state.DownNode:
 		return "Nomad keeps the plugin while it has the node's record. Bring the node back, or wait for Nomad's node GC, or purge the node if it is gone for good.",
 			command("operator api -X PUT", "", "/v1/node/"+ref.Key.ID+"/purge")

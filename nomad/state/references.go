@@ -34,7 +34,7 @@ const (
 	PlaceholderJob Standing = "is a placeholder that an interrupted removal left"
 	DownNode       Standing = "is down"
 	GoneNode       Standing = "is gone"
-	ReportsNoMore  Standing = "no longer reports it"
+	ReportsNoMore  Standing = "no longer runs it"
 )
 
 // Live reports whether a reference of this standing keeps a plugin in use.
@@ -74,8 +74,7 @@ func (v *View) Usage(id string) Usage {
 	for _, volume := range volumes.referringTo(v.txn, id) {
 		u.add(RefVolume, volume.Key, Registered)
 	}
-	v.countJobs(&u, plugin)
-	v.countNodes(&u, plugin)
+	v.countNodes(&u, plugin, v.countJobs(&u, plugin))
 	u.Counts.ControllersHealthy, u.Counts.NodesHealthy = v.CountHealthy(plugin.Controllers), v.CountHealthy(plugin.Nodes)
 	u.Counts.ControllersExpected = max(u.Counts.ControllersExpected, u.Counts.ControllersHealthy)
 	u.Counts.NodesExpected = max(u.Counts.NodesExpected, u.Counts.NodesHealthy)
@@ -97,7 +96,9 @@ func (v *View) CountHealthy(instances []structs.Instance) int {
 	return healthy
 }
 
-func (v *View) countJobs(u *Usage, plugin *structs.Plugin) {
+// countJobs returns the nodes on which an allocation runs the plugin.
+func (v *View) countJobs(u *Usage, plugin *structs.Plugin) map[structs.NodeID]bool {
+	running := map[structs.NodeID]bool{}
 	keys := slices.Clone(plugin.Jobs)
 	for _, job := range jobs.referringTo(v.txn, plugin.ID) {
 		keys = append(keys, job.Key)
@@ -115,12 +116,14 @@ func (v *View) countJobs(u *Usage, plugin *structs.Plugin) {
 		for _, alloc := range job.Allocs {
 			if slices.ContainsFunc(alloc.Tasks, func(t structs.PluginTask) bool { return t.Plugin == plugin.ID }) {
 				u.add(RefAlloc, structs.Key{Namespace: key.Namespace, ID: alloc.ID}, Runs)
+				running[alloc.Node] = true
 			}
 		}
 		if standing == Declares {
 			u.expect(job, plugin.ID)
 		}
 	}
+	return running
 }
 
 func jobStanding(job *JobState, plugin string) Standing {
@@ -163,7 +166,7 @@ func (u *Usage) expect(job *JobState, plugin string) {
 	}
 }
 
-func (v *View) countNodes(u *Usage, plugin *structs.Plugin) {
+func (v *View) countNodes(u *Usage, plugin *structs.Plugin, running map[structs.NodeID]bool) {
 	reporting := map[structs.NodeID]bool{}
 	var ids []structs.NodeID
 	for _, node := range nodes.referringTo(v.txn, plugin.ID) {
@@ -183,7 +186,7 @@ func (v *View) countNodes(u *Usage, plugin *structs.Plugin) {
 			standing = GoneNode
 		case node.Status == structs.NodeDown:
 			standing = DownNode
-		case !reporting[id]:
+		case !reporting[id] && !running[id]:
 			standing = ReportsNoMore
 		}
 		u.add(RefNode, structs.Key{ID: string(id)}, standing)

@@ -27,7 +27,7 @@ func TestEachReferenceIsClassed(t *testing.T) {
 			txn.PutJob(&JobState{Key: structs.Key{ID: id}, Job: job})
 		}
 		for id, node := range map[structs.NodeID]structs.Node{
-			"ready": {Status: structs.NodeReady, Controllers: []string{"san"}}, "down": {Status: structs.NodeDown, Controllers: []string{"san"}},
+			"ready": {Status: structs.NodeReady, Reports: []string{"san"}}, "down": {Status: structs.NodeDown, Reports: []string{"san"}},
 			"moved on": {Status: structs.NodeReady},
 		} {
 			node.ID = id
@@ -117,7 +117,7 @@ func TestReferencesMatchAPlainRecount(t *testing.T) {
 			return func(txn *Txn, id, plugin string) {
 				p.nodes[id] = plainNode{plugin, down}
 				status := map[bool]structs.NodeStatus{false: structs.NodeReady, true: structs.NodeDown}[down]
-				txn.PutNode(&structs.Node{ID: structs.NodeID(id), Status: status, Hosts: map[string]structs.HostID{plugin: "h"}})
+				txn.PutNode(&structs.Node{ID: structs.NodeID(id), Status: status, Reports: []string{plugin}, Hosts: map[string]structs.HostID{"san": "left over"}})
 			}
 		}
 		t.Repeat(map[string]func(*rapid.T){

@@ -3,8 +3,6 @@
 package state
 
 import (
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/hashicorp/go-memdb"
@@ -18,9 +16,7 @@ var (
 		func(v *structs.Volume) []string { return []string{v.Disk.Plugin} }}
 	nodes = table[*structs.Node]{"nodes",
 		func(n *structs.Node) string { return string(n.ID) },
-		func(n *structs.Node) []string {
-			return slices.AppendSeq(slices.Clone(n.Controllers), maps.Keys(n.Hosts))
-		}}
+		func(n *structs.Node) []string { return n.Reports }}
 	jobs = table[*JobState]{"jobs", func(j *JobState) string { return keyID(j.Key) }, (*JobState).plugins}
 
 	plugins  = table[*structs.Plugin]{name: "plugins", id: func(p *structs.Plugin) string { return p.ID }}

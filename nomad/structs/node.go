@@ -34,8 +34,9 @@ type Node struct {
 	StatusTime time.Time
 	// Hosts maps a plugin to this machine's storage-side ID, as the node plugin gave it.
 	Hosts map[string]HostID
-	// Controllers lists the plugins whose controller the node has fingerprinted.
-	Controllers []string
+	// Reports lists the plugins that the node has a healthy fingerprint of. An unhealthy one proves
+	// nothing: a client keeps the last fingerprint of a stopped plugin until it restarts.
+	Reports     []string
 	ModifyIndex uint64
 
 	// Seen is filled in by the state store. It starts over with each outage and each return.

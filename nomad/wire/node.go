@@ -2,6 +2,7 @@ package wire
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
@@ -23,7 +24,7 @@ func (n *Node) Domain() *structs.Node {
 		ID: n.ID, Name: n.Name, Status: n.Status, ModifyIndex: n.ModifyIndex,
 		// Nomad keeps whole seconds. Rounding up keeps a timer from ending early.
 		StatusTime: time.Unix(n.StatusUpdatedAt+1, 0),
-		Hosts:      map[string]structs.HostID{}, Controllers: keys(n.CSIControllerPlugins),
+		Hosts:      map[string]structs.HostID{},
 	}
 	if node.Silent() {
 		// ModifyIndex moves at least as often, so where the first is missing evidence only lapses sooner.
@@ -31,6 +32,11 @@ func (n *Node) Domain() *structs.Node {
 	}
 	for plugin, info := range n.CSINodePlugins {
 		node.Hosts[plugin] = info.NodeInfo.ID
+	}
+	for _, id := range slices.Concat(keys(n.CSINodePlugins), keys(n.CSIControllerPlugins)) {
+		if (n.CSINodePlugins[id].Healthy || n.CSIControllerPlugins[id].Healthy) && !slices.Contains(node.Reports, id) {
+			node.Reports = append(node.Reports, id)
+		}
 	}
 	return node
 }
