@@ -37,6 +37,9 @@ func TestPurgedJobThatIsShuttingDownHoldsTheRegion(t *testing.T) {
 		}
 		c.staysQuiet()
 		c.AwaitWriter("slow", survivor)
+		if c.purgeDeletesRunningAllocs() {
+			c.succeeds(c.viaWatcher(cluster.Product, "volume", "detach", "slow"), "Waiting for", "s left)", "Done")
+		}
 
 		c.AwaitWriter("db", survivor)
 	})

@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -24,13 +25,22 @@ type Tools struct {
 }
 
 // BuildTools builds our programs into dir and gets stock Nomad: the binary that NOMAD_BINARY
-// names, or else the release in NOMAD_VERSION.
+// names, or else the release in NOMAD_VERSION. NOMAD_CSI_BINARY names a nomad-csi to use instead of ours.
 func BuildTools(ctx context.Context, dir string) (Tools, error) {
 	build := exec.CommandContext(ctx, "go", "build", "-o", dir+"/",
 		module, module+"/e2e/cmd/testplugin", module+"/e2e/cmd/writer", module+"/e2e/cmd/fence_dev")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := build.CombinedOutput(); err != nil {
 		return Tools{}, fmt.Errorf("go build: %w\n%s", err, out)
+	}
+	if installed := os.Getenv("NOMAD_CSI_BINARY"); installed != "" {
+		built := filepath.Join(dir, "nomad-csi")
+		if _, err := os.Stat(installed); err != nil || !filepath.IsAbs(installed) {
+			return Tools{}, fmt.Errorf("NOMAD_CSI_BINARY is %q: give the full path of an installed nomad-csi", installed)
+		}
+		if err := errors.Join(os.Remove(built), os.Symlink(installed, built)); err != nil {
+			return Tools{}, err
+		}
 	}
 	binary, err := stock.Get(ctx, os.Stderr)
 	if err != nil {

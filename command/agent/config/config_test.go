@@ -114,6 +114,9 @@ func TestReadStock(t *testing.T) {
 		Address: "https://127.0.0.2:5646", RPCAddress: "10.1.2.3:4647", RPCTLS: new(true), Region: "eu", ServerName: "server.eu.nomad", CAFile: "/ca",
 	}, connection)
 
+	_, err = ReadStock([]string{"-config", write(t, t.TempDir(), "broken.hcl", "ports { http = 99999999999999999999 }")})
+	require.ErrorContains(t, err, "not valid HCL")
+
 	for server, args := range map[bool][]string{true: {"-dev", "-bind=0.0.0.0"}, false: {"-client", "-servers=10.1.2.3", "-server=false"}} {
 		stock, err := ReadStock(args)
 		require.NoError(t, err)

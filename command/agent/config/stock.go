@@ -78,7 +78,13 @@ func (s Stock) readPath(path string) error {
 	return nil
 }
 
-func (s Stock) readFile(path string) error {
+func (s Stock) readFile(path string) (err error) {
+	// The parser panics on some broken input, and that must not keep the agent from starting.
+	defer func() {
+		if recover() != nil {
+			err = fmt.Errorf("%s is not valid HCL", path)
+		}
+	}()
 	source, err := os.ReadFile(path)
 	if err != nil {
 		return err

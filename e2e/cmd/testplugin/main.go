@@ -1,3 +1,5 @@
+//go:build linux
+
 // Command testplugin is a CSI plugin for tests. It serves the disks of package storage.
 package main
 
