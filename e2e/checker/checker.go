@@ -71,10 +71,14 @@ func (h History) Check() []Violation {
 	return found
 }
 
-// firstComeback finds an allocation that writes again after another has taken the disk.
+// firstComeback finds an allocation that writes again after another has taken the disk. A task
+// that starts anew is a handover like any other: Nomad can prefer an allocation that has reconnected.
 func firstComeback(lines []Line) (Line, bool) {
 	replaced := map[string]bool{}
 	for i, line := range lines {
+		if line.Seq == 1 {
+			delete(replaced, line.Alloc)
+		}
 		if replaced[line.Alloc] {
 			return line, true
 		}

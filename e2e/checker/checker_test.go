@@ -23,12 +23,14 @@ func TestCheck(t *testing.T) {
 		history History
 		want    []Harm
 	}{
-		"clean handover":     {History{Disks: disk(line("a", 1), line("b", 2)), Journals: [][]Line{{line("a", 1)}}}, nil},
-		"interleaved":        {History{Disks: interleaved}, []Harm{TwoWriters}},
-		"shared disk":        {History{Disks: interleaved, Shared: map[string]bool{"db": true}}, nil},
-		"acknowledged, lost": {History{Disks: disk(line("a", 1)), Journals: [][]Line{{line("a", 1), line("a", 2)}}}, []Harm{LostLine}},
-		"pulled":             {History{Journals: [][]Line{{refused}}}, []Harm{PulledDisk}},
-		"cut off":            {History{Journals: [][]Line{{refused}}, Outages: []Outage{{Node: "node-a", Start: time.Unix(4, 0)}}}, nil},
+		"clean handover":             {History{Disks: disk(line("a", 1), line("b", 2)), Journals: [][]Line{{line("a", 1)}}}, nil},
+		"interleaved":                {History{Disks: interleaved}, []Harm{TwoWriters}},
+		"handed back":                {History{Disks: disk(line("a", 1), line("b", 1), line("a", 1), line("a", 2))}, nil},
+		"restarted beside the other": {History{Disks: disk(line("a", 1), line("b", 1), line("a", 1), line("b", 2))}, []Harm{TwoWriters}},
+		"shared disk":                {History{Disks: interleaved, Shared: map[string]bool{"db": true}}, nil},
+		"acknowledged, lost":         {History{Disks: disk(line("a", 1)), Journals: [][]Line{{line("a", 1), line("a", 2)}}}, []Harm{LostLine}},
+		"pulled":                     {History{Journals: [][]Line{{refused}}}, []Harm{PulledDisk}},
+		"cut off":                    {History{Journals: [][]Line{{refused}}, Outages: []Outage{{Node: "node-a", Start: time.Unix(4, 0)}}}, nil},
 		"pulled after an outage": {History{
 			Journals: [][]Line{{refused}},
 			Outages:  []Outage{{Node: "node-a", Start: time.Unix(1, 0), End: time.Unix(2, 0)}},

@@ -149,6 +149,7 @@ func TestEachKindOfFault(t *testing.T) {
 		`{"Volumes": [{"ID": "db"}]}`:        "JSON of Nomad's HTTP API",
 		`[{"id": "a"}, {"id": "b"}]`:         "one volume to a file",
 		`{"id": "a"} {"id": "b"}`:            "one volume to a file",
+		"// db\n" + `{"id": "a"}`:            "not even a comment",
 		`{"id": hunter2}`:                    "double quotes",
 		"name = \"caf\xe9\"":                 "line 1 is not UTF-8",
 		"a = " + strings.Repeat("[", 33):     "deeper than the limit of 32",

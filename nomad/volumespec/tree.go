@@ -1,6 +1,7 @@
 package volumespec
 
 import (
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -50,8 +51,14 @@ func parse(source string) (*value, []Problem) {
 		strings.HasPrefix(start, "[") && !strings.HasPrefix(start, "[[") {
 		return parseJSON(source)
 	}
-	return parseHCL(source)
+	root, problems := parseHCL(source)
+	if problems != nil && jsonFurtherDown.MatchString(source) {
+		return nil, []Problem{{Error, 1, "nothing may stand before the { of a JSON file, not even a comment: remove it"}}
+	}
+	return root, problems
 }
+
+var jsonFurtherDown = regexp.MustCompile(`(?m)^\{\s*"[^"]*"\s*:`)
 
 // readScalar converts a token as Nomad does, which turns every value into a string.
 func readScalar(t token.Token, line int) (v *value, ok bool) {
