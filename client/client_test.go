@@ -170,7 +170,6 @@ func TestErrorsGetTheirType(t *testing.T) {
 		"No cluster leader":                                               ErrNoLeader,
 		"rpc error: failed to get conn: dial tcp":                         ErrNoLeader,
 		"rpc: can't find service Variables.List":                          ErrUnsupported,
-		"could not detach: rpc error: code = Aborted desc = locked":       ErrBusy,
 		"could not detach: rpc error: code = Internal: Permission denied": nil,
 	} {
 		err := serverError(rpcUnpublish, text)

@@ -17,8 +17,6 @@ var (
 	ErrNoLeader = errors.New("the servers have no leader")
 	// ErrUnsupported means that this release of Nomad lacks the call.
 	ErrUnsupported = errors.New("not in this release of Nomad")
-	// ErrBusy means that the storage plugin has another operation on the volume, so try again.
-	ErrBusy = errors.New("the storage is busy with the volume")
 	// ErrConflict means that a check-and-set found a newer value.
 	ErrConflict = errors.New("changed by someone else meanwhile")
 	// ErrBadRecord means that a Variable in our namespace cannot be read.
@@ -54,7 +52,6 @@ var kinds = []struct {
 	{regexp.MustCompile(`^(Permission denied|ACL token (not found|expired)|acl token lookup failed|Unknown allocation "|unable to verify|UUID must be 36)`), ErrDenied},
 	{regexp.MustCompile(`^(No cluster leader|failed to get conn|Not ready to serve|leadership lost|node is not the leader)`), ErrNoLeader},
 	{regexp.MustCompile(`^rpc: can't find (method|service)`), ErrUnsupported},
-	{regexp.MustCompile(`code = Aborted`), ErrBusy},
 	{regexp.MustCompile(`plugin in use`), errInUse},
 	{regexp.MustCompile(`^ACL support disabled`), errACLDisabled},
 }

@@ -37,7 +37,7 @@ var guards = []struct{ name, file, with, without string }{
 	{"machine with a ready node", "decide/fence.go", "installs := d.nodesOnMachine(node, machine)", "installs := []*structs.Node{node}"},
 	{"include_disconnected", "decide/fence.go", "if fence.IncludeDisconnected {", "if true {"},
 	{"release under way", "decide/region.go", "case slices.ContainsFunc(d.plan.Cases, d.moving):", "case false:"},
-	{"owed detaches", "decide/region.go", `return owed, c.Host != "" && d.storageOf(owed.Plugin).Attaches && !d.detached(c)`, "return owed, false"},
+	{"owed detaches", "decide/owe.go", `return owed, c.Host != "" && d.storageOf(owed.Plugin).Attaches && !d.detached(c)`, "return owed, false"},
 	{"waking jobs", "decide/decide.go", "d.plan.Evaluate = Wakeable(view)", ""},
 	{"records only on change", "decide/records.go", "if !same && len(record.Hosts) > 0 {", "if same || len(record.Hosts) > 0 {"},
 }

@@ -22,13 +22,16 @@ type Need struct {
 	Request structs.VolumeRequest
 }
 
+// mostAllocs keeps a mistyped count from filling the memory.
+const mostAllocs = 50_000
+
 // Needs lists, for each allocation that a blocked job could place, the volumes that it asks for.
 func Needs(job *structs.BlockedJob) [][]Need {
 	var all [][]Need
 	for _, group := range job.Groups {
 		count := 1
 		if slices.ContainsFunc(group.Volumes, func(r structs.VolumeRequest) bool { return r.PerAlloc }) {
-			count = group.Count
+			count = min(group.Count, mostAllocs)
 		}
 		for i := range count {
 			var needs []Need

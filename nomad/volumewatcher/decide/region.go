@@ -2,7 +2,6 @@ package decide
 
 import (
 	"slices"
-	"time"
 
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
@@ -119,22 +118,4 @@ func (d *decider) moving(c *Case) bool {
 	}
 	plugin := c.Volume.Disk.Plugin
 	return !d.storageOf(plugin).Attaches || nomadCanDetach(c.Node, plugin)
-}
-
-// owe describes the detach that a claim leaves behind if it goes without one.
-func (d *decider) owe(c *Case) (structs.OwedDetach, bool) {
-	owed := structs.OwedDetach{
-		Plugin: c.Volume.Disk.Plugin, ExternalID: c.Volume.Disk.ExternalID, Host: c.Host,
-		Namespace: c.Volume.Namespace, VolumeID: c.Volume.ID, NodeID: c.Node.ID, Since: d.now.UTC().Truncate(time.Second),
-	}
-	// An operator's word is about the node that they named, not those that went along with it.
-	if c.Node.Silent() && !c.Collateral {
-		owed.Evidence, owed.Outage = c.Evidence, c.Node.OutageToRecord()
-	}
-	if old, ok := d.view.Memory.ByPath[owed.Path()].Record.(structs.OwedDetach); ok && old.NodeID == owed.NodeID {
-		if owed.Evidence == "" || old.Evidence != "" && c.Node.InOutage(old.Outage) {
-			return old, true
-		}
-	}
-	return owed, c.Host != "" && d.storageOf(owed.Plugin).Attaches && !d.detached(c)
 }
