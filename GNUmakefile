@@ -46,7 +46,7 @@ bench:
 e2e-matrix: build
 	@failed=; for release in $(RELEASES); do \
 	  NOMAD_VERSION=$$release $(E2E) -timeout 30m -v | tee bin/e2e-$$release.log | awk -v release=$$release \
-	    '/^ *--- /{n[$$2]++} END{printf "%-8s %d passed, %d failed, %d skipped\n", release, n["PASS:"], n["FAIL:"], n["SKIP:"]}'; \
+	    '/^(    )?--- / && $$3 != "TestStock" {n[$$2]++} END{printf "%-8s %d passed, %d failed, %d skipped\n", release, n["PASS:"], n["FAIL:"], n["SKIP:"]}'; \
 	  [ $${PIPESTATUS[0]} = 0 ] || failed=1; \
 	done; [ -z "$$failed" ]
 

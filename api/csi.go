@@ -68,6 +68,7 @@ const (
 	KindBlockedJob        Kind = "blocked-job"
 	KindPendingAlloc      Kind = "pending-allocation"
 	KindCanaryDeadlock    Kind = "canary-deadlock"
+	KindUnreplacedAlloc   Kind = "unreplaced-allocation"
 	KindNoController      Kind = "no-controller"
 	KindUnhealthyPlugin   Kind = "unhealthy-plugin"
 	KindLoneController    Kind = "lone-controller"

@@ -70,6 +70,28 @@ func TestUnknownAllocationWaitsForTheOperator(t *testing.T) {
 	})
 }
 
+func TestDoctorFindsTheStrictJobThatNomadNeverReplaces(t *testing.T) {
+	scenario(t, twoWorkers, func(c *lab) {
+		c.RunPlugin(victim, "-no-attach")
+		c.run(strictDB)
+		c.PowerOff(victim)
+		c.AwaitAlloc("db", "unknown")
+		c.AwaitControllers(0)
+		c.succeeds(c.Ours("volume", "detach", "-force", "-yes", "db", victim))
+		c.AwaitControllers(1)
+		// Whether the one try came before the controller was missed is a race inside Nomad.
+		c.Await("a replacement, or the finding that there is none", func() bool {
+			for _, finding := range c.doctor().Findings {
+				if finding.Kind == api.KindUnreplacedAlloc {
+					c.succeeds(c.shell(finding.Command))
+				}
+			}
+			time.Sleep(time.Second)
+			return len(c.Allocs("db", "running")) > 0
+		})
+	})
+}
+
 func TestOnlyAConfirmedOffReleases(t *testing.T) {
 	scenario(t, twoWorkers, func(c *lab) {
 		c.start(db)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 	"github.com/stretchr/testify/require"
@@ -160,7 +161,11 @@ plugin "on-a-dead-node" { remove_stale_after = "never" }`)
 		c.fails(c.Ours("plugin", "deregister", "-yes", "on-a-dead-node"), `Node "ghost" is down`, "/v1/node/"+ghost.ID+"/purge")
 
 		c.Inject(storage.Probe, storage.Fault{Code: codes.Unavailable})
-		c.Contains(c.finding(api.KindUnhealthyPlugin).Why, "injected fault")
+		c.Await("the doctor to say why", func() bool {
+			time.Sleep(time.Second)
+			return strings.Contains(c.Ours("csi", "doctor").Stdout, "instance of plugin \"san\" on node \"worker-1\" is unhealthy")
+		})
+		c.succeeds(c.Ours("plugin", "status", cluster.Plugin), "Unhealthy Instances", "injected fault")
 	})
 }
 

@@ -20,24 +20,25 @@ import (
 const (
 	soakClusters = 6
 	soakFaults   = 17
-	// soakPatience allows for a power-off, a new controller and the client's longest retry, in a row.
+	// soakPatience allows for a power-off and the client's longest retry, in a row.
 	soakPatience = 5 * time.Minute
 )
 
 // TestSoak breaks clusters at random under the checker. The even ones have a strict job on a file
 // share, where only the claim keeps a second writer out; the odd ones have disks that attach.
+// Every node has a controller, as strict mode needs: see the limits in docs/safety.md.
 func TestSoak(t *testing.T) {
 	seed, _ := strconv.ParseUint(os.Getenv("SEED"), 10, 64) // unset is 0
 	for i := range soakClusters {
 		t.Run(fmt.Sprint("cluster-", i), func(t *testing.T) {
-			job, pluginArgs, config := strictDB, []string{"-no-attach"}, cluster.Fence("include_disconnected = true")
+			job, config := strictDB, cluster.Fence("include_disconnected = true")
+			plugin := jobs.Plugin{Name: "san", ID: cluster.Plugin, Type: jobs.Monolith, Args: []string{"-no-attach"}}
 			if i%2 == 1 {
-				job, pluginArgs, config = db, nil, config+detachFences
+				job, plugin.Args, config = db, nil, config+detachFences
 			}
 			scenario(t, cluster.Options{Servers: 3, Workers: 2, ServerConfig: quickFailover, DropIn: config}, func(c *lab) {
-				c.Submit(jobs.Plugin{Name: "san-node", ID: cluster.Plugin, Type: jobs.Node, Args: pluginArgs})
-				c.Submit(jobs.Plugin{Name: "san-controller", ID: cluster.Plugin, Type: jobs.Controller, Args: pluginArgs})
-				c.AwaitPlugin(cluster.Plugin, 1, 2)
+				c.Submit(plugin)
+				c.AwaitPlugin(cluster.Plugin, 2, 2)
 				c.run(job)
 				random, counts := rand.New(rand.NewPCG(seed, uint64(i))), map[string]int{}
 				for range soakFaults {
@@ -72,7 +73,7 @@ func (c *lab) chaos(random *rand.Rand) string {
 		c.PowerOff(node) // so that no task of the old allocation outlives the outage
 		c.PowerOn(node)
 		c.AwaitNode(node, "ready")
-		c.AwaitPlugin(cluster.Plugin, 1, 2)
+		c.AwaitPlugin(cluster.Plugin, 2, 2)
 	}
 	switch pick := random.IntN(12); {
 	case pick < 2:

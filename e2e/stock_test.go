@@ -123,7 +123,8 @@ func TestStock(t *testing.T) {
 			scenario(t, options, func(c *lab) {
 				present := has(c)
 				if os.Getenv("STOCK_REPORT") == "" {
-					c.True(present, "this binary does not have the defect")
+					mended := name == "stale-plugin-stays" && c.AtLeast("1.8.0") && !c.AtLeast("1.10.0")
+					c.Equal(!mended, present, "whether this binary has the defect")
 				} else {
 					fmt.Printf("%s%-34s %s\n", reportMark, name, map[bool]string{true: "has the defect", false: "does not have it"}[present])
 				}

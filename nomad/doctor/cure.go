@@ -88,3 +88,8 @@ func (s Scene) nodeArgument(node *structs.Node) string {
 	}
 	return node.Name
 }
+
+// purgeNode is only ever advice: no repair of ours purges a node. Its empty input keeps the command from waiting for a body.
+func purgeNode(id string) string {
+	return command("operator api -X PUT", "", "/v1/node/"+id+"/purge") + " </dev/null"
+}

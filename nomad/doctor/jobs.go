@@ -32,6 +32,10 @@ func (e *examination) examineJobs() {
 		if !e.Viewer.Jobs(alloc.Job.Namespace) {
 			continue
 		}
+		if alloc.Status == structs.AllocUnknown {
+			e.examineUnknown(alloc)
+			continue
+		}
 		for i, key := range alloc.Volumes() {
 			e.examineNeed(alloc.Job, decide.Need{Volume: key, Request: alloc.Group.Volumes[i]}, alloc)
 		}
@@ -84,6 +88,24 @@ func (e *examination) examineNeed(job structs.Key, need decide.Need, pending *st
 		finding.Cure, finding.Command = "Lower the group's count, or set per_alloc = true and register a volume for each allocation.", ""
 	}
 	e.addJob(kind, job, finding)
+}
+
+// examineUnknown looks for an unknown allocation whose volumes are free and that nothing is about to replace.
+func (e *examination) examineUnknown(alloc *structs.Alloc) {
+	spokenFor := slices.ContainsFunc(alloc.Volumes(), func(key structs.Key) bool {
+		volume := e.View.Volume(key)
+		return volume == nil || len(volume.Claims) > 0
+	})
+	replacing := slices.ContainsFunc(e.View.Pending, func(a *structs.Alloc) bool { return a.Name == alloc.Name && a.Job == alloc.Job && a != alloc }) ||
+		slices.ContainsFunc(e.View.Blocked, func(b *structs.BlockedJob) bool { return b.Job == alloc.Job })
+	if !spokenFor && !replacing {
+		e.addJob(api.KindUnreplacedAlloc, alloc.Job, api.Finding{
+			NodeID: string(alloc.NodeID),
+			What:   Sentence(fmt.Sprintf("the unknown allocation %s of %s has no replacement, though its volume is free", structs.ShortID(alloc.ID), named("job", alloc.Job))),
+			Why:    "Nomad tries only once to replace an unknown allocation. That fails if, for one, the plugin's only controller died with the node.",
+			Cure:   "If the machine is off, purge its node, which frees its other claims too. Run two controllers to prevent this.", Command: purgeNode(string(alloc.NodeID)),
+		})
+	}
 }
 
 func (e *examination) addJob(kind api.Kind, job structs.Key, finding api.Finding) {

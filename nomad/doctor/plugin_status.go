@@ -82,8 +82,7 @@ func referenceCure(ref state.Reference) (cure, line string) {
 	case state.ReportsNoMore:
 		return "Nomad still lists the node's last fingerprint. Restart that node's Nomad client, which drops it.", ""
 	case state.DownNode:
-		return "Nomad keeps the plugin while it has the node's record. Bring the node back, or wait for Nomad's node GC, or purge the node if it is gone for good.",
-			command("operator api -X PUT", "", "/v1/node/"+ref.Key.ID+"/purge")
+		return "Nomad keeps the plugin while it has the node's record. Bring the node back, or wait for Nomad's node GC, or purge the node if it is gone for good.", purgeNode(ref.Key.ID)
 	}
 	return "", ""
 }

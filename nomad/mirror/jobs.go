@@ -31,7 +31,7 @@ func (r *refresh) readBlocked(ctx context.Context) error {
 }
 
 func (r *refresh) readPending(ctx context.Context) error {
-	stubs, err := r.source.Allocs(ctx, structs.AllocPending)
+	stubs, err := r.source.Allocs(ctx, structs.AllocPending, structs.AllocUnknown)
 	if err != nil {
 		return unlessDenied(err)
 	}

@@ -80,5 +80,5 @@ func (t *Txn) DeletePlugin(id string) { plugins.delete(t.txn, id) }
 // SetBlocked replaces the blocked jobs.
 func (t *Txn) SetBlocked(all []*structs.BlockedJob) { blocked.replace(t.txn, all) }
 
-// SetPending replaces the pending allocations that ask for a volume.
+// SetPending replaces the pending and unknown allocations that ask for a volume.
 func (t *Txn) SetPending(all []*structs.Alloc) { pending.replace(t.txn, all) }
