@@ -132,7 +132,7 @@ func (e *examination) examineUsers() {
 			}
 			job := claim.Alloc.Job
 			advised[job] = true
-			setting := `disconnect { lost_after = "24h" }`
+			setting := `a disconnect block with lost_after = "24h" and reconcile = "keep_replacement"`
 			if !e.View.Region.HasDisconnectBlock {
 				setting = `max_client_disconnect = "24h"`
 			}
