@@ -77,8 +77,8 @@ func TestDoctorFindsTheStrictJobThatNomadNeverReplaces(t *testing.T) {
 		c.PowerOff(victim)
 		c.AwaitAlloc("db", "unknown")
 		c.AwaitControllers(0)
-		c.succeeds(c.Ours("volume", "detach", "-force", "-yes", "db", victim))
 		c.AwaitControllers(1)
+		c.succeeds(c.Ours("volume", "detach", "-force", "-yes", "db", victim))
 		// Whether the one try came before the controller was missed is a race inside Nomad.
 		c.Await("a replacement, or the finding that there is none", func() bool {
 			for _, finding := range c.doctor().Findings {
