@@ -98,14 +98,20 @@ func (e *examination) examineUnknown(alloc *structs.Alloc) {
 	})
 	replacing := slices.ContainsFunc(e.View.Pending, func(a *structs.Alloc) bool { return a.Name == alloc.Name && a.Job == alloc.Job && a != alloc }) ||
 		slices.ContainsFunc(e.View.Blocked, func(b *structs.BlockedJob) bool { return b.Job == alloc.Job })
-	if !spokenFor && !replacing {
-		e.addJob(api.KindUnreplacedAlloc, alloc.Job, api.Finding{
-			NodeID: string(alloc.NodeID),
-			What:   Sentence(fmt.Sprintf("the unknown allocation %s of %s has no replacement, though its volume is free", structs.ShortID(alloc.ID), named("job", alloc.Job))),
-			Why:    "Nomad tries only once to replace an unknown allocation. That fails if, for one, the plugin's only controller died with the node.",
-			Cure:   "If the machine is off, purge its node, which frees its other claims too. Run two controllers to prevent this.", Command: purgeNode(string(alloc.NodeID)),
-		})
+	if spokenFor || replacing {
+		return
 	}
+	finding := api.Finding{
+		NodeID: string(alloc.NodeID), Command: purgeNode(string(alloc.NodeID)),
+		What: Sentence(fmt.Sprintf("the unknown allocation %s of %s has no replacement, though its volume is free", structs.ShortID(alloc.ID), named("job", alloc.Job))),
+		Why:  "Nomad tries only once to replace an unknown allocation. That fails if, for one, the plugin's only controller died with the node.",
+		Cure: "If the machine is off, purge its node, which frees its other claims too. Run two controllers to prevent this.",
+	}
+	if e.View.Node(alloc.NodeID).Status == structs.NodeGone {
+		finding.Cure = "Its node is gone, so stop the allocation. If that does not help, stop the job and run it again."
+		finding.Command = command("alloc stop -detach", alloc.Job.Namespace, alloc.ID)
+	}
+	e.addJob(api.KindUnreplacedAlloc, alloc.Job, finding)
 }
 
 func (e *examination) addJob(kind api.Kind, job structs.Key, finding api.Finding) {

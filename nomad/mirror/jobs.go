@@ -39,6 +39,9 @@ func (r *refresh) readPending(ctx context.Context) error {
 	all := slices.DeleteFunc(slices.Collect(maps.Values(read)), func(a *structs.Alloc) bool {
 		return a == nil || a.Stopping || len(a.Group.Volumes) == 0
 	})
+	for _, alloc := range all {
+		r.name(alloc.NodeID, alloc.NodeName)
+	}
 	r.change(func(txn *state.Txn) { txn.SetPending(all) })
 	return unlessDenied(err)
 }

@@ -35,8 +35,8 @@ func (r *refresh) read(ctx context.Context) error {
 		read  func(context.Context) error
 	}{
 		{Region, r.readRegion}, {Records, r.readRecords}, {Volumes, r.readVolumeList}, {Claims, r.readClaims},
-		{Suspects, r.readSuspects}, {Plugins, r.readPlugins}, {Nodes, r.readNodeList}, {^Scope(0), r.readNamedNodes},
-		{Blocked, r.readBlocked}, {Pending, r.readPending}, {Jobs, r.readJobs},
+		{Suspects, r.readSuspects}, {Plugins, r.readPlugins}, {Pending, r.readPending}, {Nodes, r.readNodeList},
+		{^Scope(0), r.readNamedNodes}, {Blocked, r.readBlocked}, {Jobs, r.readJobs},
 	} {
 		if r.scope&step.scope == 0 {
 			continue
