@@ -116,7 +116,10 @@ type world struct {
 	modern                      bool
 	fenced, includeDisconnected bool
 	readsFail                   bool
-	index                       uint64
+	// inOrder makes an attach wait for earlier detaches. Without it, two volumes on one disk can
+	// have Nomad pull the disk from each other for ever.
+	inOrder bool
+	index   uint64
 
 	plugins []*simPlugin
 	hosts   []*simHost
@@ -373,7 +376,7 @@ func (w *world) startAllocs() {
 			w.write(volume, false)
 		}
 		elsewhere := slices.ContainsFunc(disk.hosts, func(h structs.HostID) bool { return h != host })
-		if a.claim == nil || disk.plugin.attaches && (!disk.plugin.controller || volume.mode.SingleNode() && elsewhere) {
+		if a.claim == nil || w.inOrder && len(disk.plugin.queue) > 0 || disk.plugin.attaches && (!disk.plugin.controller || volume.mode.SingleNode() && elsewhere) {
 			continue
 		}
 		if disk.plugin.attaches && !slices.Contains(disk.hosts, host) {

@@ -223,12 +223,14 @@ func (h *history) markIfOff(node *simNode) {
 func (h *history) calm() {
 	h.tell("calm")
 	plugin := h.plugins[0]
+	h.inOrder = true
 	h.readsFail, plugin.controller, plugin.refusing, plugin.delay = false, true, false, 0
 	for i, host := range h.hosts {
 		if host.on || i == 0 {
 			h.bringBack(host)
 		}
 	}
+	h.settle() // a client that is back hears at once what to stop
 	const quietRounds = 3
 	quiet, marked := 0, map[*simNode]structs.NodeStatus{}
 	for round := 0; round < 60 && quiet < quietRounds && len(h.broken) == 0; round++ {
