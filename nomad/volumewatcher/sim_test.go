@@ -241,10 +241,7 @@ func (h *history) calm() {
 				h.markIfOff(node)
 			}
 		}
-		// No order of writes is safe for these, so the operator has to take the hit and set them off.
-		if slices.ContainsFunc(h.watcher.decideNow(nil).Blockers, func(c *decide.Case) bool { return c.Reason == decide.SharedDisk }) {
-			h.write(h.volumes[0], false)
-		}
+		h.intervene()
 		before := h.ourWrites
 		h.watch(true)
 		if quiet++; h.ourWrites != before || len(h.stuck()) > 0 {
@@ -253,4 +250,22 @@ func (h *history) calm() {
 	}
 	h.require(len(h.broken) > 0 || len(h.stuck()) == 0, "9: after the faults, %v never ran", h.stuck())
 	h.require(len(h.broken) > 0 || quiet == quietRounds, "10: we go on writing to a healthy cluster")
+}
+
+// intervene is the operator's part in the two holds that no watcher can end.
+func (h *history) intervene() {
+	for _, c := range h.watcher.decideNow(nil).Cases {
+		switch c.Reason {
+		case decide.SharedDisk:
+			h.write(h.volumes[0], false) // no order of writes is safe, so the operator takes the hit
+			return
+		case decide.UnknownHost:
+			node := h.nodes[slices.IndexFunc(h.nodes, func(n *simNode) bool { return n.id == c.Node.ID })]
+			h.tell("the operator types %s for %s", node.host.id, node.id)
+			request := Request{Order: &decide.Order{Volume: c.Key(), Node: node.id, Host: node.host.id}}
+			h.watcher.tasks.Go(func() { _, _ = h.watcher.Release(h.ctx, h.watcher.cluster, request) }) // a failure shows as a stuck job
+			synctest.Wait()
+			return
+		}
+	}
 }

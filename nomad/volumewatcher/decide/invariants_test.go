@@ -129,6 +129,16 @@ func TestInvariant4NeverDetachFromAHostThatUsesTheDisk(t *testing.T) {
 		r.claim("older", "n1", structs.AllocLost, onSharedDisk)
 		r.expect(t, "db: blocked", "old: shared-disk", "older: shared-disk")
 	})
+	t.Run("claims whose detach Nomad keeps retrying are all freed", func(t *testing.T) {
+		r := reinstalled()
+		r.claim("new", "n1b", structs.AllocRunning, onSharedDisk)
+		r.claim("old", "n1", structs.AllocLost, onSharedDisk, begun)
+		r.claim("older", "n1", structs.AllocLost, onSharedDisk, begun)
+		r.wait(StallAfter)
+		r.expect(t, "db: wake on operator", "old: free-only on operator", "older: free-only on operator")
+		r.claim("other", "n1", structs.AllocLost, onSharedDisk)
+		require.Equal(t, "other", r.plan().Steps[0].Key().ID, "the one that is not yet set off comes first")
+	})
 	t.Run("no storage ID, no detach", func(t *testing.T) {
 		r := newRegion()
 		r.detachFences()
