@@ -11,10 +11,19 @@ import (
 func (t *Txn) PutNode(read *structs.Node) {
 	node := *read
 	node.Seen = structs.NodeSeen{Since: t.now, FellSilent: node.StatusTime}
-	if old, ok := nodes.get(t.txn, string(node.ID)); ok && old.Silent() == node.Silent() && old.Outage == node.Outage {
+	if old, ok := nodes.get(t.txn, string(node.ID)); ok && unbroken(old, &node) {
 		node.Seen = old.Seen
 	}
 	nodes.put(t.txn, &node)
+}
+
+// unbroken reports whether a node was silent, or heard, all the time between two reads. A node that
+// is back bears no trace of its outage but the time, which also moves when its client registers again.
+func unbroken(before, now *structs.Node) bool {
+	if now.Silent() {
+		return before.Silent() && before.Outage == now.Outage
+	}
+	return !before.Silent() && before.StatusTime.Equal(now.StatusTime)
 }
 
 // NodeGone records that Nomad has no such node. What was known of it stays; name serves if that

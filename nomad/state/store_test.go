@@ -75,6 +75,22 @@ func TestPurgedNodeKeepsItsNameStorageIDAndOutage(t *testing.T) {
 	require.False(t, node.InOutage(6))
 }
 
+func TestTimersStartOverAfterAnOutageBetweenTwoReads(t *testing.T) {
+	store := New()
+	since := func(second int, status structs.NodeStatus, outage structs.Outage, changed int) time.Time {
+		store.Update(at(second), func(txn *Txn) {
+			txn.PutNode(&structs.Node{ID: "n", Status: status, Outage: outage, StatusTime: at(changed)})
+		})
+		return store.View().Node("n").Seen.Since
+	}
+	require.Equal(t, at(10), since(10, structs.NodeReady, 0, 1))
+	require.Equal(t, at(10), since(20, structs.NodeReady, 0, 1))
+	require.Equal(t, at(30), since(30, structs.NodeReady, 0, 29), "it fell silent and returned")
+	require.Equal(t, at(40), since(40, structs.NodeDisconnected, 7, 39))
+	require.Equal(t, at(40), since(50, structs.NodeDown, 7, 49), "the same outage")
+	require.Equal(t, at(60), since(60, structs.NodeDown, 8, 59), "it returned and fell silent")
+}
+
 func TestOddIDsStayApart(t *testing.T) {
 	keys := []structs.Key{{Namespace: "a", ID: "b"}, {Namespace: "a-b", ID: "b"}, {Namespace: "a", ID: "b\x00"}, {Namespace: "a", ID: "b/c d"}, {Namespace: "a"}}
 	store := New()
