@@ -199,6 +199,7 @@ func (w *world) Free(_ context.Context, key structs.Key, claim *structs.Claim) e
 	defer w.mu.Unlock()
 	if c := w.claimOf(key, claim); c != nil {
 		w.judgeWrite("free "+claim.AllocID, c)
+		c.withdrawn = true
 		w.free(c, true)
 	}
 	return nil

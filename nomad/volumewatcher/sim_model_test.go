@@ -74,6 +74,8 @@ type simClaim struct {
 	// ours means that one of our writes set it off.
 	ours   bool
 	queued bool
+	// withdrawn means that we freed it with no detach.
+	withdrawn bool
 }
 
 type simJob struct {
@@ -328,7 +330,7 @@ func (w *world) finish(op *simDetach, fails bool) {
 		op.disk.hosts = slices.DeleteFunc(op.disk.hosts, func(h structs.HostID) bool { return h == op.host })
 		for _, a := range w.writersOn(op.disk, op.host) {
 			if a.status == structs.AllocRunning && !a.stopping && !a.purged && a.node.heard() {
-				w.require(held || !op.risky, "4: a late detach of ours pulled the disk from %s", a.id)
+				w.require(held || !op.risky || op.beyondRecall(a), "4: a late detach of ours pulled the disk from %s", a.id)
 				a.status, a.writing = structs.AllocFailed, false
 			}
 		}

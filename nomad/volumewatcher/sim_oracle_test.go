@@ -59,6 +59,13 @@ func (w *world) judgeDetach(op *simDetach) bool {
 	return live
 }
 
+// beyondRecall reports whether this is Nomad's own detach, sent before we freed its claim, and would
+// have hit the allocation had we done nothing. docs/safety.md lists that among the limits.
+func (op *simDetach) beyondRecall(hit *simAlloc) bool {
+	nomads := op.done == nil
+	return nomads && op.claim.withdrawn && (hit.job.volume != op.claim.volume || !op.claim.volume.mode.SingleWriter())
+}
+
 // mayLoseDisk is the promise: a task that still writes loses its claim only in the cases that the
 // operator has accepted. A mark or an answer of "off" from an earlier outage fails here (invariant 5).
 func (w *world) mayLoseDisk(a *simAlloc, withDetach bool) bool {

@@ -32,7 +32,7 @@ func (d *decider) claimMethod(c *Case) (Method, Reason) {
 	case c.Host == "":
 		return "", UnknownHost
 	case d.freesWithoutDetach(c):
-		c.Urgent = swept && nomadCanDetach(c.Node, plugin) && !c.Claim.Phase.Begun()
+		c.Urgent = swept && nomadCanDetach(c.Node, plugin)
 		return FreeOnly, ""
 	case !swept:
 		return DetachThenFree, ""

@@ -55,8 +55,7 @@ type Case struct {
 	// Ordered means that an operator asked for this case. Collateral means that it goes only
 	// because a forced release of another sets it off.
 	Ordered, Collateral bool
-	// Urgent means that any other write would set off Nomad's own release, which would pull a disk
-	// in use, so this one must come first.
+	// Urgent means that Nomad's own release would pull a disk in use, so this one must come first.
 	Urgent bool
 }
 

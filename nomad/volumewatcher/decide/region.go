@@ -85,11 +85,14 @@ func (d *decider) forceCollateral() {
 }
 
 // holdRivalUrgents covers two claims that must each be freed before Nomad gets to them: the write
-// for one would set off the other.
+// for one would set off the other. One that Nomad is retrying is set off already, and so gives way.
 func (d *decider) holdRivalUrgents() {
 	urgent := slices.DeleteFunc(slices.Clone(d.plan.Cases), func(c *Case) bool { return !c.Urgent })
-	if len(urgent) > 1 {
-		for _, c := range urgent {
+	rivals := slices.DeleteFunc(slices.Clone(urgent), func(c *Case) bool { return c.Claim.Phase.Begun() })
+	for _, c := range urgent {
+		if c.Claim.Phase.Begun() {
+			c.Urgent = len(rivals) == 0
+		} else if len(rivals) > 1 {
 			c.Outcome, c.Reason, c.Method, c.Urgent = Held, SharedDisk, "", false
 		}
 	}
