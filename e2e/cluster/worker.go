@@ -70,8 +70,7 @@ client {
 		if w.link, err = newRelay(len(c.servers)); err != nil {
 			return err
 		}
-		w.process, err = Spawn(name, nil, append([]string{
-			"unshare", "--mount", "--pid", "--cgroup", "--fork", "--mount-proc", Nomad, "agent"}, flags...)...)
+		w.process, err = Spawn(name, nil, append(sandbox.Machine(Nomad, "agent"), flags...)...)
 		return err
 	}))
 	c.endOutage(name)
