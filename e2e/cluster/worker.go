@@ -51,7 +51,7 @@ client {
   enabled                 = true
   servers                 = [%[3]s]
   cpu_total_compute       = 100000
-  memory_total_mb         = 100000
+  memory_total_mb         = 200000
   gc_disk_usage_threshold = 100
   cgroup_parent           = "nomad-csi-%[1]s.slice"
   chroot_env {
