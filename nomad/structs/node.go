@@ -30,7 +30,7 @@ type Node struct {
 	Name   string
 	Status NodeStatus
 	Outage Outage
-	// StatusTime is Nomad's time of the last change of status.
+	// StatusTime is Nomad's time of the last change of status, or the last registration.
 	StatusTime time.Time
 	// Hosts maps a plugin to this machine's storage-side ID, as the node plugin gave it.
 	Hosts map[string]HostID
@@ -39,7 +39,7 @@ type Node struct {
 	Reports     []string
 	ModifyIndex uint64
 
-	// Seen is filled in by the state store. It starts over with each outage and each return.
+	// Seen is filled in by the state store. It starts over with each outage, return and registration.
 	Seen NodeSeen
 }
 
