@@ -12,10 +12,11 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/nomad-csi/nomad-csi/client"
 	"github.com/nomad-csi/nomad-csi/command/agent"
 	"github.com/nomad-csi/nomad-csi/command/agent/config"
+	"github.com/nomad-csi/nomad-csi/command/agent/supervisor"
 	"github.com/nomad-csi/nomad-csi/command/stock"
+	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 )
 
 const agentConfigFlag = "csi-config"
@@ -40,25 +41,25 @@ func runAgent(ui *console, args []string) int {
 		return ui.fail(err)
 	}
 	log := newLog(ui, false)
-	role, agentPid := agent.OwnRole()
-	if role == agent.RoleSupervisor {
-		agent.Supervise(agent.WhileAlive(role, agentPid), agentPid, log)
+	role, agentPid := supervisor.OwnRole()
+	if role == supervisor.RoleSupervisor {
+		supervisor.Supervise(supervisor.WhileAlive(role, agentPid), agentPid, log)
 		return 0
 	}
 	watch, err := watchBeside(cmp.Or(path, os.Getenv(configSetting)), stockArgs, log)
 	switch {
 	case err != nil:
 		return ui.fail(err)
-	case role == agent.RoleWatcher && watch == nil:
+	case role == supervisor.RoleWatcher && watch == nil:
 		return ui.fail(errors.New("the agent's config no longer reads as a server's"))
-	case role == agent.RoleWatcher:
-		return ui.exit(0, watch.Run(agent.WhileAlive(role, agentPid)))
+	case role == supervisor.RoleWatcher:
+		return ui.exit(0, watch.Run(supervisor.WhileAlive(role, agentPid)))
 	}
 	if _, err := stock.Find(); err != nil {
 		return ui.fail(err)
 	}
 	if watch != nil {
-		if _, err := agent.Start(context.Background(), agent.RoleSupervisor, os.Getpid()); err != nil {
+		if _, err := supervisor.Start(context.Background(), supervisor.RoleSupervisor, os.Getpid()); err != nil {
 			log.Error("starting the agent with no watcher", "error", err)
 		}
 	}
@@ -107,7 +108,7 @@ func watchBeside(path string, stockArgs []string, log hclog.Logger) (*agent.Watc
 		return nil, fmt.Errorf("%w. Give address and rpc_address in the nomad-csi config", err)
 	}
 	// The watcher asks its own server whether that leads, so NOMAD_ADDR must not send it elsewhere.
-	fromEnv := client.FromEnvironment()
+	fromEnv := rpc.FromEnvironment()
 	fromEnv.Address, fromEnv.RPCAddress, fromEnv.Region = "", "", ""
 	watch := &agent.Watch{Config: file, Connection: file.Nomad.Or(fromEnv).Or(local), OnlyOnLeader: true, Log: log}
 	return watch, watch.Check()

@@ -6,9 +6,9 @@ import (
 	"flag"
 	"os"
 
-	"github.com/nomad-csi/nomad-csi/client"
 	"github.com/nomad-csi/nomad-csi/command/agent"
 	"github.com/nomad-csi/nomad-csi/command/agent/config"
+	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 )
 
 type csiWatch struct {
@@ -55,7 +55,7 @@ func (c *csiWatch) Run(args []string) int {
 		return c.ui.fail(err)
 	}
 	watch := agent.Watch{
-		Config: file, Connection: c.connection.Or(file.Nomad).Or(client.FromEnvironment()), DryRun: c.dryRun, Log: newLog(c.ui, c.logJSON),
+		Config: file, Connection: c.connection.Or(file.Nomad).Or(rpc.FromEnvironment()), DryRun: c.dryRun, Log: newLog(c.ui, c.logJSON),
 	}
 	return c.ui.exit(0, watch.Run(context.Background()))
 }

@@ -14,9 +14,9 @@ import (
 	"time"
 
 	"github.com/nomad-csi/nomad-csi/api"
-	"github.com/nomad-csi/nomad-csi/client"
 	"github.com/nomad-csi/nomad-csi/command/agent"
 	"github.com/nomad-csi/nomad-csi/command/agent/config"
+	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 )
 
 // configSetting names the config file where no flag does.
@@ -54,7 +54,7 @@ General Options:
 // meta is the general options, and the way from them to a cluster.
 type meta struct {
 	ui         *console
-	connection client.Config
+	connection rpc.Config
 	namespace  string
 	configPath string
 }
@@ -105,7 +105,7 @@ func parse(flags *flag.FlagSet, args []string, name, usage string, least, most i
 type session struct {
 	*api.Client
 	// nomad goes through the watcher for HTTP, if the address is a watcher's.
-	nomad *client.Client
+	nomad *rpc.Client
 }
 
 const probeTimeout = 5 * time.Second
@@ -117,8 +117,8 @@ func (m *meta) connect(ctx context.Context) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
-	connection := m.connection.Or(client.FromEnvironment()).Or(file.Nomad)
-	nomad, err := client.New(connection)
+	connection := m.connection.Or(rpc.FromEnvironment()).Or(file.Nomad)
+	nomad, err := rpc.New(connection)
 	if err != nil {
 		return nil, err
 	}

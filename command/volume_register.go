@@ -12,9 +12,9 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
-	"github.com/nomad-csi/nomad-csi/client"
 	"github.com/nomad-csi/nomad-csi/command/stock"
 	"github.com/nomad-csi/nomad-csi/nomad/doctor"
+	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumespec"
 )
@@ -98,8 +98,8 @@ func (c *volumeRegister) send(line stockLine, spec volumespec.Spec, s *session, 
 	var complaint strings.Builder
 	code, err := stock.Run(line.with(c.name(), "-"), strings.NewReader(spec.HCL()), c.ui.out, &complaint)
 	slow.Stop()
-	said := client.Tidy(complaint.String())
-	cure := client.CureFor(said)
+	said := rpc.Tidy(complaint.String())
+	cure := rpc.CureFor(said)
 	for _, secret := range spec.Sensitive() {
 		if len(secret) >= shortestSecret {
 			said = strings.ReplaceAll(said, secret, "<hidden>")

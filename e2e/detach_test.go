@@ -9,20 +9,20 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/nomad-csi/nomad-csi/api"
-	"github.com/nomad-csi/nomad-csi/client"
 	"github.com/nomad-csi/nomad-csi/e2e/cluster"
 	"github.com/nomad-csi/nomad-csi/e2e/jobs"
 	"github.com/nomad-csi/nomad-csi/e2e/storage"
+	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
-func (c *lab) rpc() *client.Client {
-	rpc, err := client.New(client.Config{Address: c.Address(0)})
+func (c *lab) rpc() *rpc.Client {
+	client, err := rpc.New(rpc.Config{Address: c.Address(0)})
 	c.NoError(err)
-	return rpc
+	return client
 }
 
-func (c *lab) registration(id string) *client.Registration {
+func (c *lab) registration(id string) *rpc.Registration {
 	stored, err := c.rpc().Registration(context.Background(), structs.Key{Namespace: "default", ID: id})
 	c.NoError(err)
 	return stored

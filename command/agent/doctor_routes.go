@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/nomad-csi/nomad-csi/api"
-	"github.com/nomad-csi/nomad-csi/client"
 	"github.com/nomad-csi/nomad-csi/nomad/doctor"
 	"github.com/nomad-csi/nomad-csi/nomad/mirror"
+	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher"
 )
@@ -72,7 +72,7 @@ func (r *request) decideWithPower() (volumewatcher.Decision, error) {
 
 func (r *request) missingRights(volumes []*structs.Volume) ([]error, error) {
 	checks := []error{r.repairer.MayWriteRecords(r.ctx)}
-	if _, err := r.repairer.Records(r.ctx); errors.Is(err, client.ErrUnsupported) {
+	if _, err := r.repairer.Records(r.ctx); errors.Is(err, rpc.ErrUnsupported) {
 		checks = nil
 	}
 	checked := map[string]bool{}
@@ -86,7 +86,7 @@ func (r *request) missingRights(volumes []*structs.Volume) ([]error, error) {
 	for _, err := range checks {
 		switch {
 		case err == nil:
-		case !errors.Is(err, client.ErrDenied):
+		case !errors.Is(err, rpc.ErrDenied):
 			return nil, err
 		case !slices.ContainsFunc(missing, func(known error) bool { return known.Error() == err.Error() }):
 			missing = append(missing, err)

@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"github.com/nomad-csi/nomad-csi/api"
-	"github.com/nomad-csi/nomad-csi/client"
 	"github.com/nomad-csi/nomad-csi/command/agent/config"
 	"github.com/nomad-csi/nomad-csi/nomad/doctor"
+	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher"
 )
@@ -30,14 +30,14 @@ const (
 // handler serves our routes. A request is decided on an engine's view, written with the caller's
 // token, and answered with what that token may read.
 type handler struct {
-	nomad  *client.Client
+	nomad  *rpc.Client
 	engine *volumewatcher.Engine
 	proxy  http.Handler
 }
 
 // NewOneOff returns the API for a command's own process. Without a config file it takes its rules
 // from the watcher's records.
-func NewOneOff(nomad *client.Client, c *config.Config, hasFile bool) http.Handler {
+func NewOneOff(nomad *rpc.Client, c *config.Config, hasFile bool) http.Handler {
 	rules := c.Rules
 	rules.OneOff, rules.Inherit = true, !hasFile
 	return (&handler{nomad: nomad, engine: volumewatcher.NewEngine(nomad, rules, fencers(c)), proxy: newProxy(nomad)}).routes()
@@ -74,9 +74,9 @@ type request struct {
 	*http.Request
 	ctx context.Context
 	// caller has the caller's token, and does every write.
-	caller *client.Client
+	caller *rpc.Client
 	// repairer has the token that the engine reads with.
-	repairer *client.Client
+	repairer *rpc.Client
 	engine   *volumewatcher.Engine
 	viewer   *viewer
 }
@@ -164,11 +164,11 @@ func statusOf(err error) int {
 	switch {
 	case err == nil:
 		return http.StatusOK
-	case errors.Is(err, client.ErrDenied), errors.Is(err, volumewatcher.ErrBlind):
+	case errors.Is(err, rpc.ErrDenied), errors.Is(err, volumewatcher.ErrBlind):
 		return http.StatusForbidden
-	case errors.Is(err, client.ErrConflict):
+	case errors.Is(err, rpc.ErrConflict):
 		return http.StatusConflict
-	case errors.Is(err, client.ErrUnreachable), errors.Is(err, client.ErrNoLeader):
+	case errors.Is(err, rpc.ErrUnreachable), errors.Is(err, rpc.ErrNoLeader):
 		return http.StatusBadGateway
 	}
 	return http.StatusInternalServerError

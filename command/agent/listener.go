@@ -11,8 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/nomad-csi/nomad-csi/client"
 	"github.com/nomad-csi/nomad-csi/command/agent/config"
+	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 )
 
 // recheckAfter is how long an answer to "does Nomad ask for a certificate?" is trusted.
@@ -21,7 +21,7 @@ const recheckAfter = 10 * time.Second
 // door keeps our listener at least as hard to enter as Nomad's own. Requests go on to Nomad with
 // our certificate, so we must ask for one wherever it does.
 type door struct {
-	nomad             *client.Client
+	nomad             *rpc.Client
 	certFile, keyFile string
 	cert              atomic.Pointer[tls.Certificate]
 
@@ -31,7 +31,7 @@ type door struct {
 }
 
 // newDoor uses the certificate that we show to Nomad, unless the API has its own.
-func newDoor(nomad *client.Client, listener config.API, connection client.Config) (*door, error) {
+func newDoor(nomad *rpc.Client, listener config.API, connection rpc.Config) (*door, error) {
 	d := &door{nomad: nomad, certFile: listener.CertFile, keyFile: listener.KeyFile}
 	if nomad.ServesTLS() {
 		d.certFile, d.keyFile = cmp.Or(d.certFile, connection.CertFile), cmp.Or(d.keyFile, connection.KeyFile)

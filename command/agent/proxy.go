@@ -7,12 +7,12 @@ import (
 	"net/http"
 	"net/http/httputil"
 
-	"github.com/nomad-csi/nomad-csi/client"
+	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 )
 
 // newProxy passes requests to Nomad as they came, with no token but the caller's. Bodies stream
 // both ways and are never held here, so Nomad's own limits and timeouts are the ones that apply.
-func newProxy(nomad *client.Client) http.Handler {
+func newProxy(nomad *rpc.Client) http.Handler {
 	target := nomad.URL()
 	target.User = nil
 	return &httputil.ReverseProxy{

@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 
-	"github.com/nomad-csi/nomad-csi/client"
+	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 )
 
 // viewer asks Nomad what a caller may read, once for each thing in a request.
 type viewer struct {
 	ctx    context.Context
-	caller *client.Client
+	caller *rpc.Client
 	known  map[string]bool
 	// err is the first failure to ask.
 	err error
@@ -20,7 +20,7 @@ func (v *viewer) may(what string, ask func(context.Context) error) bool {
 	may, asked := v.known[what]
 	if !asked {
 		err := ask(v.ctx)
-		if err != nil && !errors.Is(err, client.ErrDenied) && v.err == nil {
+		if err != nil && !errors.Is(err, rpc.ErrDenied) && v.err == nil {
 			v.err = err
 		}
 		may = err == nil

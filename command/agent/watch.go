@@ -14,8 +14,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/nomad-csi/nomad-csi/api"
-	"github.com/nomad-csi/nomad-csi/client"
 	"github.com/nomad-csi/nomad-csi/command/agent/config"
+	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher"
 	"github.com/nomad-csi/nomad-csi/version"
 )
@@ -28,7 +28,7 @@ const reloadEvery = 30 * time.Second
 type Watch struct {
 	Config *config.Config
 	// Connection is complete: the file, the flags and the environment are merged in it.
-	Connection client.Config
+	Connection rpc.Config
 	DryRun     bool
 	// OnlyOnLeader is for a watcher beside a server.
 	OnlyOnLeader bool
@@ -41,8 +41,8 @@ func (w Watch) Check() error {
 	return err
 }
 
-func (w Watch) prepare() (*client.Client, *door, error) {
-	nomad, err := client.New(w.Connection)
+func (w Watch) prepare() (*rpc.Client, *door, error) {
+	nomad, err := rpc.New(w.Connection)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -6,11 +6,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nomad-csi/nomad-csi/client"
+	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
-// Waiter waits for a table to change, as client.Client does.
+// Waiter waits for a table to change, as rpc.Client does.
 type Waiter interface {
 	Wait(ctx context.Context, table structs.Table, index uint64, timeout time.Duration) (uint64, error)
 }
@@ -56,7 +56,7 @@ func (m *Mirror) follow(ctx context.Context, waiter Waiter, f feed, report func(
 	for ctx.Err() == nil {
 		next, err := waiter.Wait(ctx, f.table, index, sweepEvery)
 		rest := f.shortRest
-		if errors.Is(err, client.ErrUnsupported) || errors.Is(err, client.ErrDenied) {
+		if errors.Is(err, rpc.ErrUnsupported) || errors.Is(err, rpc.ErrDenied) {
 			// The refresh knows what a missing table or right means for its scope.
 			err, rest = nil, sweepEvery
 		}

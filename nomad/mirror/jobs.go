@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/nomad-csi/nomad-csi/client"
+	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/state"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
@@ -14,7 +14,7 @@ import (
 // unlessDenied keeps a token that may not read jobs from failing the whole refresh. Nothing is
 // released on these reads, and Region reports the missing right.
 func unlessDenied(err error) error {
-	if errors.Is(err, client.ErrDenied) {
+	if errors.Is(err, rpc.ErrDenied) {
 		return nil
 	}
 	return err

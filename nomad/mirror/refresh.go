@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/nomad-csi/nomad-csi/client"
+	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/state"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
@@ -58,9 +58,9 @@ func (r *refresh) readRegion(ctx context.Context) error {
 func (r *refresh) readRecords(ctx context.Context) error {
 	fault := ""
 	switch err := r.readChangedRecords(ctx); {
-	case errors.Is(err, client.ErrDenied), errors.Is(err, client.ErrBadRecord):
+	case errors.Is(err, rpc.ErrDenied), errors.Is(err, rpc.ErrBadRecord):
 		fault = err.Error()
-	case err != nil && !errors.Is(err, client.ErrUnsupported):
+	case err != nil && !errors.Is(err, rpc.ErrUnsupported):
 		return err
 	}
 	r.change(func(txn *state.Txn) { txn.SetMemoryFault(fault) })

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/nomad-csi/nomad-csi/client"
+	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/state"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
@@ -99,7 +99,7 @@ func (r *refresh) readVolumes(ctx context.Context, keys []structs.Key) error {
 
 func (r *refresh) readVolume(ctx context.Context, key structs.Key) (*structs.Volume, error) {
 	volume, err := r.source.Volume(ctx, key)
-	if !errors.Is(err, client.ErrDenied) {
+	if !errors.Is(err, rpc.ErrDenied) {
 		return volume, err
 	}
 	denied := structs.Volume{Key: key}

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nomad-csi/nomad-csi/client"
+	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/wire"
 )
@@ -135,10 +135,10 @@ func (s *State) BlockedJobs(context.Context, map[string]*structs.BlockedJob) ([]
 
 // Records has none to give: Variables are encrypted in a snapshot.
 func (s *State) Records(context.Context) (map[string]uint64, error) {
-	return nil, client.ErrUnsupported
+	return nil, rpc.ErrUnsupported
 }
 
 // Record has none to give.
 func (s *State) Record(context.Context, string) (structs.Record, uint64, error) {
-	return nil, 0, client.ErrUnsupported
+	return nil, 0, rpc.ErrUnsupported
 }

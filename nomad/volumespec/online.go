@@ -11,15 +11,15 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
-	"github.com/nomad-csi/nomad-csi/client"
 	"github.com/nomad-csi/nomad-csi/helper/text"
+	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
 // CheckOnline compares a valid file with the cluster. The namespace is for a file that names none.
 // A check that the token or the network does not allow becomes a warning; the error is for a
 // cluster that does not answer at all.
-func (f *File) CheckOnline(ctx context.Context, cluster *client.Client, namespace string) (*nomad.CSIPlugin, error) {
+func (f *File) CheckOnline(ctx context.Context, cluster *rpc.Client, namespace string) (*nomad.CSIPlugin, error) {
 	api, err := cluster.API()
 	if err != nil {
 		return nil, err
@@ -54,7 +54,7 @@ func (f *File) CheckOnline(ctx context.Context, cluster *client.Client, namespac
 
 func (f *File) skipped(what string, err error) bool {
 	if err != nil {
-		f.warn(1, "could not check %s: %s", what, client.Tidy(err.Error()))
+		f.warn(1, "could not check %s: %s", what, rpc.Tidy(err.Error()))
 	}
 	return err != nil
 }
@@ -123,7 +123,7 @@ func (f *File) checkHealth(plugin *nomad.CSIPlugin, line int) {
 }
 
 // checkAgainst says what registering again would change. Nomad replaces a registration whole.
-func (f *File) checkAgainst(stored *client.Registration) {
+func (f *File) checkAgainst(stored *rpc.Registration) {
 	spec := f.Spec
 	if stored.PluginID != spec.PluginID {
 		f.fail(f.lines["plugin_id"], "the volume is registered with plugin %q, which Nomad cannot change: deregister it first, or choose another id", stored.PluginID)

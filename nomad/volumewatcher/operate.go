@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nomad-csi/nomad-csi/client"
 	"github.com/nomad-csi/nomad-csi/nomad/mirror"
+	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/state"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
@@ -121,7 +121,7 @@ func (r *run) send(ctx context.Context, d Decision) error {
 		defer r.mu.Unlock()
 		r.failures[c.Disk()] = err
 		r.retries.ended(c, err)
-		if errors.Is(err, client.ErrDenied) && (c.Ordered || c.Urgent || r.order == nil) {
+		if errors.Is(err, rpc.ErrDenied) && (c.Ordered || c.Urgent || r.order == nil) {
 			denied = err
 		}
 		if err == nil && c.Ordered && c.Host == r.order.Host {
@@ -152,7 +152,7 @@ func (e *Engine) WakeJobs(ctx context.Context, w Writer, wanted func(*structs.Bl
 		}
 		if err := w.Evaluate(ctx, job.Job); err == nil {
 			woken, evals = append(woken, job.Job), append(evals, job.EvalID)
-		} else if !errors.Is(err, client.ErrDenied) {
+		} else if !errors.Is(err, rpc.ErrDenied) {
 			return woken, err
 		}
 	}

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/nomad-csi/nomad-csi/client"
+	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/state"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
@@ -14,7 +14,7 @@ import (
 func (e *Engine) Save(ctx context.Context, w Writer, view *state.View, record structs.Record) (durable bool, err error) {
 	err = e.mirror.Exclusively(ctx, func() error {
 		index, err := w.SaveRecord(ctx, record, view.Memory.ByPath[record.Path()].Index)
-		if err != nil && !errors.Is(err, client.ErrUnsupported) {
+		if err != nil && !errors.Is(err, rpc.ErrUnsupported) {
 			return err
 		}
 		durable = err == nil

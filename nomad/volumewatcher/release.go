@@ -6,8 +6,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/nomad-csi/nomad-csi/client"
 	"github.com/nomad-csi/nomad-csi/nomad/mirror"
+	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/state"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
@@ -29,9 +29,9 @@ func (e *Engine) recordDebts(ctx context.Context, w Writer, d Decision, attended
 			continue
 		}
 		_, err := e.Save(ctx, w, d.View, owed)
-		if attended && errors.Is(err, client.ErrDenied) {
+		if attended && errors.Is(err, rpc.ErrDenied) {
 			e.update(func(txn *state.Txn) { txn.PutRecord(owed, d.View.Memory.ByPath[owed.Path()].Index) })
-		} else if err != nil && !errors.Is(err, client.ErrConflict) {
+		} else if err != nil && !errors.Is(err, rpc.ErrConflict) {
 			return wrote, err
 		}
 		wrote, saved[owed.Path()] = true, true
@@ -100,7 +100,7 @@ func (e *Engine) call(ctx context.Context, w Writer, c *decide.Case) error {
 	}
 	e.update(func(txn *state.Txn) { txn.NoteDetached(c.Disk(), c.Node, c.Host) })
 	paid := structs.OwedDetach{Plugin: c.Disk().Plugin, ExternalID: c.Disk().ExternalID, Host: c.Host}
-	if err = e.Forget(ctx, w, view, paid); errors.Is(err, client.ErrDenied) {
+	if err = e.Forget(ctx, w, view, paid); errors.Is(err, rpc.ErrDenied) {
 		// The detach is done. Another process that finds the record repeats it, which does no harm.
 		e.update(func(txn *state.Txn) { txn.PayDebt(paid.Path()) })
 		return nil

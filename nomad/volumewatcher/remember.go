@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nomad-csi/nomad-csi/client"
+	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
@@ -60,7 +60,7 @@ func (w *Watcher) remember(ctx context.Context, d Decision, record structs.Recor
 
 func (w *Watcher) reportRecord(did string, record structs.Record, err error) {
 	switch {
-	case errors.Is(err, client.ErrConflict): // the next plan sees the newer value
+	case errors.Is(err, rpc.ErrConflict): // the next plan sees the newer value
 	case err != nil:
 		w.journal.failed(OpRecord, err)
 	default:

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/nomad-csi/nomad-csi/client"
+	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/state"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
@@ -21,7 +21,7 @@ func simRead[T any](w *world, read func() T) (T, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.readsFail {
-		return *new(T), client.ErrUnreachable
+		return *new(T), rpc.ErrUnreachable
 	}
 	return read(), nil
 }
@@ -244,7 +244,7 @@ func (w *world) SaveRecord(_ context.Context, record structs.Record, index uint6
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.records[record.Path()].Index != index {
-		return 0, client.ErrConflict
+		return 0, rpc.ErrConflict
 	}
 	if w.ourWrites++; strings.HasPrefix(record.Path(), structs.OwedPrefix) {
 		w.tell("we record %+v", record)
@@ -257,7 +257,7 @@ func (w *world) DeleteRecord(_ context.Context, path string, index uint64) error
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if stored, ok := w.records[path]; ok && stored.Index != index {
-		return client.ErrConflict
+		return rpc.ErrConflict
 	}
 	w.ourWrites++
 	delete(w.records, path)

@@ -10,8 +10,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/nomad-csi/nomad-csi/client"
 	"github.com/nomad-csi/nomad-csi/nomad/mirror"
+	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/state"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
@@ -110,7 +110,7 @@ func (w *Watcher) awaitCluster(ctx context.Context) bool {
 			mirror.Sleep(ctx, tickEvery)
 			continue
 		}
-		if _, err := w.cluster.Records(ctx); errors.Is(err, client.ErrUnsupported) {
+		if _, err := w.cluster.Records(ctx); errors.Is(err, rpc.ErrUnsupported) {
 			w.options.Log.Warn("this release of Nomad has no Variables: storage IDs, owed detaches, marks and the pause are lost when the watcher restarts")
 		}
 		w.options.Log.Info("watching the region", "volumes", len(view.Volumes), "past_claims", len(view.PastClaims()),

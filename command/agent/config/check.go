@@ -15,8 +15,8 @@ import (
 
 	"github.com/hashicorp/hcl/v2"
 
-	"github.com/nomad-csi/nomad-csi/client"
-	"github.com/nomad-csi/nomad-csi/nomad/fence"
+	"github.com/nomad-csi/nomad-csi/nomad/evidence"
+	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
@@ -36,7 +36,7 @@ func (c *checker) fail(at hcl.Range, format string, args ...any) {
 func (c *checker) check(f file) *Config {
 	config := &Config{
 		API: c.api(*cmp.Or(f.API, &apiBlock{})), Nomad: c.nomad(*cmp.Or(f.Nomad, &nomadBlock{})),
-		Rules: decide.Config{Plugins: map[string]decide.PluginRules{}}, Fences: map[string]fence.Agent{},
+		Rules: decide.Config{Plugins: map[string]decide.PluginRules{}}, Fences: map[string]evidence.Agent{},
 	}
 	for _, block := range f.Plugins {
 		if _, again := config.Rules.Plugins[block.ID]; again {
@@ -72,16 +72,16 @@ func (c *checker) api(b apiBlock) API {
 	return API{Listen: listen, CertFile: c.path(b.CertFile), KeyFile: c.path(b.KeyFile)}
 }
 
-func (c *checker) nomad(b nomadBlock) client.Config {
+func (c *checker) nomad(b nomadBlock) rpc.Config {
 	address, rpcAddress := strings.TrimSpace(b.Address), strings.TrimSpace(b.RPCAddress)
-	if _, err := client.ParseAddress(address); err != nil {
+	if _, err := rpc.ParseAddress(address); err != nil {
 		c.fail(b.AddressAt, "%v", err)
 	}
 	if rpcAddress != "" {
 		c.hostPort("rpc_address", rpcAddress, b.RPCAddressAt, "127.0.0.1:4647")
 	}
 	c.keyPair(b.CertFile, b.KeyFile, b.At)
-	return client.Config{
+	return rpc.Config{
 		Address: address, RPCAddress: rpcAddress, RPCTLS: b.RPCTLS, Region: b.Region,
 		TokenFile: c.path(b.TokenFile), CAFile: c.path(b.CAFile), CertFile: c.path(b.CertFile), KeyFile: c.path(b.KeyFile),
 	}
@@ -128,7 +128,7 @@ func (c *checker) fenceRule(b fenceBlock) decide.Fence {
 		}
 	}
 	for _, node := range slices.Sorted(maps.Keys(b.Plugs)) {
-		if err := fence.CheckPlug(b.Plugs[node]); err != nil {
+		if err := evidence.CheckPlug(b.Plugs[node]); err != nil {
 			c.fail(b.PlugsAt, "%v", err)
 		}
 	}
@@ -139,10 +139,10 @@ func (c *checker) fenceRule(b fenceBlock) decide.Fence {
 	return decide.Fence{Name: b.Name, Nodes: b.Nodes, Plugs: b.Plugs, PowerOff: action == "off", IncludeDisconnected: b.IncludeDisconnected}
 }
 
-func (c *checker) fenceAgent(b fenceBlock) fence.Agent {
-	agent := fence.Agent{
+func (c *checker) fenceAgent(b fenceBlock) evidence.Agent {
+	agent := evidence.Agent{
 		Command: b.Command, Options: b.Options,
-		Timeout: cmp.Or(c.duration(b.Timeout, b.TimeoutAt, ""), fence.DefaultTimeout), Retries: *cmp.Or(b.Retries, new(fence.DefaultRetries)),
+		Timeout: cmp.Or(c.duration(b.Timeout, b.TimeoutAt, ""), evidence.DefaultTimeout), Retries: *cmp.Or(b.Retries, new(evidence.DefaultRetries)),
 	}
 	if strings.ContainsRune(b.Command, '/') {
 		agent.Command = c.path(b.Command)
@@ -155,7 +155,7 @@ func (c *checker) fenceAgent(b fenceBlock) fence.Agent {
 		c.fail(b.CommandAt, "the fence's command is not a program on this machine: install it, and put any arguments in options")
 	}
 	for _, name := range slices.Sorted(maps.Keys(b.Options)) {
-		if err := fence.CheckOption(name, b.Options[name]); err != nil {
+		if err := evidence.CheckOption(name, b.Options[name]); err != nil {
 			c.fail(b.OptionsAt, "%v", err)
 		}
 	}

@@ -13,9 +13,9 @@ import (
 	"github.com/hashicorp/hcl/v2/json"
 	"github.com/zclconf/go-cty/cty"
 
-	"github.com/nomad-csi/nomad-csi/client"
 	"github.com/nomad-csi/nomad-csi/helper/text"
-	"github.com/nomad-csi/nomad-csi/nomad/fence"
+	"github.com/nomad-csi/nomad-csi/nomad/evidence"
+	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
@@ -26,9 +26,9 @@ const DefaultListen = "127.0.0.1:4649"
 type Config struct {
 	API API
 	// Nomad holds only what the file says.
-	Nomad  client.Config
+	Nomad  rpc.Config
 	Rules  decide.Config
-	Fences map[string]fence.Agent
+	Fences map[string]evidence.Agent
 }
 
 // API configures the listener.

@@ -9,9 +9,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/nomad-csi/nomad-csi/client"
 	"github.com/nomad-csi/nomad-csi/helper/text/resaved"
-	"github.com/nomad-csi/nomad-csi/nomad/fence"
+	"github.com/nomad-csi/nomad-csi/nomad/evidence"
+	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
@@ -48,12 +48,12 @@ func TestLoad(t *testing.T) {
 	dir := t.TempDir()
 	want := &Config{
 		API:   API{Listen: "0.0.0.0:4649"},
-		Nomad: client.Config{Address: "https://127.0.0.1:4646", RPCAddress: "127.0.0.1:4647", TokenFile: filepath.Join(dir, "token")},
+		Nomad: rpc.Config{Address: "https://127.0.0.1:4646", RPCAddress: "127.0.0.1:4647", TokenFile: filepath.Join(dir, "token")},
 		Rules: decide.Config{
 			Plugins: map[string]decide.PluginRules{"linstor": {DetachFences: new(true), ReleaseAfter: 90 * time.Second}, "*": {ReleaseAfter: structs.Never}},
 			Fences:  []decide.Fence{{Name: "proxmox", Nodes: []string{"Worker-*"}, Plugs: map[string]string{"Worker-1": "101"}}},
 		},
-		Fences: map[string]fence.Agent{"proxmox": {
+		Fences: map[string]evidence.Agent{"proxmox": {
 			Command: "/bin/sh", Options: map[string]string{"ip": "pve.example.com", "ssl": "1"}, Timeout: time.Minute, Retries: 2,
 		}},
 	}
@@ -110,7 +110,7 @@ func TestReadStock(t *testing.T) {
 	require.True(t, stock.IsServer())
 	connection, err := stock.Connection()
 	require.NoError(t, err)
-	require.Equal(t, client.Config{
+	require.Equal(t, rpc.Config{
 		Address: "https://127.0.0.2:5646", RPCAddress: "10.1.2.3:4647", RPCTLS: new(true), Region: "eu", ServerName: "server.eu.nomad", CAFile: "/ca",
 	}, connection)
 

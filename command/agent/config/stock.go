@@ -13,7 +13,7 @@ import (
 	"github.com/hashicorp/hcl"
 	"github.com/hashicorp/hcl/hcl/ast"
 
-	"github.com/nomad-csi/nomad-csi/client"
+	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 )
 
 // Stock is what a stock agent's flags and files say about how to reach it.
@@ -130,13 +130,13 @@ func (s Stock) on(key string) bool {
 }
 
 // Connection is the way to this very agent. Its own certificates serve if the config gives none.
-func (s Stock) Connection() (client.Config, error) {
+func (s Stock) Connection() (rpc.Config, error) {
 	httpAddress, err := s.address("http", "4646")
 	if err != nil {
-		return client.Config{}, err
+		return rpc.Config{}, err
 	}
 	rpcAddress, err := s.address("rpc", "4647")
-	config := client.Config{
+	config := rpc.Config{
 		Address: "http://" + httpAddress, RPCAddress: rpcAddress, RPCTLS: new(s.on("tls.rpc")), Region: cmp.Or(s.settings["region"], "global"),
 	}
 	if s.on("tls.http") {

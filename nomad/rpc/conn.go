@@ -1,4 +1,4 @@
-package client
+package rpc
 
 import (
 	"context"
@@ -7,7 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/rpc"
+	netrpc "net/rpc"
 	"strings"
 	"time"
 
@@ -29,7 +29,7 @@ var handle = wire.NewHandle()
 // conn serves one call at a time.
 type conn struct {
 	socket net.Conn
-	codec  rpc.ClientCodec
+	codec  netrpc.ClientCodec
 	// credentials are those that it was opened with.
 	credentials *credentials
 	broken      bool
@@ -41,7 +41,7 @@ func (c *conn) call(ctx context.Context, m method, req request, reply any) error
 	err := msgpackrpc.CallWithCodec(c.codec, m.name, req, reply)
 	c.broken = !stop()
 
-	var refusal rpc.ServerError
+	var refusal netrpc.ServerError
 	switch {
 	case err == nil:
 		return nil

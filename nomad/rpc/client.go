@@ -1,6 +1,6 @@
-// Package client reaches a stock Nomad cluster. Nomad's error texts become typed errors here and
+// Package rpc reaches a stock Nomad cluster. Nomad's error texts become typed errors here and
 // nowhere else.
-package client
+package rpc
 
 import (
 	"context"

@@ -1,4 +1,5 @@
-package agent
+// Package supervisor keeps a watcher running beside a stock agent.
+package supervisor
 
 import (
 	"context"

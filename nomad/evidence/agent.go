@@ -1,5 +1,5 @@
-// Package fence runs fence agents in the ClusterLabs convention.
-package fence
+// Package evidence finds out whether a machine is off, with fence agents in the ClusterLabs convention.
+package evidence
 
 import (
 	"bytes"
