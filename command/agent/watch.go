@@ -74,6 +74,12 @@ func (w Watch) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := w.Config.CheckFences(ctx); err != nil && !w.OnlyOnLeader {
+		return err
+	} else if err != nil {
+		// Beside a server, the watcher's other work must go on.
+		w.Log.Error("refusing a fence: its nodes' claims wait for an operator", "error", err)
+	}
 	listener, err := entrance.listen(w.Config.API.Listen)
 	if err != nil {
 		return err

@@ -2,7 +2,6 @@
 package evidence
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 	"unicode"
 
@@ -27,7 +27,7 @@ const (
 const (
 	exitOff    = 2
 	retryPause = time.Second
-	outputKept = 16 << 10
+	outputKept = 256 << 10 // enough for the longest metadata
 )
 
 // Agent is a configured fence agent.
@@ -38,6 +38,11 @@ type Agent struct {
 	// Timeout is for one run of the command.
 	Timeout time.Duration
 	Retries int
+	// Shared means that these options serve several machines, so the plug must pick one.
+	Shared bool
+
+	// aims is set once the agent is known to honour the plug.
+	aims atomic.Bool
 }
 
 var optionName = regexp.MustCompile(`^[A-Za-z0-9_-]+$`)
@@ -75,7 +80,7 @@ var saysOff = regexp.MustCompile(`(?m)^Status: OFF\s*$`)
 
 // IsOff asks whether a machine is off. Some agents also exit 2 for bad arguments, so it takes both
 // that code and the words.
-func (a Agent) IsOff(ctx context.Context, plug string) (bool, error) {
+func (a *Agent) IsOff(ctx context.Context, plug string) (bool, error) {
 	code, output, err := a.run(ctx, "status", plug)
 	switch {
 	case err != nil:
@@ -89,7 +94,7 @@ func (a Agent) IsOff(ctx context.Context, plug string) (bool, error) {
 }
 
 // PowerOff switches a machine off, and returns nil only once the agent also reports it as off.
-func (a Agent) PowerOff(ctx context.Context, plug string, stillWanted func() bool) error {
+func (a *Agent) PowerOff(ctx context.Context, plug string, stillWanted func() bool) error {
 	err := a.powerOff(ctx, plug)
 	for range a.Retries {
 		if err == nil {
@@ -108,7 +113,7 @@ func (a Agent) PowerOff(ctx context.Context, plug string, stillWanted func() boo
 	return err
 }
 
-func (a Agent) powerOff(ctx context.Context, plug string) error {
+func (a *Agent) powerOff(ctx context.Context, plug string) error {
 	code, output, err := a.run(ctx, "off", plug)
 	if err != nil {
 		return err
@@ -123,25 +128,30 @@ func (a Agent) powerOff(ctx context.Context, plug string) error {
 	return err
 }
 
-// run passes no arguments: with any, an agent ignores its stdin and falls back to reboot.
-func (a Agent) run(ctx context.Context, action, plug string) (code int, output []byte, err error) {
+func (a *Agent) run(ctx context.Context, action, plug string) (code int, output []byte, err error) {
 	if err := CheckPlug(plug); err != nil {
 		return 0, nil, err
 	}
-	var input bytes.Buffer
+	if err := a.CheckAim(ctx); err != nil {
+		return 0, nil, err
+	}
+	var input strings.Builder
 	for _, name := range slices.Sorted(maps.Keys(a.Options)) {
 		if err := CheckOption(name, a.Options[name]); err != nil {
 			return 0, nil, err
 		}
 		fmt.Fprintf(&input, "%s=%s\n", name, a.Options[name])
 	}
-	fmt.Fprintf(&input, "plug=%s\naction=%s\n", plug, action)
+	return a.execute(ctx, action, input.String()+"plug="+plug+"\n")
+}
 
+// execute passes no arguments: with any, an agent ignores its stdin and falls back to reboot.
+func (a *Agent) execute(ctx context.Context, action, options string) (code int, output []byte, err error) {
 	ctx, cancel := context.WithTimeout(ctx, a.Timeout)
 	defer cancel()
 	var kept tail
 	cmd := exec.CommandContext(ctx, a.Command)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &input, &kept, &kept, time.Second
+	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = strings.NewReader(options+"action="+action+"\n"), &kept, &kept, time.Second
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(setting string) bool { return strings.HasPrefix(setting, "NOMAD_") })
 	killWithChildren(cmd)
 	err = cmd.Run()
@@ -155,7 +165,7 @@ func (a Agent) run(ctx context.Context, action, plug string) (code int, output [
 }
 
 // failure quotes the agent's last line, without the option values that it may have echoed.
-func (a Agent) failure(action string, code int, output []byte) error {
+func (a *Agent) failure(action string, code int, output []byte) error {
 	said := strings.TrimSpace(string(output))
 	said = said[strings.LastIndexByte(said, '\n')+1:]
 	var pairs []string

@@ -13,11 +13,11 @@ import (
 )
 
 // script is an agent that logs its arguments and input, then runs the body with $action set.
-func script(t *testing.T, body string) (agent Agent, log func() string) {
+func script(t *testing.T, body string) (agent *Agent, log func() string) {
 	path := filepath.Join(t.TempDir(), "fence")
 	source := "#!/bin/sh\ninput=$(cat)\necho \"$# $NOMAD_TOKEN\" $input >>$0.log\naction=${input##*action=}\n" + body + "\n"
 	require.NoError(t, os.WriteFile(path, []byte(source), 0o700))
-	return Agent{Command: path, Options: map[string]string{"password": "hunter2"}, Timeout: time.Minute}, func() string {
+	return &Agent{Command: path, Options: map[string]string{"password": "hunter2"}, Timeout: time.Minute}, func() string {
 		text, _ := os.ReadFile(path + ".log") // there is none if it never ran
 		return string(text)
 	}
@@ -76,4 +76,19 @@ func TestInvariant11OptionsStayOutOfErrors(t *testing.T) {
 	agent, _ := script(t, "echo cannot log in: $input; exit 1")
 	_, err := agent.IsOff(t.Context(), "101")
 	require.ErrorContains(t, err, "cannot log in: password=<option>")
+}
+
+func TestAgentThatIgnoresThePlugIsNeverUsedForSeveralMachines(t *testing.T) {
+	agent, log := script(t, `[ "$action" = metadata ] || { echo Status: OFF; exit 2; }
+echo 'a warning <resource-agent><parameters><parameter name="plug"/><parameter name="port_as_ip"/></parameters></resource-agent>'`)
+	agent.Shared = true
+	_, err := agent.IsOff(t.Context(), "worker-2")
+	require.ErrorIs(t, err, ErrIgnoresPlug)
+	require.ErrorIs(t, agent.PowerOff(t.Context(), "worker-2", always), ErrIgnoresPlug)
+	require.NotContains(t, log(), "plug=")
+
+	agent.Options["port_as_ip"] = "1"
+	off, err := agent.IsOff(t.Context(), "10.0.0.2")
+	require.NoError(t, err)
+	require.True(t, off)
 }

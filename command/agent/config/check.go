@@ -36,7 +36,8 @@ func (c *checker) fail(at hcl.Range, format string, args ...any) {
 func (c *checker) check(f file) *Config {
 	config := &Config{
 		API: c.api(*cmp.Or(f.API, &apiBlock{})), Nomad: c.nomad(*cmp.Or(f.Nomad, &nomadBlock{})),
-		Rules: decide.Config{Plugins: map[string]decide.PluginRules{}}, Fences: map[string]evidence.Agent{},
+		Rules: decide.Config{Plugins: map[string]decide.PluginRules{}}, Fences: map[string]*evidence.Agent{},
+		fenceAt: map[string]hcl.Range{},
 	}
 	for _, block := range f.Plugins {
 		if _, again := config.Rules.Plugins[block.ID]; again {
@@ -53,6 +54,8 @@ func (c *checker) check(f file) *Config {
 			c.fail(block.At, "there is already a fence %q: give this one another name", block.Name)
 		}
 		config.Rules.Fences, config.Fences[block.Name] = append(config.Rules.Fences, c.fenceRule(block)), c.fenceAgent(block)
+		config.Fences[block.Name].Shared = servesSeveral(block, f.Fences)
+		config.fenceAt[block.Name] = block.At
 	}
 	return config
 }
@@ -139,8 +142,20 @@ func (c *checker) fenceRule(b fenceBlock) decide.Fence {
 	return decide.Fence{Name: b.Name, Nodes: b.Nodes, Plugs: b.Plugs, PowerOff: action == "off", IncludeDisconnected: b.IncludeDisconnected}
 }
 
-func (c *checker) fenceAgent(b fenceBlock) evidence.Agent {
-	agent := evidence.Agent{
+// servesSeveral reports whether a fence's command and options can stand for more than one node,
+// also through a copy of the block.
+func servesSeveral(b fenceBlock, all []fenceBlock) bool {
+	var names []string
+	for _, other := range all {
+		if other.Command == b.Command && maps.Equal(other.Options, b.Options) {
+			names = slices.Concat(names, other.Nodes, slices.Collect(maps.Keys(other.Plugs)))
+		}
+	}
+	return slices.ContainsFunc(names, func(name string) bool { return name != names[0] || strings.ContainsAny(name, "*?[") })
+}
+
+func (c *checker) fenceAgent(b fenceBlock) *evidence.Agent {
+	agent := &evidence.Agent{
 		Command: b.Command, Options: b.Options,
 		Timeout: cmp.Or(c.duration(b.Timeout, b.TimeoutAt, ""), evidence.DefaultTimeout), Retries: *cmp.Or(b.Retries, new(evidence.DefaultRetries)),
 	}

@@ -2,6 +2,7 @@
 package config
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -28,7 +29,22 @@ type Config struct {
 	// Nomad holds only what the file says.
 	Nomad  rpc.Config
 	Rules  decide.Config
-	Fences map[string]evidence.Agent
+	Fences map[string]*evidence.Agent
+
+	fenceAt map[string]hcl.Range
+}
+
+// CheckFences runs the agents to find those that would power off the wrong machine. Such an agent
+// also refuses every use, so a failure to ask is no fault here.
+func (c *Config) CheckFences(ctx context.Context) error {
+	var faults []error
+	for _, fence := range c.Rules.Fences {
+		if err := c.Fences[fence.Name].CheckAim(ctx); errors.Is(err, evidence.ErrIgnoresPlug) {
+			at := c.fenceAt[fence.Name]
+			faults = append(faults, fmt.Errorf("%s:%d: fence %q: %w", at.Filename, at.Start.Line, fence.Name, err))
+		}
+	}
+	return errors.Join(faults...)
 }
 
 // API configures the listener.

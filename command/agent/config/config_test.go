@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -53,8 +54,8 @@ func TestLoad(t *testing.T) {
 			Plugins: map[string]decide.PluginRules{"linstor": {DetachFences: new(true), ReleaseAfter: 90 * time.Second}, "*": {ReleaseAfter: structs.Never}},
 			Fences:  []decide.Fence{{Name: "proxmox", Nodes: []string{"Worker-*"}, Plugs: map[string]string{"Worker-1": "101"}}},
 		},
-		Fences: map[string]evidence.Agent{"proxmox": {
-			Command: "/bin/sh", Options: map[string]string{"ip": "pve.example.com", "ssl": "1"}, Timeout: time.Minute, Retries: 2,
+		Fences: map[string]*evidence.Agent{"proxmox": {
+			Command: "/bin/sh", Options: map[string]string{"ip": "pve.example.com", "ssl": "1"}, Timeout: time.Minute, Retries: 2, Shared: true,
 		}},
 	}
 	forms := resaved.Forms(whole)
@@ -63,6 +64,7 @@ func TestLoad(t *testing.T) {
 	for form, source := range forms {
 		got, err := Load(write(t, dir, "config.hcl", source))
 		require.NoError(t, err, form)
+		got.fenceAt = nil
 		require.Equal(t, want, got, form)
 	}
 	got, err := Load(write(t, dir, "config.json", `{"plugin": {"*": {"release_after": "never"}}}`))
@@ -124,5 +126,33 @@ func TestReadStock(t *testing.T) {
 		connection, err := stock.Connection()
 		require.NoError(t, err)
 		require.Equal(t, "127.0.0.1:4647", connection.RPCAddress)
+	}
+}
+
+// These are the real agents. Their metadata reaches no device.
+func TestFenceThatCannotTellItsMachinesApartIsRefused(t *testing.T) {
+	block := func(name, agent, settings string) string {
+		return fmt.Sprintf("fence %q {\ncommand = \"/usr/sbin/fence_%s\"\n%s\n}\n", name, agent, strings.ReplaceAll(settings, ";", "\n"))
+	}
+	const bmc = `;options = { ip = "127.0.0.1" }`
+	for source, refused := range map[string]bool{
+		block("a", "ipmilan", `nodes = ["worker-*"]`+bmc):                                                  true,
+		block("a", "redfish", `nodes = ["w1", "w2"]`+bmc):                                                  true,
+		block("a", "ilo", `plugs = { w1 = "1", w2 = "2" }`+bmc):                                            true,
+		block("a", "ipmilan", `nodes = ["w?"];options = { port_as_ip = "0" }`):                             true,
+		block("a", "ipmilan", `nodes = ["w1"]`+bmc) + block("b", "ipmilan", `nodes = ["w2"]`+bmc):          true,
+		block("a", "dummy", `nodes = ["w1", "w2"]`):                                                        true,
+		block("a", "ipmilan", `nodes = ["w1"];plugs = { w1 = "1" }`+bmc):                                   false,
+		block("a", "ipmilan", `plugs = { w1 = "10.0.0.1", w2 = "10.0.0.2" };options = { port_as_ip = 1 }`): false,
+		block("a", "virsh", `nodes = ["worker-*"]`+bmc):                                                    false,
+	} {
+		config, err := Load(write(t, t.TempDir(), "config.hcl", source))
+		require.NoError(t, err, "these tests need the fence-agents package")
+		if err = config.CheckFences(t.Context()); refused {
+			require.ErrorContains(t, err, `config.hcl:1: fence "a"`, source)
+			require.ErrorContains(t, err, "one fence with its own", source)
+		} else {
+			require.NoError(t, err, source)
+		}
 	}
 }
