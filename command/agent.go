@@ -92,12 +92,19 @@ func watchBeside(path string, stockArgs []string, log hclog.Logger) (*agent.Watc
 		log.Warn("starting no watcher: cannot read the agent's config", "error", err)
 		return nil, nil
 	}
+	for _, unread := range own.Unread {
+		log.Warn(`leaving a config to the agent, since it can be read only once. If it makes this a server or sets addresses, `+
+			`ports or TLS, no watcher can work here: save it as a file, or run "nomad-csi csi watch"`, "config", hclog.Quote(unread))
+	}
 	if !own.IsServer() {
 		return nil, nil
 	}
 	if runtime.GOOS == "windows" {
 		log.Warn(`starting no watcher: on Windows, run "nomad-csi csi watch" as a service of its own`)
 		return nil, nil
+	}
+	if config.ReadableOnce(path) {
+		return nil, fmt.Errorf("the nomad-csi config %s can be read only once, and the watcher reads it at each start: save it as a file", path)
 	}
 	file, err := config.Load(path)
 	if err != nil {

@@ -18,6 +18,9 @@ import (
 
 // Stock is what a stock agent's flags and files say about how to reach it.
 type Stock struct {
+	// Unread are the configs that were left to the agent, since reading would have used them up.
+	Unread []string
+
 	settings map[string]string
 }
 
@@ -61,10 +64,21 @@ func ReadStock(args []string) (Stock, error) {
 	return stock, nil
 }
 
-func (s Stock) readPath(path string) error {
+// ReadableOnce reports whether a path is a pipe, a terminal or the like. Only one process can read
+// it, and opening it may block.
+func ReadableOnce(path string) bool {
+	info, err := os.Stat(path)
+	ownDescriptor := path == "/dev/stdin" || strings.HasPrefix(path, "/dev/fd/") || strings.HasPrefix(path, "/proc/self/fd/")
+	return ownDescriptor || err == nil && !info.Mode().IsRegular() && !info.IsDir()
+}
+
+func (s *Stock) readPath(path string) error {
+	if info, err := os.Stat(path); err != nil || !info.IsDir() {
+		return s.readFile(path)
+	}
 	entries, err := os.ReadDir(path)
 	if err != nil {
-		return s.readFile(path)
+		return err
 	}
 	for _, entry := range entries {
 		name := entry.Name()
@@ -78,7 +92,11 @@ func (s Stock) readPath(path string) error {
 	return nil
 }
 
-func (s Stock) readFile(path string) (err error) {
+func (s *Stock) readFile(path string) (err error) {
+	if ReadableOnce(path) {
+		s.Unread = append(s.Unread, path)
+		return nil
+	}
 	// The parser panics on some broken input, and that must not keep the agent from starting.
 	defer func() {
 		if recover() != nil {
