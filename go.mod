@@ -28,6 +28,7 @@ require (
 	golang.org/x/sys v0.45.0
 	golang.org/x/term v0.43.0
 	golang.org/x/text v0.37.0
+	golang.org/x/time v0.15.0
 	google.golang.org/grpc v1.81.1
 	pgregory.net/rapid v1.2.0
 )

@@ -65,6 +65,8 @@ const (
 	KindStalledRelease    Kind = "stalled-release"
 	KindOwedDetach        Kind = "owed-detach"
 	KindForeignAttachment Kind = "foreign-attachment"
+	KindMissingDisk       Kind = "missing-disk"
+	KindBadRecord         Kind = "bad-record"
 	KindBlockedJob        Kind = "blocked-job"
 	KindPendingAlloc      Kind = "pending-allocation"
 	KindCanaryDeadlock    Kind = "canary-deadlock"

@@ -14,7 +14,7 @@ type Verdict string
 // The verdicts.
 const (
 	VerdictInUse Verdict = "in-use"
-	// VerdictHeld means that nomad-csi does not set the release off. Nomad still may.
+	// VerdictHeld means that nomad-csi does not start the release. Nomad still may.
 	VerdictHeld       Verdict = "held"
 	VerdictReleasable Verdict = "releasable"
 	VerdictReleasing  Verdict = "releasing"
@@ -67,6 +67,10 @@ type VolumeClaims struct {
 	Owed                                      []Hold
 	// Blockers are the claims in the region that keep a releasable one from going.
 	Blockers []Hold
+	// Sharing are the claims of other volumes that are registered for the same disk.
+	Sharing []Hold `json:",omitempty"`
+	// Blind says why there may be more of them than the token can see.
+	Blind string `json:",omitempty"`
 }
 
 // Claims returns the claims of the volume with exactly this ID.
@@ -112,7 +116,7 @@ type Status string
 
 // The statuses.
 const (
-	// StatusDone means that, as read back, no claim is left and no detach is owed.
+	// StatusDone means that, as read back, no claim is left and no detach is known to be owed.
 	StatusDone Status = "done"
 	StatusHeld Status = "held"
 	// StatusUnfinished means that the release may go on: ask again.
@@ -121,7 +125,7 @@ const (
 	StatusUnconfirmed Status = "unconfirmed"
 )
 
-// ReleasedMessage is the Message of a release that is done.
+// ReleasedMessage is the Message of a release that is done, and that the storage has confirmed.
 const ReleasedMessage = "Done: the claim is gone, and no detach is owed."
 
 // Release is the outcome of a request to release. Any status but StatusDone comes with HTTP 409.
@@ -134,7 +138,7 @@ type Release struct {
 	Released []Hold
 	Left     []Hold
 	Blockers []Hold
-	// Collateral are the held claims that a forced release would also set off.
+	// Collateral are the held claims that a forced release would also free.
 	Collateral []Hold
 	// Consent stands for those claims, for DetachOptions.Accept.
 	Consent []string
@@ -142,6 +146,8 @@ type Release struct {
 	Blind string `json:",omitempty"`
 	// Failure is the last error from Nomad or the storage.
 	Failure string `json:",omitempty"`
+	// NotConfirmed says, for StatusDone, why the disk may be attached all the same.
+	NotConfirmed string `json:",omitempty"`
 	// Evaluated are the IDs of the blocked jobs that were woken.
 	Evaluated []string
 }

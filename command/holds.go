@@ -30,15 +30,27 @@ func (c *console) listHolds(to *os.File, holds []api.Hold) {
 	}
 }
 
-// warnOfBlockers is for a stock command that writes to a volume, which we cannot make safe.
-func (c *console) warnOfBlockers(ctx context.Context, s *session) {
-	ctx, cancel := context.WithTimeout(ctx, slowAfter)
-	defer cancel()
+const yesFlag = "yes"
+
+const yesHelp = `
+  -yes
+    Go ahead without asking. Any write to a volume makes Nomad release every past
+    claim, so the command asks first if the writer of one may not have stopped.
+`
+
+// confirmWrite is for a stock command that writes to a volume, which we cannot make safe.
+func (c *console) confirmWrite(ctx context.Context, s *session, yes bool) error {
 	// A token that may not look still gets its command.
-	if blockers, err := s.Blockers(ctx); err == nil && len(blockers) > 0 {
-		c.warn("Any write to a volume, this one too, makes Nomad release these claims, though their writers may not have stopped:")
-		c.listHolds(c.err, blockers[:min(len(blockers), shownPerKind)])
+	blockers, _ := s.Blockers(ctx)
+	if len(blockers) == 0 {
+		return nil
 	}
+	c.warn("Any write to a volume, this one too, makes Nomad release these claims, though their writers may not have stopped:")
+	c.listHolds(c.err, blockers[:min(len(blockers), shownPerKind)])
+	if len(blockers) > shownPerKind {
+		c.note("  and %d more.", len(blockers)-shownPerKind)
+	}
+	return c.confirm("Go ahead?", yes)
 }
 
 // reportRelease prints what a release did, and what stays and why. It returns the exit code.

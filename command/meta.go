@@ -2,20 +2,12 @@ package command
 
 import (
 	"cmp"
-	"context"
 	"flag"
 	"fmt"
 	"io"
-	"net/http"
-	"net/http/httptest"
-	"os"
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/nomad-csi/nomad-csi/api"
-	"github.com/nomad-csi/nomad-csi/command/agent"
-	"github.com/nomad-csi/nomad-csi/command/agent/config"
 	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 )
 
@@ -39,8 +31,8 @@ General Options:
     The ACL token to use. Overrides NOMAD_TOKEN.
 
   -config=<path>
-    The nomad-csi config file. Overrides NOMAD_CSI_CONFIG. Without one, a command
-    goes by the rules that the watcher has stored in the cluster.
+    The nomad-csi config file. Overrides NOMAD_CSI_CONFIG. For what it does not
+    set, a command goes by the rules that the watcher has stored in the cluster.
 
   -ca-cert=<path>, -ca-path=<path>, -client-cert=<path>, -client-key=<path>,
   -tls-server-name=<name>, -tls-skip-verify
@@ -57,6 +49,10 @@ type meta struct {
 	connection rpc.Config
 	namespace  string
 	configPath string
+	// runsStock marks a command that hands its work to the stock binary.
+	runsStock bool
+	// session, if set, is used in place of a new one.
+	session *session
 }
 
 func (m *meta) flagSet() *flag.FlagSet {
@@ -99,48 +95,6 @@ func parse(flags *flag.FlagSet, args []string, name, usage string, least, most i
 		return rest, nil
 	}
 	return nil, fmt.Errorf(`%w. See "nomad-csi %s -help"`, err, name)
-}
-
-// session is a command's way to a cluster.
-type session struct {
-	*api.Client
-	// nomad goes through the watcher for HTTP, if the address is a watcher's.
-	nomad *rpc.Client
-}
-
-const probeTimeout = 5 * time.Second
-
-// connect speaks to the watcher at the address or, if that is Nomad itself, to the same handler in this process.
-func (m *meta) connect(ctx context.Context) (*session, error) {
-	path := cmp.Or(m.configPath, os.Getenv(configSetting))
-	file, err := config.Load(path)
-	if err != nil {
-		return nil, err
-	}
-	connection := m.connection.Or(rpc.FromEnvironment()).Or(file.Nomad)
-	nomad, err := rpc.New(connection)
-	if err != nil {
-		return nil, err
-	}
-	s := &session{nomad: nomad, Client: &api.Client{
-		Address: nomad.URL().String(), Token: nomad.Token(), Region: connection.Region,
-		Namespace: cmp.Or(m.namespace, os.Getenv("NOMAD_NAMESPACE")), HTTP: &http.Client{Transport: nomad.Transport()},
-	}}
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	if health, err := s.Health(ctx); err != nil || health.Product != api.Product {
-		s.Address, s.HTTP = api.DefaultAddress, &http.Client{Transport: inProcess{agent.NewOneOff(nomad, file, path != "")}}
-	}
-	return s, nil
-}
-
-// inProcess hands a request to a handler with no network in between.
-type inProcess struct{ handler http.Handler }
-
-func (p inProcess) RoundTrip(r *http.Request) (*http.Response, error) {
-	recorder := httptest.NewRecorder()
-	p.handler.ServeHTTP(recorder, r.Clone(r.Context()))
-	return recorder.Result(), nil
 }
 
 // help joins a command's own text, the general options and its own options, in Nomad's order.

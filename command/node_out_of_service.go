@@ -5,6 +5,7 @@ import (
 	"context"
 	"flag"
 
+	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/nomad/doctor"
 )
 
@@ -84,6 +85,14 @@ func (c *nodeOutOfService) run(ctx context.Context, args []string) (int, error) 
 	if marked.Volatile {
 		c.ui.warn("This release of Nomad has no Variables, so the mark lasts only as long as the process that took it.")
 	}
-	c.ui.listReleased(marked.Release)
+	// One request lasts only so long, and slow storage may need several.
+	for c.ui.listReleased(marked.Release); marked.Release.Status == api.StatusUnfinished && len(marked.Release.Released) > 0; c.ui.listReleased(marked.Release) {
+		if marked, err = s.MarkOutOfService(ctx, plan.NodeID); err != nil {
+			return 1, err
+		}
+	}
+	if doubt := marked.Release.NotConfirmed; doubt != "" {
+		c.ui.warn("That the disks are detached is not confirmed: %s.", doubt)
+	}
 	return c.ui.reportRelease(marked.Release), nil
 }

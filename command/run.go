@@ -19,6 +19,7 @@ type command interface {
 
 func commands(ui *console) map[string]command {
 	m := func() meta { return meta{ui: ui} }
+	wrapping := meta{ui: ui, runsStock: true}
 	return map[string]command{
 		"csi":                 csiCommand{},
 		"csi doctor":          &csiDoctor{meta: m()},
@@ -28,12 +29,12 @@ func commands(ui *console) map[string]command {
 		"csi watch":           &csiWatch{meta: m()},
 		"node out-of-service": &nodeOutOfService{meta: m()},
 		"plugin deregister":   &pluginDeregister{meta: m()},
-		"plugin status":       &pluginStatus{meta: m()},
-		"volume create":       &volumeRegister{meta: m(), create: true},
-		"volume delete":       &volumeDelete{meta: m()},
+		"plugin status":       &pluginStatus{meta: wrapping},
+		"volume create":       &volumeRegister{meta: wrapping, create: true},
+		"volume delete":       &volumeDelete{meta: wrapping},
 		"volume detach":       &volumeDetach{meta: m()},
-		"volume register":     &volumeRegister{meta: m()},
-		"volume status":       &volumeStatus{meta: m()},
+		"volume register":     &volumeRegister{meta: wrapping},
+		"volume status":       &volumeStatus{meta: wrapping},
 		"volume validate":     &volumeValidate{meta: m()},
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/nomad/doctor"
+	"github.com/nomad-csi/nomad-csi/nomad/operations"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
@@ -38,7 +39,8 @@ Usage: nomad-csi volume detach [options] <volume> [<node>]
 
   Without -force it does what is safe, or says why not. The claim of a running
   allocation on a ready node is never released. The exit code is 0 only if, read
-  back from Nomad, the claim is gone and no detach is owed.
+  back from Nomad, the claim is gone and no detach is known to be owed. Where the
+  storage cannot confirm the detach, the command says so.
 
   When ACLs are enabled, this command needs the 'csi-mount-volume' capability in
   the volume's namespace, and to read plugins. Unless it goes through a watcher,
@@ -89,7 +91,7 @@ func (c *volumeDetach) run(ctx context.Context, args []string) (int, error) {
 	if err != nil {
 		return 1, err
 	}
-	s.Namespace = volume.Namespace
+	*s.namespace = volume.Namespace
 	if c.options.Force {
 		if err := c.confirm(ctx, s, volume.VolumeID); err != nil {
 			return 1, err
@@ -156,7 +158,7 @@ func (c *volumeDetach) persist(ctx context.Context, s *session, volume string) (
 			deadline = time.Now().Add(c.timeout)
 		case release.Status != api.StatusUnfinished || time.Now().After(deadline):
 			if unfinished && release.Status == api.StatusDone {
-				release.Message = api.ReleasedMessage // it went between two requests
+				release.Message = operations.DoneMessage(true, release.NotConfirmed) // it went between two requests
 			}
 			return release, nil
 		case release.Failure != "":

@@ -41,7 +41,7 @@ func (c *volumeRegister) name() string { return "volume " + string(c.purpose()) 
 func (c *volumeRegister) Synopsis() string {
 	return "Check a volume file, then " + string(c.purpose()) + " it"
 }
-func (*volumeRegister) flagNames() []string { return []string{"-" + attachmentFlag} }
+func (*volumeRegister) flagNames() []string { return []string{"-" + attachmentFlag, "-" + yesFlag} }
 
 func (c *volumeRegister) Help() string {
 	return stockHelp(c.name(), `
@@ -51,7 +51,7 @@ func (c *volumeRegister) Help() string {
   -attachment-mode=<file-system|block-device>
     Use only the file's capabilities that have this mode. With many controllers,
     Nomad cannot register a volume that has both.
-`)
+`+yesHelp)
 }
 
 func (c *volumeRegister) Run(args []string) int { return c.ui.exit(c.run(context.Background(), args)) }
@@ -59,7 +59,8 @@ func (c *volumeRegister) Run(args []string) int { return c.ui.exit(c.run(context
 func (c *volumeRegister) run(ctx context.Context, args []string) (int, error) {
 	flags := c.flagSet()
 	mode := flags.String(attachmentFlag, "", "")
-	line := readStockLine(flags, args, attachmentFlag)
+	yes := flags.Bool(yesFlag, false, "")
+	line := readStockLine(flags, args, attachmentFlag, yesFlag)
 	if len(line.args) != 1 {
 		return stock.Become(line.with(c.name(), line.args...))
 	}
@@ -83,13 +84,15 @@ func (c *volumeRegister) run(ctx context.Context, args []string) (int, error) {
 	var plugin *nomad.CSIPlugin
 	if file.Valid() {
 		if s, err = c.connect(ctx); err == nil {
-			plugin, err = file.CheckOnline(ctx, s.nomad, s.Namespace)
+			plugin, err = file.CheckOnline(ctx, s.nomad, *s.namespace)
 		}
 	}
 	if c.ui.listProblems(path, file); err != nil || !file.Valid() {
 		return 1, err
 	}
-	c.ui.warnOfBlockers(ctx, s)
+	if err := c.ui.confirmWrite(ctx, s, *yes); err != nil {
+		return 1, err
+	}
 	return c.send(line, file.Spec, s, plugin)
 }
 

@@ -67,7 +67,7 @@ func (c *volumeValidate) run(ctx context.Context, args []string) (int, error) {
 	if !c.offline && file.Valid() {
 		var s *session
 		if s, err = c.connect(ctx); err == nil {
-			_, err = file.CheckOnline(ctx, s.nomad, s.Namespace)
+			_, err = file.CheckOnline(ctx, s.nomad, *s.namespace)
 		}
 	}
 	c.ui.listProblems(args[0], file)

@@ -85,7 +85,7 @@ var offAt = regexp.MustCompile(`(\S+) \[INFO\]  nomad-csi: the machine is off`)
 func BenchmarkRepairs(b *testing.B) {
 	measure(b, 3,
 		trial{name: "strict job, fenced", runs: 3, options: twoWorkers, idle: true, measure: func(c *lab) {
-			c.start(strictDB, "-no-attach")
+			c.start(strictDB, storage.Share.Flag())
 			watcher := c.Watch(cluster.Fence("include_disconnected = true"))
 			c.Partition(victim)
 			c.AwaitLog(watcher, "the machine is off")

@@ -22,6 +22,7 @@ import (
 // fleet is mock nodes in datacenters of their own, with a job and its volumes in each.
 type fleet struct {
 	datacenters, nodesEach, volumesEach int
+	strict                              bool
 }
 
 func (c *lab) runPluginOnOneNode(args ...string) {
@@ -50,7 +51,7 @@ func (c *lab) claimVolumes(f fleet, nodes map[string]mockclient.Node) {
 	}
 	for dc := range f.datacenters {
 		name := fmt.Sprint("mock", dc)
-		c.Submit(jobs.Writer{Name: name, Datacenter: name, Volume: name, PerAlloc: true, Count: f.volumesEach})
+		c.Submit(jobs.Writer{Name: name, Datacenter: name, Volume: name, PerAlloc: true, Count: f.volumesEach, Strict: f.strict})
 	}
 	var allocs []*nomad.AllocationListStub
 	c.True(cluster.Within(2*cluster.Patience, func() bool {
@@ -87,28 +88,56 @@ func (c *lab) claimVolumes(f fleet, nodes map[string]mockclient.Node) {
 	c.NoError(clients.Wait())
 }
 
+// mockNodeWith adds one node that has claimed its volumes, and is heard from until it is told to die.
+func (c *lab) mockNodeWith(f fleet) (id string, die func()) {
+	nodes, dead := c.addNodes(f), make(chan struct{})
+	for id = range nodes {
+		go func() {
+			for conn := mockclient.Dial(cluster.RPCAddress(0)); conn.Heartbeat(nodes[id]) == nil; {
+				select {
+				case <-dead:
+					return
+				case <-time.After(time.Second):
+				}
+			}
+		}()
+	}
+	c.claimVolumes(f, nodes)
+	return id, func() { close(dead) }
+}
+
+func BenchmarkManyStrictVolumes(b *testing.B) {
+	const volumes = 200
+	outOfService := func(name string, watched bool) trial {
+		return trial{name: name, runs: 3, options: oneWorker, measure: func(c *lab) {
+			c.runPluginOnOneNode()
+			id, die := c.mockNodeWith(fleet{datacenters: 1, nodesEach: 1, volumesEach: volumes, strict: true})
+			line := cluster.Command{Argv: []string{cluster.Product, "node", "out-of-service", "-yes", id}, Env: c.Env}
+			if watched {
+				c.Watch("")
+				line.Env = []string{"NOMAD_ADDR=" + watcherURL}
+			}
+			die()
+			c.Await("the allocations to be unknown", func() bool { return len(c.Allocs("mock0", "unknown")) == volumes })
+			time.Sleep(quiet) // for the scheduler to settle
+			start := time.Now()
+			c.succeeds(line.Run())
+			reportTime("node out-of-service", time.Since(start))
+			calls, err := c.Storage.Calls(storage.Detach)
+			c.NoError(err)
+			report("detach calls", float64(len(calls)))
+		}}
+	}
+	measure(b, 1, outOfService("200 strict volumes, no watcher", false), outOfService("200 strict volumes, through a watcher", true))
+}
+
 func BenchmarkManyVolumesOnADeadNode(b *testing.B) {
 	const volumes = 200
 	measure(b, 1, trial{name: "200 volumes", runs: 3, options: oneWorker, measure: func(c *lab) {
 		c.runPluginOnOneNode()
-		f := fleet{1, 1, volumes}
-		nodes := c.addNodes(f)
-		dead := make(chan struct{})
-		var id string
-		for id = range nodes {
-			go func() {
-				for conn := mockclient.Dial(cluster.RPCAddress(0)); conn.Heartbeat(nodes[id]) == nil; {
-					select {
-					case <-dead:
-						return
-					case <-time.After(time.Second):
-					}
-				}
-			}()
-		}
-		c.claimVolumes(f, nodes)
+		id, die := c.mockNodeWith(fleet{datacenters: 1, nodesEach: 1, volumesEach: volumes})
 		c.Watch(detachFences)
-		close(dead)
+		die()
 		down := c.AwaitSilent(id)
 		var calls []storage.Call
 		c.Await("every detach", func() bool {
@@ -151,11 +180,11 @@ func (c *lab) loads(processes ...*cluster.Process) []float64 {
 var peakMemory = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
 
 func atScale(datacenters int) trial {
-	f := fleet{datacenters, 10, 100}
+	f := fleet{datacenters: datacenters, nodesEach: 10, volumesEach: 100}
 	// The mock nodes send no heartbeats, and Nomad's own claim GC would write to every claimed volume.
 	const still = "server {\nmin_heartbeat_ttl = \"2h\"\ncsi_volume_claim_gc_interval = \"2h\"\n}"
 	return trial{name: fmt.Sprintf("%5d volumes", f.datacenters*f.volumesEach), runs: 1, options: cluster.Options{Workers: 1, ServerConfig: still}, measure: func(c *lab) {
-		c.runPluginOnOneNode("-no-attach")
+		c.runPluginOnOneNode(storage.Share.Flag())
 		c.claimVolumes(f, c.addNodes(f))
 		time.Sleep(10 * time.Second) // for the server to settle
 		index := c.lastWrite()

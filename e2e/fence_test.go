@@ -25,7 +25,7 @@ func (c *lab) keepBusy() {
 
 func TestStrictJobOnAFileShareGetsOneWriter(t *testing.T) {
 	scenario(t, twoWorkers, func(c *lab) {
-		c.start(strictDB, "-no-attach")
+		c.start(strictDB, storage.Share.Flag())
 		c.keepBusy()
 		watcher := c.Watch(eager + cluster.Fence("include_disconnected = true"))
 		c.AwaitLog(watcher, "ignoring detach_fences")
@@ -72,7 +72,7 @@ func TestUnknownAllocationWaitsForTheOperator(t *testing.T) {
 
 func TestDoctorFindsTheStrictJobThatNomadNeverReplaces(t *testing.T) {
 	scenario(t, twoWorkers, func(c *lab) {
-		c.RunPlugin(victim, "-no-attach")
+		c.RunPlugin(victim, storage.Share.Flag())
 		c.run(strictDB)
 		c.PowerOff(victim)
 		c.AwaitAlloc("db", "unknown")

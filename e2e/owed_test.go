@@ -5,19 +5,13 @@ import (
 	"testing"
 	"time"
 
-	nomad "github.com/hashicorp/nomad/api"
-
 	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/e2e/cluster"
 	"github.com/nomad-csi/nomad-csi/e2e/jobs"
 	"github.com/nomad-csi/nomad-csi/e2e/storage"
 )
 
-func (c *lab) owedRecords() int {
-	all, _, err := c.API.Variables().PrefixList("owed/", &nomad.QueryOptions{Namespace: "nomad-csi"})
-	c.NoError(err)
-	return len(all)
-}
+func (c *lab) owedRecords() int { return len(c.variables("owed/")) }
 
 func TestControllerDiesWithTheNode(t *testing.T) {
 	scenario(t, twoWorkers, func(c *lab) {

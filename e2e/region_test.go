@@ -11,23 +11,7 @@ import (
 
 func TestCommandsReachAnotherRegion(t *testing.T) {
 	scenario(t, twoWorkers, func(c *lab) {
-		const farAway = "http://127.0.0.1:4746"
-		_, err := cluster.Spawn("far", nil, cluster.Nomad, "agent", "-config", c.WriteFile("loopback.hcl", cluster.Loopback),
-			"-config", c.WriteFile("far.hcl", fmt.Sprintf(`
-name     = "far"
-region   = "far"
-data_dir = "%s/far"
-ports {
-  http = 4746
-  rpc  = 4747
-  serf = 4748
-}
-server {
-  enabled          = true
-  bootstrap_expect = 1
-  server_join { retry_join = ["127.0.0.1:4648"] }
-}`, sandbox.Dir)))
-		c.NoError(err)
+		c.startFarServer(`"127.0.0.1:4648"`)
 		c.start(db)
 		c.run(jobs.Writer{Name: "logs", Volume: "logs", Prefer: victim})
 		c.Watch(eager, "-address", farAway)
@@ -41,4 +25,29 @@ server {
 		c.succeeds(c.viaWatcher(cluster.Product, "volume", "detach", "-region", "global", "-force", "-yes", "db", victim), "these other claims", `"logs"`)
 		c.AwaitWriter("db", survivor)
 	})
+}
+
+const farAway = "http://127.0.0.1:4746"
+
+func farConfig(joinTo string) string {
+	return fmt.Sprintf(`
+name     = "far"
+region   = "far"
+data_dir = "%s/far"
+ports {
+  http = 4746
+  rpc  = 4747
+  serf = 4748
+}
+server {
+  enabled          = true
+  bootstrap_expect = 1
+  server_join { retry_join = [%s] }
+}`, sandbox.Dir, joinTo)
+}
+
+func (c *lab) startFarServer(joinTo string) {
+	far, err := cluster.Spawn("far", nil, cluster.Nomad, "agent", "-config", c.WriteFile("loopback.hcl", cluster.Loopback), "-config", c.WriteFile("far.hcl", farConfig(joinTo)))
+	c.NoError(err)
+	c.AwaitLog(far, "cluster leadership acquired")
 }

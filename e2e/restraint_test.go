@@ -23,7 +23,7 @@ func TestPurgedJobThatIsShuttingDownHoldsTheRegion(t *testing.T) {
 	scenario(t, twoWorkers, func(c *lab) {
 		c.start(db)
 		c.run(slowToStop)
-		watcher := c.Watch(eager)
+		watcher := c.Watch(eager) // the stop time outlasts its release_after
 		c.PurgeJob("slow")
 		c.killVictim("db")
 		c.AwaitLog(watcher, `reason=blocked`)

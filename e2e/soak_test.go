@@ -32,7 +32,7 @@ func TestSoak(t *testing.T) {
 	for i := range soakClusters {
 		t.Run(fmt.Sprint("cluster-", i), func(t *testing.T) {
 			job, config := strictDB, cluster.Fence("include_disconnected = true")
-			plugin := jobs.Plugin{Name: "san", ID: cluster.Plugin, Type: jobs.Monolith, Args: []string{"-no-attach"}}
+			plugin := jobs.Plugin{Name: "san", ID: cluster.Plugin, Type: jobs.Monolith, Args: []string{storage.Share.Flag()}}
 			if i%2 == 1 {
 				job, plugin.Args, config = db, nil, config+detachFences
 			}

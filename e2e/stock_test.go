@@ -89,7 +89,7 @@ var defects = map[string]func(c *lab) bool{
 	},
 	// The same cause as the last, on a file share, with a node that is only cut off.
 	"two-writers": func(c *lab) bool {
-		c.start(db, "-no-attach")
+		c.start(db, storage.Share.Flag())
 		c.Partition(victim)
 		c.AwaitAlloc("db", "lost")
 		return c.suffers(checker.TwoWriters)

@@ -15,6 +15,8 @@ import (
 
 	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/command/agent/config"
+	routes "github.com/nomad-csi/nomad-csi/command/agent/http"
+	"github.com/nomad-csi/nomad-csi/nomad/events"
 	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher"
 	"github.com/nomad-csi/nomad-csi/version"
@@ -41,7 +43,7 @@ func (w Watch) Check() error {
 	return err
 }
 
-func (w Watch) prepare() (*rpc.Client, *door, error) {
+func (w Watch) prepare() (*rpc.Client, *routes.Door, error) {
 	nomad, err := rpc.New(w.Connection)
 	if err != nil {
 		return nil, nil, err
@@ -49,7 +51,7 @@ func (w Watch) prepare() (*rpc.Client, *door, error) {
 	if pointsAt(nomad.URL().Host, w.Config.API.Listen) {
 		return nil, nil, fmt.Errorf("the address of Nomad is %s, where the watcher itself listens: set NOMAD_ADDR, or address in the config, to Nomad's own", nomad.URL().Host)
 	}
-	entrance, err := newDoor(nomad, w.Config.API, w.Connection)
+	entrance, err := routes.NewDoor(nomad, w.Config.API, w.Connection)
 	return nomad, entrance, err
 }
 
@@ -80,25 +82,23 @@ func (w Watch) Run(ctx context.Context) error {
 		// Beside a server, the watcher's other work must go on.
 		w.Log.Error("refusing a fence: its nodes' claims wait for an operator", "error", err)
 	}
-	listener, err := entrance.listen(w.Config.API.Listen)
+	listener, err := entrance.Listen(w.Config.API.Listen)
 	if err != nil {
 		return err
 	}
-	meter := newMetrics()
-	options := volumewatcher.Options{Config: w.Config.Rules, Fences: fencers(w.Config), Log: w.Log, Meter: meter, DryRun: w.DryRun}
+	metrics := routes.NewMetrics()
+	options := volumewatcher.Options{Config: w.Config.Rules, Fences: fencers(w.Config), Events: events.Both(metrics.Count, events.Log(w.Log)), DryRun: w.DryRun}
 	if w.OnlyOnLeader {
 		options.Leads = nomad.Leads
 	}
 	watcher := volumewatcher.NewWatcher(nomad, options)
-
-	mux := (&handler{nomad: nomad, engine: watcher.Engine, proxy: newProxy(nomad)}).routes()
-	mux.Handle("GET /v1/csi/metrics", meter.handler(watcher.Status))
-	mux.HandleFunc("GET /v1/csi/health", func(reply http.ResponseWriter, _ *http.Request) {
-		status := watcher.Status()
-		writeJSON(reply, http.StatusOK, api.Health{
-			Product: api.Product, Version: version.Version, Acting: status.Leading && !w.DryRun, Paused: status.Paused, LastSync: status.LastSync,
-		})
-	})
+	mux := routes.Routes{
+		Operator: callersOf(nomad, watcher.Loop), Metrics: metrics.Handler(watcher.Status), Proxy: routes.NewProxy(nomad),
+		Health: func() api.Health {
+			status := watcher.Status()
+			return api.Health{Product: api.Product, Version: version.Version, Acting: status.Leading && !w.DryRun, Paused: status.Paused, LastSync: status.LastSync}
+		},
+	}.Handler()
 	// There is no overall timeout: blocking queries, logs and exec sessions pass through.
 	server := &http.Server{
 		Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 256 << 10,
@@ -107,10 +107,10 @@ func (w Watch) Run(ctx context.Context) error {
 	defer server.Close()
 	ctx, fail := context.WithCancelCause(ctx)
 	go func() { fail(server.Serve(listener)) }()
-	go w.reload(ctx, hangups, func() error { return errors.Join(nomad.Reload(), entrance.reload()) })
+	go w.reload(ctx, hangups, func() error { return errors.Join(nomad.Reload(), entrance.Reload()) })
 
-	w.Log.Info("serving the API", "address", listener.Addr(), "tls", entrance.certFile != "", "version", version.Version)
-	watcher.Run(ctx)
+	w.Log.Info("serving the API", "address", listener.Addr(), "tls", entrance.UsesTLS(), "version", version.Version)
+	watcher.Watch(ctx)
 	if err := context.Cause(ctx); errors.As(err, new(*net.OpError)) {
 		return err
 	}

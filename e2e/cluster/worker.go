@@ -28,6 +28,9 @@ func (w *worker) dataDir() string { return fmt.Sprintf("%s/%s.%d", sandbox.Dir, 
 // Host is the storage-side ID of a worker.
 func Host(name string) string { return "host-" + name }
 
+// keepRunning is a worker's first process. It starts the agent again when that is killed, and the tasks run on.
+const keepRunning = `while :; do "$@"; sleep 0.2; done`
+
 // PowerOn starts a worker that is off.
 func (c *Cluster) PowerOn(name string) {
 	c.t.Helper()
@@ -70,7 +73,7 @@ client {
 		if w.link, err = newRelay(len(c.servers)); err != nil {
 			return err
 		}
-		w.process, err = Spawn(name, nil, append(sandbox.Machine(Nomad, "agent"), flags...)...)
+		w.process, err = Spawn(name, nil, append(sandbox.Machine("sh", "-c", keepRunning, "init", Nomad, "agent"), flags...)...)
 		return err
 	}))
 	c.endOutage(name)
@@ -87,14 +90,26 @@ func (c *Cluster) PowerOff(name string) {
 	c.t.Logf("powering off %s", name)
 	c.outages = append(c.outages, checker.Outage{Node: name, Start: time.Now()})
 	w.link.close()
-	// The agent is the first process of its pid namespace: the kernel kills the rest with it,
-	// and unshare ends once they are gone.
+	// The kernel kills a pid namespace with its first process, and unshare ends once all are gone.
 	Within(Patience, func() bool {
-		for _, agent := range Children(w.process.Pid()) {
-			_ = syscall.Kill(agent, syscall.SIGKILL) // it may be dying already
+		for _, first := range Children(w.process.Pid()) {
+			_ = syscall.Kill(first, syscall.SIGKILL) // it may be dying already
 		}
 		return !w.process.Running()
 	})
+	c.must(c.Storage.DropMounts(Host(name)))
+}
+
+// RestartAgent kills a worker's Nomad agent and leaves its tasks.
+func (c *Cluster) RestartAgent(name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.t.Logf("restarting the agent of %s", name)
+	for _, pid := range Children(Children(c.workers[name].process.Pid())[0]) {
+		if line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)); strings.HasPrefix(string(line), Nomad+"\x00agent") {
+			c.must(syscall.Kill(pid, syscall.SIGKILL))
+		}
+	}
 }
 
 // Children lists the processes that a process started.

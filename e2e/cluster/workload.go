@@ -9,17 +9,23 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/nomad-csi/nomad-csi/e2e/jobs"
+	"github.com/nomad-csi/nomad-csi/e2e/storage"
 )
 
 // Plugin is the ID under which RunPlugin runs the test plugin.
 const Plugin = "san"
 
-// RunPlugin runs the test plugin on every worker, with its controller on the one named.
+// RunPlugin runs the test plugin on every worker, with its controller on the one named, if
+// its profile has one.
 func (c *Cluster) RunPlugin(controllerOn string, args ...string) {
 	c.t.Helper()
 	c.Submit(jobs.Plugin{Name: "san-node", ID: Plugin, Type: jobs.Node, Args: args})
-	c.Submit(jobs.Plugin{Name: "san-controller", ID: Plugin, Type: jobs.Controller, Prefer: controllerOn, Args: args})
-	c.AwaitPlugin(Plugin, 1, c.options.Workers)
+	controllers := 0
+	if !slices.Contains(args, storage.Fuse.Flag()) {
+		controllers++
+		c.Submit(jobs.Plugin{Name: "san-controller", ID: Plugin, Type: jobs.Controller, Prefer: controllerOn, Args: args})
+	}
+	c.AwaitPlugin(Plugin, controllers, c.options.Workers)
 }
 
 // AwaitPlugin waits for a plugin to have these numbers of healthy instances.

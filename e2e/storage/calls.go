@@ -21,6 +21,7 @@ const (
 	Validate Method = "ValidateVolumeCapabilities"
 	Delete   Method = "DeleteVolume"
 	Unmount  Method = "NodeUnpublishVolume"
+	List     Method = "ListVolumes"
 	Probe    Method = "Probe"
 )
 

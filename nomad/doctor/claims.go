@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/nomad-csi/nomad-csi/api"
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
@@ -16,6 +17,16 @@ func (e *examination) examineCases() {
 	for _, c := range e.Plan.Cases {
 		if c.Outcome != decide.InUse && e.Viewer.Volumes(c.Key().Namespace) {
 			e.addWaited(e.caseFinding(c), e.waiting[c.Disk()])
+		}
+	}
+	for _, c := range e.Plan.Missing {
+		if job := c.Claim.Alloc.Job; e.Viewer.Volumes(c.Key().Namespace) {
+			e.add(api.Finding{
+				Kind: api.KindMissingDisk, Severity: api.Critical, Namespace: job.Namespace, VolumeID: c.Key().ID, JobID: job.ID, PluginID: c.Disk().Plugin, NodeID: string(c.Node.ID),
+				What: Sentence(fmt.Sprintf("allocation %s of %s runs with no disk", structs.ShortID(c.AllocID()), named("job", job))),
+				Why:  fmt.Sprintf("The storage does not list %s on the host of node %q, so the task's writes fail or are lost.", volumeName(c.Key()), c.Node.Label()),
+				Cure: "Stop the allocation. Its replacement attaches the disk again.", Command: command("alloc stop -detach", job.Namespace, c.AllocID()),
+			})
 		}
 	}
 	for _, found := range e.Plan.Foreign {
@@ -39,10 +50,13 @@ func (e *examination) caseFinding(c *decide.Case) api.Finding {
 	}
 	var state string
 	switch {
-	case c.Debt != nil:
+	case c.Owed != nil:
 		finding.Kind, state = api.KindOwedDetach, "has outlived its claim"
 	case c.Outcome == decide.Held:
 		finding.Kind, state = api.KindHeldClaim, "is held"
+	case c.Method == decide.Await && !c.Claim.Phase.Begun():
+		finding.Kind, state = api.KindStalledRelease, "is not released yet"
+		finding.Why = "A detach has been sent, and the storage has yet to answer."
 	case c.Outcome == decide.Releasing:
 		finding.Kind, state = api.KindStalledRelease, "is not released yet"
 		finding.Why = "Nomad has begun the release, and is still " + string(c.Claim.Phase) + "."

@@ -15,14 +15,24 @@ func (s Scene) cure(c *decide.Case) (cure, line string) {
 		target = append(target, s.nodeArgument(c.Node))
 	}
 	detach := func(flags string) string { return command("volume detach "+flags, key.Namespace, target...) }
+	if c.Owed != nil && s.Config.OneOff && s.View.Memory.ByPath[c.Owed.Path()].Unsaved {
+		return "This could not be recorded, so keep the command and run it once the plugin has a healthy controller.",
+			commandWith([]string{"volume", "detach", "-force", "-external-node-id", string(c.Host)}, key.Namespace, target...)
+	}
 
 	switch c.Reason {
 	case decide.Running:
 		return "Stop the allocation, or its job if it should not come back.", command("alloc stop -detach", key.Namespace, c.Claim.AllocID)
 	case decide.Stopping, decide.TasksAlive:
-		return "Wait for its tasks to end.", command("alloc status", key.Namespace, c.Claim.AllocID)
+		return "Wait for its tasks to end.", command("alloc status", key.Namespace, c.AllocID())
 	case decide.NoController:
 		return s.controllerCure(c.Disk().Plugin, detach("-force"))
+	case decide.NoNodePlugin:
+		return "Wait for the node's plugin to start. If it never will, force the release.", detach("-force")
+	case decide.Moving:
+		return "Wait: the plugin gets one detach at a time.", ""
+	case decide.StillListed, decide.NeedsListing:
+		return "If it stays so, the controller's log says what the storage answers.", s.controllerLogs(c.Disk().Plugin)
 	case decide.UnknownHost:
 		return "Look up the storage's ID for the machine, and give it in place of HOST.", detach("-force -external-node-id HOST")
 	case decide.SharedDisk, decide.HostInUse:
@@ -31,21 +41,21 @@ func (s Scene) cure(c *decide.Case) (cure, line string) {
 		}
 		return "Stop the other allocation that uses the disk on that host.", command("node status", "", string(c.Node.ID))
 	case decide.NotNeeded:
-		return "Nothing to do: it is detached when a job needs the volume on another node.", ""
+		return "It is detached when a job needs the volume on another node. If nothing on that host uses it, you can do so now.", detach("")
 	case decide.Unregistered:
 		return "Register the volume again, or detach the disk with the storage's own tools.", ""
 	case decide.Blocked:
 		return "Wait for those claims, or force them along with this one.", detach("-force")
-	case decide.Blind, decide.NoMemory:
+	case decide.PartialView, decide.NoRecords:
 		return "Use a token with the rights in docs/security.md.", ""
 	case decide.Paused:
 		return "Resume the watchers, or release it by hand.", command("csi resume", "")
 	}
 	switch {
-	case c.Outcome == decide.Releasing && c.Claim.Phase == structs.PhaseUnmounting && !c.Node.Silent():
-		return "If it stays so, the unmount keeps failing: mend the node plugin, or skip the unmount.", detach("-force")
-	case c.Outcome == decide.Releasing && c.Method == decide.Wake:
-		return "Nomad retries by itself. If it stays so, the controller's log says why the storage refuses.", s.controllerLogs(c.Disk().Plugin)
+	case c.Claim != nil && c.Claim.Phase == structs.PhaseUnmounting && !c.Node.Silent():
+		return "If it stays so, the unmount hangs: mend the node plugin, or skip the unmount.", detach("-force")
+	case c.Method == decide.Await || c.Outcome == decide.Releasing && c.Method == decide.Wake:
+		return "It goes on by itself. If it stays so, the controller's log says why the storage refuses.", s.controllerLogs(c.Disk().Plugin)
 	case c.Method != "":
 		return "Release it.", detach("")
 	case c.Forceable() && c.Node.Silent():

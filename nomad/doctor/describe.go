@@ -50,6 +50,14 @@ type Scene struct {
 	Viewer Viewer
 }
 
+// Unseen says why the view may lack some claims, or returns "". It names no namespace of a watcher's.
+func (s Scene) Unseen() string {
+	if s.View.Unseen() != "" && !s.Config.OneOff {
+		return decide.PartialView.Text()
+	}
+	return s.View.Unseen()
+}
+
 // Holds describes cases.
 func (s Scene) Holds(cases []*decide.Case) []api.Hold {
 	holds := make([]api.Hold, len(cases))
@@ -89,7 +97,14 @@ func (s Scene) Hold(c *decide.Case) api.Hold {
 func (s Scene) Claims(volume *structs.Volume) *api.VolumeClaims {
 	reply := &api.VolumeClaims{
 		Namespace: volume.Namespace, VolumeID: volume.ID, PluginID: volume.Disk.Plugin, ExternalID: volume.Disk.ExternalID,
-		Claims: []api.Hold{}, Owed: []api.Hold{}, Blockers: []api.Hold{},
+		Claims: []api.Hold{}, Owed: []api.Hold{}, Blockers: []api.Hold{}, Blind: s.Unseen(),
+	}
+	for _, other := range s.View.Volumes {
+		for i := range other.Claims {
+			if other.Disk == volume.Disk && other.Key != volume.Key {
+				reply.Sharing = append(reply.Sharing, s.Hold(s.caseOf(other, &other.Claims[i])))
+			}
+		}
 	}
 	for i := range volume.Claims {
 		c := s.caseOf(volume, &volume.Claims[i])
@@ -99,7 +114,7 @@ func (s Scene) Claims(volume *structs.Volume) *api.VolumeClaims {
 		}
 	}
 	for _, c := range s.Plan.Cases {
-		if c.Debt != nil && c.Disk() == volume.Disk {
+		if c.Owed != nil && c.Disk() == volume.Disk {
 			own := *c
 			own.Volume = volume
 			reply.Owed = append(reply.Owed, s.Hold(&own))

@@ -6,16 +6,14 @@ import (
 	"slices"
 
 	"github.com/nomad-csi/nomad-csi/api"
+	"github.com/nomad-csi/nomad-csi/nomad/evidence"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
 // Probes are the results of checks that need I/O. Any may be empty.
 type Probes struct {
-	// FenceOff and FenceErrors are the fences' answers about ready nodes.
-	FenceOff    map[structs.NodeID]bool
-	FenceErrors map[structs.NodeID]error
-	// ListErrors are by plugin.
-	ListErrors map[string]error
+	// Fences are the answers about ready nodes.
+	Fences map[structs.NodeID]evidence.Answer
 	// MissingRights are those that the token which does the repairs lacks.
 	MissingRights []error
 }
@@ -34,7 +32,7 @@ func Examine(scene Scene, probes Probes) *api.Report {
 	e.examineJobs()
 	e.examineCases()
 	e.examineUsers()
-	e.examinePlugins(probes)
+	e.examinePlugins()
 	e.examineRegion(probes)
 	rank := map[api.Severity]int{api.Critical: 0, api.Warning: 1, api.Advice: 2}
 	slices.SortStableFunc(e.findings, func(a, b api.Finding) int {

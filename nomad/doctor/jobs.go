@@ -3,6 +3,7 @@ package doctor
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
@@ -17,11 +18,7 @@ func (e *examination) examineJobs() {
 		switch {
 		case !e.Viewer.Jobs(job.Job.Namespace):
 		case slices.Contains(wakeable, job):
-			e.addJob(api.KindBlockedJob, job.Job, api.Finding{
-				What: Sentence(named("job", job.Job) + " is blocked, though its volume is free"),
-				Why:  "Nomad does not look at a blocked job again when a volume is freed or registered.",
-				Cure: "Evaluate it.", Command: command("job eval", job.Job.Namespace, job.Job.ID),
-			})
+			e.examineWakeable(job.Job)
 		case job.OnVolume:
 			for _, need := range slices.Concat(decide.Needs(job)...) {
 				e.examineNeed(job.Job, need, nil)
@@ -40,6 +37,21 @@ func (e *examination) examineJobs() {
 			e.examineNeed(alloc.Job, decide.Need{Volume: key, Request: alloc.Group.Volumes[i]}, alloc)
 		}
 	}
+}
+
+func (e *examination) examineWakeable(job structs.Key) {
+	finding := api.Finding{
+		What: Sentence(named("job", job) + " is blocked, though its volume is free"),
+		Why:  "Nomad does not look at a blocked job again when a volume is freed or registered.",
+		Cure: "Evaluate it.", Command: command("job eval", job.Namespace, job.ID),
+	}
+	if len(e.Plan.Blockers) > 0 {
+		finding.Reason = api.Reason(decide.Blocked)
+		finding.Why = "It is not woken, since its claim would make Nomad release " + Blockers(e.Holds(e.Plan.Blockers)) + "."
+		first := e.Hold(e.Plan.Blockers[0])
+		finding.Cure, finding.Command = strings.TrimSpace("That claim must go first. "+first.Cure), first.Command
+	}
+	e.addJob(api.KindBlockedJob, job, finding)
 }
 
 // examineNeed looks at one volume that a blocked job, or its pending allocation, asks for.

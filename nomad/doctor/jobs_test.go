@@ -20,7 +20,7 @@ type unreplaced struct {
 	node *structs.Node
 }
 
-func (unreplaced) Allocs(context.Context, ...structs.AllocStatus) ([]structs.AllocStub, error) {
+func (unreplaced) Allocs(context.Context, int, ...structs.AllocStatus) ([]structs.AllocStub, error) {
 	return []structs.AllocStub{{ID: "a1", Job: db}}, nil
 }
 

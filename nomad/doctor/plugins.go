@@ -10,7 +10,7 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
-func (e *examination) examinePlugins(probes Probes) {
+func (e *examination) examinePlugins() {
 	if !e.Viewer.Plugins() {
 		return
 	}
@@ -29,14 +29,14 @@ func (e *examination) examinePlugins(probes Probes) {
 				Cure: "Go by the references; Nomad recounts when the plugin's jobs next change.",
 			})
 		}
-		if decide.StorageOf(e.View, e.Config, plugin.ID).RefusesDetachFences() {
+		if refusal := decide.StorageOf(e.View, e.Config, plugin.ID).Refusal; refusal != "" {
 			e.addPlugin(plugin.ID, api.Finding{
 				Kind: api.KindConfig, Severity: api.Warning, What: fmt.Sprintf("detach_fences is refused for plugin %q.", plugin.ID),
-				Why:  "The plugin has no attach step, so a detach cuts nothing off and Nomad's claim is the only lock.",
+				Why:  Sentence(refusal),
 				Cure: "Set detach_fences = false for this plugin, and use a fence.",
 			})
 		}
-		if err := probes.ListErrors[plugin.ID]; err != nil {
+		if err := e.View.Listing(plugin.ID).Failure; err != nil {
 			e.add(api.Finding{
 				Kind: api.KindUnhealthyPlugin, Severity: api.Warning, PluginID: plugin.ID,
 				What: fmt.Sprintf("The controller of plugin %q does not list its attachments.", plugin.ID), Why: Sentence(err.Error()),

@@ -1,11 +1,14 @@
 package doctor
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/helper/text"
+	"github.com/nomad-csi/nomad-csi/nomad/evidence"
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
@@ -26,7 +29,7 @@ func (e *examination) examineRegion(probes Probes) {
 		e.add(api.Finding{
 			Kind: api.KindStorm, Severity: api.Warning, PluginID: storm.Plugin,
 			What:    fmt.Sprintf("Many nodes of plugin %q fell silent together: %s.", storm.Plugin, text.List(names)),
-			Why:     "The network or the servers may be at fault while the tasks go on writing, so no timer runs and nothing is powered off.",
+			Why:     "The network or the servers may be at fault while the tasks go on writing, so nothing goes on a timer or is powered off until all has been calm for five minutes.",
 			Cure:    "Bring the nodes back, or mark each one that you know to be off.",
 			Command: command("node out-of-service", "", e.nodeArgument(storm.Nodes[0])),
 		})
@@ -47,11 +50,11 @@ func (e *examination) examineAccess(probes Probes) {
 		}
 		return "the watcher's log has the cause"
 	}
-	if blind := e.View.BlindSpot(); blind != "" {
-		access(api.Critical, "Nothing is released: "+decide.Blind.Text()+".", detail(blind))
+	if unseen := e.View.Unseen(); unseen != "" {
+		access(api.Critical, "Nothing is released: "+decide.PartialView.Text()+".", detail(unseen))
 	}
 	if fault := e.View.Memory.Fault; fault != "" {
-		access(api.Critical, "A watcher would write nothing: "+decide.NoMemory.Text()+".", detail(fault))
+		access(api.Critical, "A watcher would write nothing: "+decide.NoRecords.Text()+".", detail(fault))
 	}
 	for _, err := range probes.MissingRights {
 		access(api.Warning, "The token that does the repairs lacks a right.", detail(err.Error()))
@@ -62,11 +65,14 @@ func (e *examination) examineFences(probes Probes) {
 	for _, node := range e.View.SortedNodes() {
 		_, machine := e.Config.FenceFor(node.Name)
 		finding := api.Finding{Kind: api.KindFence, NodeID: string(node.ID)}
-		switch err := probes.FenceErrors[node.ID]; {
-		case err != nil:
+		switch answer := probes.Fences[node.ID]; {
+		case errors.Is(answer.Err, evidence.ErrIgnoresPlug):
+			finding.Severity, finding.What = api.Critical, fmt.Sprintf("Fence %q is refused for node %q.", machine.Fence, node.Name)
+			finding.Why, finding.Cure = answer.Err.Error(), "Mend the fence. Until then, this node's claims wait for an operator if it dies."
+		case answer.Err != nil:
 			finding.Severity, finding.What = api.Warning, fmt.Sprintf("Fence %q does not answer for node %q.", machine.Fence, node.Name)
-			finding.Why, finding.Cure = err.Error(), "Mend the fence's command and options. Until then, this node's claims wait for an operator if it dies."
-		case probes.FenceOff[node.ID]:
+			finding.Why, finding.Cure = answer.Err.Error(), "Mend the fence's command and options. Until then, this node's claims wait for an operator if it dies."
+		case answer.Off:
 			finding.Severity, finding.What = api.Critical, fmt.Sprintf("Fence %q says that node %q is off, but it is ready.", machine.Fence, node.Name)
 			finding.Why = fmt.Sprintf("The plug %q must be another machine, so this node's claims could be freed while it writes.", machine.Plug)
 			finding.Cure = "Correct the fence's plugs."
@@ -85,13 +91,19 @@ func (e *examination) examineSwitches() {
 			Cure: "Resume them when the maintenance is over.", Command: command("csi resume", ""),
 		})
 	}
-	for _, mark := range e.View.Memory.Marks {
-		if node := e.View.Node(mark.NodeID); node.InOutage(mark.Outage) {
-			e.add(api.Finding{
-				Kind: api.KindOutOfService, Severity: api.Advice, NodeID: string(node.ID), What: fmt.Sprintf("Node %q is marked out of service.", node.Label()),
-				Why:  "An operator said at " + mark.Since.Format(time.RFC3339) + " that the machine is off. The mark lapses when the node returns.",
-				Cure: "If the machine may be on, take the mark away.", Command: command("node out-of-service -undo", "", e.nodeArgument(node)),
-			})
-		}
+	for _, mark := range e.Plan.Marks {
+		node := e.View.Node(mark.NodeID)
+		e.add(api.Finding{
+			Kind: api.KindOutOfService, Severity: api.Advice, NodeID: string(node.ID), What: fmt.Sprintf("Node %q is marked out of service.", node.Label()),
+			Why:  "An operator said at " + mark.Since.Format(time.RFC3339) + " that the machine is off. The mark lapses when the node returns.",
+			Cure: "If the machine may be on, take the mark away.", Command: command("node out-of-service -undo", "", e.nodeArgument(node)),
+		})
+	}
+	for _, path := range e.View.Memory.Unreadable {
+		e.add(api.Finding{
+			Kind: api.KindBadRecord, Severity: api.Warning, What: fmt.Sprintf("The Variable %q cannot be read, so what it held is not known.", path),
+			Why:  Sentence(e.View.Memory.ByPath[path].Unreadable.Error()),
+			Cure: "Restore Nomad's keyring if a key is lost, or else remove the Variable.", Command: command("var purge", structs.RecordNamespace, path),
+		})
 	}
 }

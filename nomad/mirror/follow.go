@@ -1,12 +1,16 @@
 package mirror
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
+	"github.com/nomad-csi/nomad-csi/helper/backoff"
 	"github.com/nomad-csi/nomad-csi/nomad/rpc"
+	"github.com/nomad-csi/nomad-csi/nomad/state"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
@@ -41,12 +45,33 @@ var feeds = []feed{
 	{structs.TableRecords, Records, 50 * time.Millisecond, 2 * time.Second},
 }
 
-// Follow keeps the store current until the context ends. It calls report, from several goroutines,
-// after each refresh and each failure.
-func (m *Mirror) Follow(ctx context.Context, waiter Waiter, report func(error)) {
+// Sync is how the feeds are doing.
+type Sync struct {
+	// At is when the feed that is furthest behind last read well.
+	At time.Time
+	// Err is set while any feed fails.
+	Err error
+}
+
+// Follow keeps the store current until the context ends. The store must be current at the start.
+// It calls report, one call at a time, after each refresh and each failure, which it also passes.
+func (m *Mirror) Follow(ctx context.Context, waiter Waiter, report func(Sync, error)) {
 	var running sync.WaitGroup
-	for _, f := range feeds {
-		running.Go(func() { m.follow(ctx, waiter, f, report) })
+	var mu sync.Mutex
+	readAt, failures := slices.Repeat([]time.Time{time.Now()}, len(feeds)), make([]error, len(feeds))
+	for i, f := range feeds {
+		running.Go(func() {
+			m.follow(ctx, waiter, f, func(err error) {
+				mu.Lock()
+				defer mu.Unlock()
+				if failures[i] = err; err == nil {
+					readAt[i] = time.Now()
+				} else {
+					m.store.Update(m.now(), (*state.Txn).NoteUnsteady)
+				}
+				report(Sync{At: slices.MinFunc(readAt, time.Time.Compare), Err: cmp.Or(failures...)}, err)
+			})
+		})
 	}
 	running.Wait()
 }
@@ -71,14 +96,6 @@ func (m *Mirror) follow(ctx context.Context, waiter Waiter, f feed, report func(
 		if ctx.Err() == nil {
 			report(err)
 		}
-		Sleep(ctx, rest)
-	}
-}
-
-// Sleep waits for the time to pass or the context to end.
-func Sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
+		backoff.Sleep(ctx, rest)
 	}
 }

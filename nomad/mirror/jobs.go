@@ -31,7 +31,7 @@ func (r *refresh) readBlocked(ctx context.Context) error {
 }
 
 func (r *refresh) readPending(ctx context.Context) error {
-	stubs, err := r.source.Allocs(ctx, structs.AllocPending, structs.AllocUnknown)
+	stubs, err := r.source.Allocs(ctx, 0, structs.AllocPending, structs.AllocUnknown)
 	if err != nil {
 		return unlessDenied(err)
 	}
@@ -57,6 +57,7 @@ func (r *refresh) readJobs(ctx context.Context) error {
 	if unlessDenied(err) != nil {
 		return err
 	}
+	r.change((*state.Txn).NoteJobsRead)
 	wanted := map[structs.Key]bool{}
 	for key, index := range listed {
 		if old := r.before.Job(key); old == nil || old.Job == nil || old.Job.ModifyIndex != index {

@@ -3,10 +3,12 @@ package mirror
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/nomad-csi/nomad-csi/helper/backoff"
 	"github.com/nomad-csi/nomad-csi/nomad/state"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
@@ -19,17 +21,17 @@ type Source interface {
 	Volume(context.Context, structs.Key) (*structs.Volume, error)
 	Nodes(context.Context) (map[structs.NodeID]uint64, error)
 	Node(context.Context, structs.NodeID) (*structs.Node, error)
-	Tenants(context.Context, structs.NodeID) ([]*structs.Alloc, error)
+	NodeAllocs(context.Context, structs.NodeID) ([]*structs.Alloc, error)
 	Plugins(context.Context) (map[string]uint64, error)
 	Plugin(ctx context.Context, id string) (*structs.Plugin, error)
-	Allocs(context.Context, ...structs.AllocStatus) ([]structs.AllocStub, error)
+	Allocs(ctx context.Context, most int, statuses ...structs.AllocStatus) ([]structs.AllocStub, error)
 	Alloc(ctx context.Context, namespace, id string) (*structs.Alloc, error)
 	Jobs(context.Context) (map[structs.Key]uint64, error)
 	Job(context.Context, structs.Key) (*structs.Job, error)
 	JobAllocs(context.Context, structs.Key) ([]structs.AllocStub, error)
 	BlockedJobs(ctx context.Context, known map[string]*structs.BlockedJob) ([]*structs.BlockedJob, error)
-	Records(context.Context) (map[string]uint64, error)
-	Record(ctx context.Context, path string) (structs.Record, uint64, error)
+	Variables(context.Context) (map[string]uint64, error)
+	Variable(ctx context.Context, path string) (*structs.Variable, error)
 }
 
 // Scope is a set of things to read again.
@@ -54,6 +56,8 @@ const (
 
 	// BeforeWrite is all that a decision to write rests on.
 	BeforeWrite = Region | Records | Volumes | Claims | Plugins | Nodes
+	// References is all that counting a plugin's references needs.
+	References = Region | Volumes | Plugins | Nodes | Jobs
 	// Everything is what the doctor looks at.
 	Everything = BeforeWrite | Blocked | Pending | Jobs
 )
@@ -68,11 +72,18 @@ type Mirror struct {
 	// turn is held for a whole refresh, so that an older read never overwrites a newer one.
 	turn chan struct{}
 	now  func() time.Time
+	// reports is the turn among those who only report, and sharedAt when each scope was last read for them.
+	reports   chan struct{}
+	sharedAt  map[Scope]time.Time
+	restUntil time.Time
+	// listing holds a turn for each plugin, since some void one listing's pages for the next.
+	listing sync.Map
 }
 
 // New returns a mirror with an empty store.
 func New(source Source) *Mirror {
-	return &Mirror{source: source, store: state.New(), turn: make(chan struct{}, 1), now: time.Now}
+	return &Mirror{source: source, store: state.New(), turn: make(chan struct{}, 1), now: time.Now,
+		reports: make(chan struct{}, 1), sharedAt: map[Scope]time.Time{}}
 }
 
 // NewAt returns a mirror of a source that shows one moment of the past.
@@ -91,8 +102,35 @@ func (m *Mirror) Refresh(ctx context.Context, scope Scope) error {
 	return err
 }
 
+// Read reads the scope and returns the view.
+func (m *Mirror) Read(ctx context.Context, scope Scope) (*state.View, error) {
+	if err := m.Refresh(ctx, scope); err != nil {
+		return nil, err
+	}
+	return m.store.View(), nil
+}
+
+// Share is Read for those who only report. However many they are, they share their reads and leave
+// the mirror to the others for two thirds of the time, so that no release waits behind them.
+func (m *Mirror) Share(ctx context.Context, scope Scope) (*state.View, error) {
+	arrived := time.Now()
+	err := inTurn(ctx, m.reports, func() error {
+		if m.sharedAt[scope].After(arrived) {
+			return nil
+		}
+		backoff.Sleep(ctx, time.Until(m.restUntil))
+		began := time.Now()
+		cost, err := m.timedRefresh(ctx, scope)
+		if m.restUntil = time.Now().Add(2 * cost); err == nil {
+			m.sharedAt[scope] = began
+		}
+		return err
+	})
+	return m.store.View(), err
+}
+
 func (m *Mirror) timedRefresh(ctx context.Context, scope Scope) (cost time.Duration, err error) {
-	err = m.Exclusively(ctx, func() error {
+	err = inTurn(ctx, m.turn, func() error {
 		start := time.Now()
 		defer func() { cost = time.Since(start) }()
 		r := &refresh{source: m.source, before: m.store.View(), scope: scope}
@@ -109,23 +147,22 @@ func (m *Mirror) timedRefresh(ctx context.Context, scope Scope) (cost time.Durat
 	return cost, err
 }
 
-// Exclusively runs f while no refresh is under way.
-func (m *Mirror) Exclusively(ctx context.Context, f func() error) error {
+func inTurn(ctx context.Context, turn chan struct{}, f func() error) error {
 	select {
-	case m.turn <- struct{}{}:
-		defer func() { <-m.turn }()
+	case turn <- struct{}{}:
+		defer func() { <-turn }()
 		return f()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
-// Inspect reads the tenants of the nodes.
+// Inspect reads the allocations of the nodes.
 func (m *Mirror) Inspect(ctx context.Context, nodes []structs.NodeID) error {
-	return m.Exclusively(ctx, func() error {
-		tenants, err := readAll(ctx, nodes, m.source.Tenants)
+	return inTurn(ctx, m.turn, func() error {
+		allocs, err := readAll(ctx, nodes, m.source.NodeAllocs)
 		if err == nil {
-			m.store.Update(m.now(), func(txn *state.Txn) { txn.SetTenants(tenants) })
+			m.store.Update(m.now(), func(txn *state.Txn) { txn.SetNodeAllocs(allocs) })
 		}
 		return err
 	})

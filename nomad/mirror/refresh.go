@@ -2,9 +2,7 @@ package mirror
 
 import (
 	"context"
-	"errors"
 
-	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/state"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
@@ -51,51 +49,6 @@ func (r *refresh) read(ctx context.Context) error {
 func (r *refresh) readRegion(ctx context.Context) error {
 	region, err := r.source.Region(ctx)
 	r.change(func(txn *state.Txn) { txn.SetRegion(region) })
-	return err
-}
-
-// readRecords notes a lasting fault in the store and goes on, so that commands can still explain.
-func (r *refresh) readRecords(ctx context.Context) error {
-	fault := ""
-	switch err := r.readChangedRecords(ctx); {
-	case errors.Is(err, rpc.ErrDenied), errors.Is(err, rpc.ErrBadRecord):
-		fault = err.Error()
-	case err != nil && !errors.Is(err, rpc.ErrUnsupported):
-		return err
-	}
-	r.change(func(txn *state.Txn) { txn.SetMemoryFault(fault) })
-	return nil
-}
-
-func (r *refresh) readChangedRecords(ctx context.Context) error {
-	indexes, err := r.source.Records(ctx)
-	if err != nil {
-		return err
-	}
-	known := map[string]uint64{}
-	for path, stored := range r.before.Memory.ByPath {
-		if stored.Index != 0 {
-			known[path] = stored.Index
-		}
-	}
-	read, err := readAll(ctx, differing(known, indexes), func(ctx context.Context, path string) (state.Stored, error) {
-		record, index, err := r.source.Record(ctx, path)
-		return state.Stored{Record: record, Index: index}, err
-	})
-	for path, stored := range read {
-		switch record := stored.Record.(type) {
-		case nil:
-			r.change(func(txn *state.Txn) { txn.DeleteRecord(path) })
-			continue
-		case structs.NodeRecord:
-			r.name(record.NodeID, record.Name)
-		case structs.Mark:
-			r.name(record.NodeID, record.Name)
-		case structs.OwedDetach:
-			r.name(record.NodeID, "")
-		}
-		r.change(func(txn *state.Txn) { txn.PutRecord(stored.Record, stored.Index) })
-	}
 	return err
 }
 

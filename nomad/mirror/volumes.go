@@ -10,9 +10,13 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
-// fewVolumes is how many claimed volumes are simply all read. Beyond it, one list of the running
-// allocations is cheaper, and shows which volumes need reading.
-const fewVolumes = 300
+const (
+	// fewVolumes is how many claimed volumes are simply all read. Beyond it, one list of the
+	// allocations is cheaper, and shows which volumes need reading.
+	fewVolumes = 16
+	// rowsPerRead is how many rows of that list cost as much as reading one volume.
+	rowsPerRead = 25
+)
 
 func (r *refresh) readVolumeList(ctx context.Context) error {
 	stubs, err := r.source.Volumes(ctx)
@@ -40,12 +44,12 @@ func (r *refresh) readVolumeList(ctx context.Context) error {
 func (r *refresh) readClaims(ctx context.Context) error {
 	claimed := slices.DeleteFunc(slices.Clone(r.before.Volumes), func(v *structs.Volume) bool { return len(v.Claims) == 0 && !v.Unreadable })
 	if len(claimed) > fewVolumes {
-		running, err := r.source.Allocs(ctx, structs.AllocRunning)
+		live, err := r.source.Allocs(ctx, rowsPerRead*len(claimed), structs.AllocRunning, structs.AllocUnknown, structs.AllocPending)
 		if err != nil {
 			return err
 		}
-		indexes := make(map[string]uint64, len(running))
-		for _, alloc := range running {
+		indexes := make(map[string]uint64, len(live))
+		for _, alloc := range live {
 			indexes[alloc.ID] = alloc.ModifyIndex
 		}
 		claimed = slices.DeleteFunc(claimed, func(v *structs.Volume) bool {

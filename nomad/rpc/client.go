@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/x509"
 	"net/url"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -28,7 +29,9 @@ type link struct {
 	credentials atomic.Pointer[credentials]
 	servers     atomic.Pointer[servers]
 	pool        pool
-	http        httpTransport
+	// pulses holds a *pulse for each address.
+	pulses sync.Map
+	http   httpTransport
 }
 
 // New checks the config and loads its files. It connects only when a call is made.
@@ -96,6 +99,7 @@ type Header struct {
 	MinQueryIndex                uint64        `codec:",omitempty"`
 	MaxQueryTime                 time.Duration `codec:",omitempty"`
 	Prefix, Filter, NextToken    string        `codec:",omitempty"`
+	AllowStale                   bool          `codec:",omitempty"`
 	PerPage                      int32         `codec:",omitempty"`
 }
 
@@ -113,13 +117,16 @@ func call[Reply any](ctx context.Context, c *Client, m method, req request) (Rep
 	header := req.header()
 	header.Region, header.AuthToken = region, c.Token()
 
-	timeout := callTimeout + header.MaxQueryTime
-	if m.slow {
-		timeout = pluginTimeout
+	if !m.patient {
+		timeout := callTimeout + header.MaxQueryTime
+		if m.slow {
+			timeout = pluginTimeout
+		}
+		var cancel func()
+		ctx, cancel = context.WithTimeout(ctx, timeout)
+		defer cancel()
 	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	err = c.withConn(ctx, m, func(conn *conn) error {
+	err = c.withConn(ctx, m, func(ctx context.Context, conn *conn) error {
 		reply = *new(Reply)
 		return conn.call(ctx, m, req, &reply)
 	})

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -23,11 +24,16 @@ type fields = map[string]any
 type server struct {
 	answer func(method string, request fields) (fields, error)
 
+	// leader answers a stale Status.Leader.
+	leader func() string
+	// frozen makes it answer nothing at all.
+	frozen atomic.Bool
+
 	mu    sync.Mutex
 	calls []string
 }
 
-var errHangUp = errors.New("hang up")
+var errHangUp, errNoReply = errors.New("hang up"), errors.New("no reply")
 
 func (s *server) start(t *testing.T) *Client {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -55,6 +61,13 @@ func (s *server) serve(conn net.Conn) {
 		if decoder.Decode(&header) != nil || decoder.Decode(&request) != nil {
 			return
 		}
+		if s.frozen.Load() {
+			continue
+		}
+		if request["AllowStale"] == true && s.leader != nil {
+			_, _ = encoder.Encode(header), encoder.Encode(s.leader())
+			continue
+		}
 		if method := fmt.Sprint(header["ServiceMethod"]); method != rpcPing.name {
 			s.mu.Lock()
 			s.calls = append(s.calls, method)
@@ -63,6 +76,8 @@ func (s *server) serve(conn net.Conn) {
 			s.mu.Unlock()
 			if errors.Is(err, errHangUp) {
 				return
+			} else if errors.Is(err, errNoReply) {
+				continue
 			} else if err != nil {
 				header["Error"] = err.Error()
 			}
@@ -94,7 +109,7 @@ func TestBrokenConnectionRepeatsAReadButNeverAWrite(t *testing.T) {
 		_, err := c.Nodes(t.Context())
 		require.NoError(t, err)
 	}
-	require.ErrorIs(t, c.Wake(t.Context(), dbKey), ErrUnreachable)
+	require.ErrorIs(t, c.Wake(t.Context(), dbKey), ErrNoAnswer)
 	require.Equal(t, []string{"Node.List", "Node.List", "Node.List", "CSIVolume.Unpublish"}, s.called())
 }
 
@@ -121,7 +136,6 @@ func TestEmptyStorageIDIsNeverSent(t *testing.T) {
 	s := &server{answer: func(string, fields) (fields, error) { return nil, nil }}
 	c := s.start(t)
 	require.ErrorIs(t, c.Detach(t.Context(), dbKey, ""), errNoHost)
-	require.ErrorIs(t, c.ReleaseClaim(t.Context(), dbKey, &structs.Claim{}, ""), errNoHost)
 	require.Empty(t, s.called())
 }
 
@@ -177,4 +191,31 @@ func TestErrorsGetTheirType(t *testing.T) {
 		require.NotContains(t, err.Error(), "rpc error:")
 	}
 	require.ErrorContains(t, serverError(rpcUnpublish, "Permission denied"), "csi-mount-volume")
+}
+
+func TestListingAsksForNoPageSizeAndEndsOnARepeatedToken(t *testing.T) {
+	c := (&server{answer: func(_ string, request fields) (fields, error) {
+		if request["PerPage"] != nil {
+			return nil, errors.New("Nomad would cut the page short")
+		}
+		disk := fields{"ExternalID": fmt.Sprint("after ", request["NextToken"]), "PublishedExternalNodeIDs": []string{"h"}}
+		return fields{"Volumes": []fields{disk}, "NextToken": "again"}, nil
+	}}).start(t)
+	hosts, err := c.Attachments(t.Context(), "default", "san")
+	require.NoError(t, err)
+	require.Equal(t, map[string][]structs.HostID{"after <nil>": {"h"}, "after again": {"h"}}, hosts)
+}
+
+func TestVariableThatCannotBeDecryptedLeavesTheList(t *testing.T) {
+	c := (&server{answer: func(method string, _ fields) (fields, error) {
+		if method == rpcVariable.name {
+			return nil, errors.New(`no such key "9b4f" in keyring`)
+		}
+		return fields{"Data": []fields{{"Path": "pause", "ModifyIndex": 7}}}, nil
+	}}).start(t)
+	listed, err := c.Variables(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, map[string]uint64{"pause": 7}, listed)
+	_, err = c.Variable(t.Context(), "pause")
+	require.ErrorIs(t, err, ErrUnreadable)
 }

@@ -24,12 +24,16 @@ const (
 
 const dialTimeout = 3 * time.Second
 
+// keepAlive ends a patient call whose server has lost power.
+var keepAlive = net.KeepAliveConfig{Enable: true, Idle: 5 * time.Second, Interval: 2 * time.Second, Count: 5}
+
 var handle = wire.NewHandle()
 
 // conn serves one call at a time.
 type conn struct {
-	socket net.Conn
-	codec  netrpc.ClientCodec
+	address string
+	socket  net.Conn
+	codec   netrpc.ClientCodec
 	// credentials are those that it was opened with.
 	credentials *credentials
 	broken      bool
@@ -50,7 +54,10 @@ func (c *conn) call(ctx context.Context, m method, req request, reply any) error
 		c.broken = c.broken || errors.Is(err, ErrUnsupported)
 		return err
 	case ctx.Err() != nil:
-		err = ctx.Err()
+		err = context.Cause(ctx)
+	}
+	if m.write {
+		err = fmt.Errorf("%w: %w", ErrNoAnswer, err)
 	}
 	c.broken = true
 	return fmt.Errorf("%w: %s on %s: %w", ErrUnreachable, m.name, c.socket.RemoteAddr(), err)
@@ -75,7 +82,7 @@ func (l *link) UsesTLS() bool {
 func (l *link) dial(ctx context.Context, address, region string) (*conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	socket, err := (&net.Dialer{}).DialContext(ctx, "tcp", address)
+	socket, err := (&net.Dialer{KeepAliveConfig: keepAlive}).DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("%w: no answer on the RPC port (%w). Open that port to this machine, or give its address in NOMAD_CSI_RPC_ADDR or rpc_address",
 			ErrUnreachable, err)
@@ -83,7 +90,7 @@ func (l *link) dial(ctx context.Context, address, region string) (*conn, error) 
 	stop := context.AfterFunc(ctx, func() { socket.Close() })
 	defer stop()
 
-	c := &conn{socket: socket, credentials: l.credentials.Load()}
+	c := &conn{address: address, socket: socket, credentials: l.credentials.Load()}
 	if l.UsesTLS() {
 		_, err = socket.Write([]byte{byteTLS})
 		c.socket = tls.Client(socket, l.rpcTLS(c.credentials, address, region))

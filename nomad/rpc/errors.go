@@ -11,16 +11,18 @@ import (
 var (
 	// ErrDenied means that the token is unknown or lacks a right.
 	ErrDenied = errors.New("permission denied")
-	// ErrUnreachable means that no server answered. A write may still have been applied.
+	// ErrUnreachable means that no server answered.
 	ErrUnreachable = errors.New("cannot reach Nomad")
+	// ErrNoAnswer comes with ErrUnreachable for a write that was sent. It may yet be carried out.
+	ErrNoAnswer = errors.New("sent, but not answered")
 	// ErrNoLeader means that the servers answered, but have no leader.
 	ErrNoLeader = errors.New("the servers have no leader")
 	// ErrUnsupported means that this release of Nomad lacks the call.
 	ErrUnsupported = errors.New("not in this release of Nomad")
 	// ErrConflict means that a check-and-set found a newer value.
 	ErrConflict = errors.New("changed by someone else meanwhile")
-	// ErrBadRecord means that a Variable in our namespace cannot be read.
-	ErrBadRecord = errors.New("unreadable record")
+	// ErrUnreadable means that the servers have a Variable, and cannot decrypt it.
+	ErrUnreadable = errors.New("Nomad cannot decrypt it") //nolint:staticcheck // a name
 
 	errInUse       = errors.New("in use")
 	errACLDisabled = errors.New("ACLs are off")
@@ -56,6 +58,9 @@ var kinds = []struct {
 	{regexp.MustCompile(`^ACL support disabled`), errACLDisabled},
 }
 
+// keyFault is loose, since the wording differs by release and by what is wrong with the key.
+var keyFault = regexp.MustCompile(`(?i)decrypt|keyring|cipher|no such key|get key`)
+
 var hopPrefix = regexp.MustCompile(`rpc error: |RPC Error:: \d+,`)
 
 // Tidy removes from a Nomad error the prefixes that each hop adds.
@@ -70,6 +75,8 @@ func serverError(m method, text string) *ServerError {
 		}
 	}
 	switch {
+	case m == rpcVariable && keyFault.MatchString(err.Text):
+		err.kind = ErrUnreadable
 	case errors.Is(err, ErrDenied) && strings.HasPrefix(strings.ToLower(err.Text), "acl token"):
 		err.right = "to be one that Nomad knows: check NOMAD_TOKEN or token_file"
 	case errors.Is(err, ErrDenied):

@@ -15,12 +15,12 @@ type byJob struct {
 
 func jobRequest(key structs.Key) *byJob { return &byJob{Header{Namespace: key.Namespace}, key.ID} }
 
-// Jobs lists the modify index of every job's specification.
+// Jobs lists the modify index of every job.
 func (c *Client) Jobs(ctx context.Context) (map[structs.Key]uint64, error) {
-	reply, err := call[struct{ Jobs []wire.Job }](ctx, c, rpcJobs, &Header{Namespace: allNamespaces})
+	reply, err := call[struct{ Jobs []wire.JobStub }](ctx, c, rpcJobs, &Header{Namespace: allNamespaces})
 	indexes := make(map[structs.Key]uint64, len(reply.Jobs))
 	for i := range reply.Jobs {
-		indexes[reply.Jobs[i].Key()] = reply.Jobs[i].JobModifyIndex
+		indexes[reply.Jobs[i].Key()] = reply.Jobs[i].ModifyIndex
 	}
 	return indexes, err
 }
@@ -76,12 +76,12 @@ func (c *Client) Alloc(ctx context.Context, namespace, id string) (*structs.Allo
 	return reply.Alloc.Domain(), nil
 }
 
-// Allocs lists the allocations that have one of the statuses.
-func (c *Client) Allocs(ctx context.Context, statuses ...structs.AllocStatus) ([]structs.AllocStub, error) {
+// Allocs lists the allocations that have one of the statuses: the first so many or, given 0, all.
+func (c *Client) Allocs(ctx context.Context, most int, statuses ...structs.AllocStatus) ([]structs.AllocStub, error) {
 	req := &struct {
 		Header
 		Fields struct{ Resources, TaskStates bool }
-	}{Header: Header{Namespace: allNamespaces}}
+	}{Header: Header{Namespace: allNamespaces, PerPage: int32(most)}}
 	for i, status := range statuses {
 		if i > 0 {
 			req.Filter += " or "

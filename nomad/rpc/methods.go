@@ -1,6 +1,10 @@
 package rpc
 
-import "time"
+import (
+	"time"
+
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+)
 
 // method is one of Nomad's RPCs.
 type method struct {
@@ -11,6 +15,9 @@ type method struct {
 	write bool
 	// slow marks a call that waits for a storage plugin.
 	slow bool
+	// patient marks a call that is never given up. It cannot be called back, so a timeout would
+	// only hide that it is still to come.
+	patient bool
 }
 
 const (
@@ -22,7 +29,7 @@ const (
 	readNode   = `node { policy = "read" }`
 	readPlugin = `plugin { policy = "read" }`
 	management = "to be a management token"
-	variables  = `variables { path "*" { capabilities = ["list", "read", "write", "destroy"] } } in the namespace "` + Namespace + `"`
+	variables  = `variables { path "*" { capabilities = ["list", "read", "write", "destroy"] } } in the namespace "` + structs.RecordNamespace + `"`
 )
 
 var (
@@ -38,7 +45,8 @@ var (
 	rpcVolumes      = method{name: "CSIVolume.List", right: `the "csi-mount-volume" or "csi-read-volume" capability in every namespace`}
 	rpcVolume       = method{name: "CSIVolume.Get", right: `the "csi-mount-volume" or "csi-read-volume" capability in the namespace`}
 	rpcListDisks    = method{name: "CSIVolume.ListExternal", right: rpcVolume.right, slow: true}
-	rpcUnpublish    = method{name: "CSIVolume.Unpublish", right: `the "csi-mount-volume" capability in the namespace, and ` + readPlugin, write: true, slow: true}
+	rpcUnpublish    = method{name: "CSIVolume.Unpublish", right: `the "csi-mount-volume" capability in the namespace, and ` + readPlugin, write: true}
+	rpcDetach       = method{name: rpcUnpublish.name, right: rpcUnpublish.right, write: true, patient: true}
 	rpcPlugins      = method{name: "CSIPlugin.List", right: readPlugin}
 	rpcPlugin       = method{name: "CSIPlugin.Get", right: readPlugin}
 	rpcDeletePlugin = method{name: "CSIPlugin.Delete", right: management, write: true}

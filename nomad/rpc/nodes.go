@@ -31,14 +31,12 @@ func (c *Client) Node(ctx context.Context, id structs.NodeID) (*structs.Node, er
 	return reply.Node.Domain(), nil
 }
 
-// Tenants reads the allocations of a node that have not ended, or whose tasks still live.
-func (c *Client) Tenants(ctx context.Context, id structs.NodeID) ([]*structs.Alloc, error) {
+// NodeAllocs reads the allocations of a node.
+func (c *Client) NodeAllocs(ctx context.Context, id structs.NodeID) ([]*structs.Alloc, error) {
 	reply, err := call[struct{ Allocs []wire.Alloc }](ctx, c, rpcNodeAllocs, &byNode{NodeID: id})
-	var tenants []*structs.Alloc
+	allocs := make([]*structs.Alloc, len(reply.Allocs))
 	for i := range reply.Allocs {
-		if alloc := reply.Allocs[i].Domain(); !alloc.Status.Ended() || alloc.TasksAlive {
-			tenants = append(tenants, alloc)
-		}
+		allocs[i] = reply.Allocs[i].Domain()
 	}
-	return tenants, err
+	return allocs, err
 }

@@ -41,30 +41,43 @@ func (p *pool) drain() {
 	}
 }
 
-// withConn runs a call on an idle connection or a new one. An idle one may have died unnoticed:
-// a read is then sent again, and a write, which must not be, is preceded by a ping.
-func (l *link) withConn(ctx context.Context, m method, use func(*conn) error) error {
-	if c := l.pool.take(); c != nil {
-		if m.write && c.ping(ctx) != nil {
+// withConn runs a call on an idle connection or a new one. An idle one may have died unnoticed, and
+// any may hang: a read is then sent again. A write must not be, and is preceded by a ping.
+func (l *link) withConn(ctx context.Context, m method, use func(context.Context, *conn) error) error {
+	for {
+		c := l.pool.take()
+		wasIdle := c != nil
+		if wasIdle && m.write && c.ping(ctx) != nil {
 			c.socket.Close()
-		} else if err := l.useAndReturn(c, use); m.write || ctx.Err() != nil || !errors.Is(err, ErrUnreachable) {
+			l.pool.drain()
+			c = nil
+		}
+		if c == nil {
+			var err error
+			if c, err = l.connect(ctx); err != nil {
+				return err
+			}
+		}
+		err := l.useAndReturn(ctx, m, c, use)
+		again := errors.Is(err, errAbandoned) || wasIdle && errors.Is(err, ErrUnreachable)
+		if m.write || ctx.Err() != nil || !again {
 			return err
 		}
 		l.pool.drain()
 	}
-	c, err := l.connect(ctx)
-	if err != nil {
-		return err
-	}
-	return l.useAndReturn(c, use)
 }
 
-func (l *link) useAndReturn(c *conn, use func(*conn) error) error {
-	err := use(c)
+func (l *link) useAndReturn(ctx context.Context, m method, c *conn, use func(context.Context, *conn) error) error {
+	if !m.patient {
+		var done func()
+		ctx, done = l.abandonIfHung(ctx, c.address)
+		defer done()
+	}
+	err := use(ctx, c)
 	if errors.Is(err, ErrNoLeader) {
 		// This server may be the one that is cut off.
 		c.broken = true
-		l.demote(c.socket.RemoteAddr().String())
+		l.demote(c.address)
 	}
 	if c.broken || c.credentials != l.credentials.Load() || !l.pool.offer(c) {
 		c.socket.Close()

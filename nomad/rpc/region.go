@@ -40,6 +40,9 @@ func (c *Client) Region(ctx context.Context) (structs.Region, error) {
 	if err != nil {
 		return region, err
 	}
+	if region.Leader, err = call[string](ctx, c, rpcLeader, &Header{}); err != nil {
+		return region, err
+	}
 	var oldest *version.Version
 	for _, member := range reply.Members {
 		if member.Tags.Region != name || member.Status == "left" {
@@ -59,7 +62,7 @@ func (c *Client) Region(ctx context.Context) (structs.Region, error) {
 		region.PrunesPlugins = oldest.GreaterThanOrEqual(nomad18)
 		region.HasDisconnectBlock = region.PrunesPlugins
 	}
-	region.Blind, err = c.blindSpot(ctx)
+	region.Unseen, err = c.unseen(ctx)
 	return region, err
 }
 

@@ -44,7 +44,7 @@ func (c *Client) MayReadPlugins(ctx context.Context) error {
 // MayRelease checks the right to release claims in a namespace. Nomad looks at the token first and
 // then finds no such volume, so nothing is written.
 func (c *Client) MayRelease(ctx context.Context, namespace string) error {
-	return pastTheACL(c.unpublish(ctx, structs.Key{Namespace: namespace}, wire.Claim{Mode: wire.ModeGC}))
+	return pastTheACL(c.unpublish(ctx, rpcUnpublish, structs.Key{Namespace: namespace}, wire.Claim{Mode: wire.ModeGC}))
 }
 
 // MayEvaluate checks the right to evaluate a namespace's jobs.
@@ -55,9 +55,12 @@ func (c *Client) MayEvaluate(ctx context.Context, namespace string) error {
 // MayReadRecords checks the right to read our Variables. Where there are none, any token that can
 // read nodes may see what the watcher keeps in their place.
 func (c *Client) MayReadRecords(ctx context.Context) error {
-	_, err := c.variable(ctx, structs.PausePath)
-	if errors.Is(err, ErrUnsupported) {
+	_, err := c.Variable(ctx, structs.PausePath)
+	switch {
+	case errors.Is(err, ErrUnsupported):
 		return c.MayReadNodes(ctx)
+	case errors.Is(err, ErrUnreadable):
+		return nil
 	}
 	return err
 }
@@ -66,7 +69,7 @@ func (c *Client) MayReadRecords(ctx context.Context) error {
 // management token.
 func (c *Client) MayWriteRecords(ctx context.Context) error {
 	// A Variable with no items is refused right after the check of the token.
-	_, err := c.apply(ctx, "cas", variable{Namespace: Namespace, Path: structs.PausePath})
+	_, err := c.apply(ctx, "cas", structs.Variable{Path: structs.PausePath})
 	if errors.Is(err, ErrUnsupported) {
 		return c.MayManage(ctx)
 	}
@@ -93,10 +96,10 @@ func pastTheACL(err error) error {
 // namespaceRule finds the label of a namespace rule in an ACL policy, in HCL or JSON.
 var namespaceRule = regexp.MustCompile(`"([A-Za-z0-9*-]{1,128})"\s*:?\s*[{\[]`)
 
-// blindSpot says why the token may not see every volume and allocation, or returns "". Lists leave
+// unseen says why the token may not see every volume and allocation, or returns "". Lists leave
 // out what is denied without a word, so it asks namespace by namespace: one that only a wildcard
 // rule can match, each that is listed, and each that the token's own policies name.
-func (c *Client) blindSpot(ctx context.Context) (string, error) {
+func (c *Client) unseen(ctx context.Context) (string, error) {
 	if err := c.MayManage(ctx); !errors.Is(err, ErrDenied) {
 		return "", err
 	}

@@ -68,6 +68,8 @@ func (c *Client) Registration(ctx context.Context, key structs.Key) (*Registrati
 
 // Attachments asks the storage which hosts have each disk, by external ID. A disk may be missing
 // from the answer, and may have extra hosts. The namespace only decides whether the token may ask.
+//
+// It asks for no page size: Nomad would cut a longer page short and keep the plugin's token.
 func (c *Client) Attachments(ctx context.Context, namespace, plugin string) (map[string][]structs.HostID, error) {
 	type page struct {
 		Volumes []struct {
@@ -83,7 +85,7 @@ func (c *Client) Attachments(ctx context.Context, namespace, plugin string) (map
 		reply, err := call[page](ctx, c, rpcListDisks, &struct {
 			Header
 			PluginID string
-		}{Header{Namespace: namespace, PerPage: 100, NextToken: token}, plugin})
+		}{Header{Namespace: namespace, NextToken: token}, plugin})
 		if err != nil {
 			return nil, fmt.Errorf("listing the disks of plugin %q: %w", plugin, err)
 		}
@@ -95,23 +97,15 @@ func (c *Client) Attachments(ctx context.Context, namespace, plugin string) (map
 	return hosts, nil
 }
 
-// The four calls below are all CSIVolume.Unpublish. The server checks nothing, and each makes Nomad
-// release every past claim in the region, even if the call then fails. Only the steps of a
-// decide.Plan may be sent.
+// The three calls below are all CSIVolume.Unpublish. The server checks nothing, and each makes Nomad
+// release every past claim in the region, even if the call then fails. Only package executor
+// may send them.
 
 var errNoHost = errors.New("refusing a detach with no storage-side node ID, which would detach the disk from every host")
 
 // Wake makes Nomad release all past claims by itself.
 func (c *Client) Wake(ctx context.Context, volume structs.Key) error {
-	return c.unpublish(ctx, volume, wire.Claim{Mode: wire.ModeGC, State: wire.StateReadyToFree})
-}
-
-// ReleaseClaim detaches the disk from the host and frees the claim, with no unmount.
-func (c *Client) ReleaseClaim(ctx context.Context, volume structs.Key, claim *structs.Claim, host structs.HostID) error {
-	if host == "" {
-		return errNoHost
-	}
-	return c.unpublish(ctx, volume, toWire(claim, host, wire.StateUnmounted))
+	return c.unpublish(ctx, rpcUnpublish, volume, wire.Claim{Mode: wire.ModeGC, State: wire.StateReadyToFree})
 }
 
 // Detach detaches the disk from the host and leaves the claims.
@@ -119,27 +113,23 @@ func (c *Client) Detach(ctx context.Context, volume structs.Key, host structs.Ho
 	if host == "" {
 		return errNoHost
 	}
-	return c.unpublish(ctx, volume, wire.Claim{ExternalNodeID: host, Mode: wire.ModeGC, State: wire.StateUnmounted})
+	return c.unpublish(ctx, rpcDetach, volume, wire.Claim{ExternalNodeID: host, Mode: wire.ModeGC, State: wire.StateUnmounted})
 }
 
 // Free frees the claim with no call to the storage.
 func (c *Client) Free(ctx context.Context, volume structs.Key, claim *structs.Claim) error {
-	return c.unpublish(ctx, volume, toWire(claim, "", wire.StateReadyToFree))
-}
-
-func toWire(claim *structs.Claim, host structs.HostID, state wire.ClaimState) wire.Claim {
 	mode := wire.ModeWrite
 	if claim.Mode == structs.ClaimRead {
 		mode = wire.ModeRead
 	}
-	return wire.Claim{
-		AllocationID: claim.AllocID, NodeID: claim.NodeID, ExternalNodeID: host, Mode: mode, State: state,
+	return c.unpublish(ctx, rpcUnpublish, volume, wire.Claim{
+		AllocationID: claim.AllocID, NodeID: claim.NodeID, Mode: mode, State: wire.StateReadyToFree,
 		AccessMode: claim.AccessMode, AttachmentMode: claim.AttachmentMode,
-	}
+	})
 }
 
-func (c *Client) unpublish(ctx context.Context, volume structs.Key, claim wire.Claim) error {
-	_, err := call[struct{}](ctx, c, rpcUnpublish, &struct {
+func (c *Client) unpublish(ctx context.Context, m method, volume structs.Key, claim wire.Claim) error {
+	_, err := call[struct{}](ctx, c, m, &struct {
 		Header
 		VolumeID string
 		Claim    wire.Claim

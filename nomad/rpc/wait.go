@@ -17,7 +17,7 @@ func (c *Client) Wait(ctx context.Context, table structs.Table, index uint64, ti
 	// One row is enough: the wait is on the whole table.
 	req := &Header{Namespace: allNamespaces, MinQueryIndex: index, MaxQueryTime: timeout, PerPage: 1}
 	if table == structs.TableRecords {
-		req.Namespace = Namespace
+		req.Namespace = structs.RecordNamespace
 	}
 	reply, err := call[struct{ Index uint64 }](ctx, c, m, req)
 	// Index 0 would not block the next time.

@@ -78,9 +78,9 @@ func (s *State) Node(_ context.Context, id structs.NodeID) (*structs.Node, error
 	return s.nodes[id], nil
 }
 
-// Tenants implements mirror.Source, for the allocations that have to do with CSI.
-func (s *State) Tenants(_ context.Context, id structs.NodeID) ([]*structs.Alloc, error) {
-	return slices.DeleteFunc(slices.Collect(maps.Values(s.allocs)), func(a *structs.Alloc) bool { return a.NodeID != id || a.Status.Ended() }), nil
+// NodeAllocs implements mirror.Source, for the allocations that have to do with CSI.
+func (s *State) NodeAllocs(_ context.Context, id structs.NodeID) ([]*structs.Alloc, error) {
+	return slices.DeleteFunc(slices.Collect(maps.Values(s.allocs)), func(a *structs.Alloc) bool { return a.NodeID != id }), nil
 }
 
 // Plugins implements mirror.Source.
@@ -92,7 +92,7 @@ func (s *State) Plugin(_ context.Context, id string) (*structs.Plugin, error) {
 }
 
 // Allocs implements mirror.Source.
-func (s *State) Allocs(_ context.Context, statuses ...structs.AllocStatus) ([]structs.AllocStub, error) {
+func (s *State) Allocs(_ context.Context, _ int, statuses ...structs.AllocStatus) ([]structs.AllocStub, error) {
 	return s.stubsWhere(func(a structs.AllocStub) bool { return slices.Contains(statuses, a.Status) }), nil
 }
 
@@ -133,12 +133,12 @@ func (s *State) BlockedJobs(context.Context, map[string]*structs.BlockedJob) ([]
 	return all, nil
 }
 
-// Records has none to give: Variables are encrypted in a snapshot.
-func (s *State) Records(context.Context) (map[string]uint64, error) {
+// Variables has none to give: Variables are encrypted in a snapshot.
+func (s *State) Variables(context.Context) (map[string]uint64, error) {
 	return nil, rpc.ErrUnsupported
 }
 
-// Record has none to give.
-func (s *State) Record(context.Context, string) (structs.Record, uint64, error) {
-	return nil, 0, rpc.ErrUnsupported
+// Variable has none to give.
+func (s *State) Variable(context.Context, string) (*structs.Variable, error) {
+	return nil, rpc.ErrUnsupported
 }

@@ -1,42 +1,62 @@
 package state
 
-import "github.com/nomad-csi/nomad-csi/nomad/structs"
+import (
+	"time"
+
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+)
 
 // Stored is a record with the modify index of its Variable.
 type Stored struct {
-	Record structs.Record
-	// Index is 0 for a record that lives only in this process.
-	Index uint64
-	// Paid marks an owed detach that was carried out, by someone who may not delete its record.
-	Paid bool
+	// Record is nil if it cannot be read, and Unreadable then says why.
+	Record     structs.Record
+	Unreadable error
+	// Unsaved marks a record that lives only in this process. Index is 0 if it has no Variable at all.
+	Unsaved bool
+	Index   uint64
+	// MadeAt is the Raft index at which it was made, or as near to that as is known.
+	MadeAt uint64
+	// SeenAt is when this process first saw it as it is.
+	SeenAt time.Time
 
 	// path saves hashing every record for every view.
 	path string
 }
 
-// PutRecord stores a record.
+// PutRecord stores a record as Nomad has it.
 func (t *Txn) PutRecord(record structs.Record, index uint64) {
-	records.put(t.txn, Stored{Record: record, Index: index, path: record.Path()})
+	stored := Stored{Record: record, Index: index, MadeAt: index, SeenAt: t.now, path: record.Path()}
+	if old, _ := records.get(t.txn, stored.path); old.Index == index && old.Record != nil {
+		stored.SeenAt = old.SeenAt
+	}
+	records.put(t.txn, stored)
+}
+
+// HoldRecord stores a record that could not be saved. It stands in for its Variable until that changes.
+func (t *Txn) HoldRecord(record structs.Record) {
+	stored := Stored{Record: record, Unsaved: true, SeenAt: t.now, path: record.Path()}
+	old, _ := records.get(t.txn, stored.path)
+	stored.Index = old.Index
+	for _, node := range nodes.all(t.txn) {
+		stored.MadeAt = max(stored.MadeAt, node.ModifyIndex)
+	}
+	for _, volume := range volumes.all(t.txn) {
+		stored.MadeAt = max(stored.MadeAt, volume.ModifyIndex)
+	}
+	records.put(t.txn, stored)
+}
+
+// PutUnreadable notes a Variable of ours that cannot be read.
+func (t *Txn) PutUnreadable(path string, index uint64, why error) {
+	records.put(t.txn, Stored{Unreadable: why, Index: index, path: path})
 }
 
 // DeleteRecord forgets a record.
 func (t *Txn) DeleteRecord(path string) { records.delete(t.txn, path) }
 
-// PayDebt hides an owed detach until its Variable changes.
-func (t *Txn) PayDebt(path string) {
-	if stored, ok := records.get(t.txn, path); ok {
-		stored.Paid = true
-		records.put(t.txn, stored)
-	}
-}
-
-// SetMemoryFault says why the Variables cannot be read, or with "" that they can.
+// SetMemoryFault says why none of the Variables can be relied on, or with "" that they can.
 func (t *Txn) SetMemoryFault(fault string) {
-	known, _ := facts.get(t.txn, "")
-	if known.memoryFault != fault {
-		known.memoryFault = fault
-		facts.put(t.txn, known)
-	}
+	t.changeFacts(func(known *regionFacts) { known.memoryFault = fault })
 }
 
 // Memory is all that we remember.
@@ -45,17 +65,24 @@ type Memory struct {
 	Nodes   map[structs.NodeID]structs.NodeRecord
 	Plugins map[string]structs.PluginRecord
 	Marks   map[structs.NodeID]structs.Mark
+	Slots   map[string]structs.DetachSlot
 	Owed    []structs.OwedDetach
-	Paid    []structs.OwedDetach
 	Pause   *structs.Pause
-	// Fault says why the records may be incomplete. It is empty if they are whole.
+	// Unreadable lists the paths of the records that cannot be read.
+	Unreadable []string
+	// Fault says why the records may be incomplete. It is empty if their list is whole.
 	Fault string
+}
+
+// Doubts reports whether there may be a record at this one's path that cannot be read.
+func (m Memory) Doubts(record structs.Record) bool {
+	return m.Fault != "" || len(m.Unreadable) > 0 && m.ByPath[record.Path()].Unreadable != nil
 }
 
 func newMemory(all []Stored, fault string) Memory {
 	m := Memory{
 		ByPath: make(map[string]Stored, len(all)), Nodes: make(map[structs.NodeID]structs.NodeRecord, len(all)),
-		Plugins: map[string]structs.PluginRecord{}, Marks: map[structs.NodeID]structs.Mark{}, Fault: fault,
+		Plugins: map[string]structs.PluginRecord{}, Marks: map[structs.NodeID]structs.Mark{}, Slots: map[string]structs.DetachSlot{}, Fault: fault,
 	}
 	for _, stored := range all {
 		m.ByPath[stored.path] = stored
@@ -66,14 +93,17 @@ func newMemory(all []Stored, fault string) Memory {
 			m.Plugins[record.Plugin] = record
 		case structs.Mark:
 			m.Marks[record.NodeID] = record
+		case structs.DetachSlot:
+			m.Slots[record.Plugin] = record
 		case structs.OwedDetach:
-			if stored.Paid {
-				m.Paid = append(m.Paid, record)
-			} else {
-				m.Owed = append(m.Owed, record)
-			}
+			m.Owed = append(m.Owed, record)
 		case structs.Pause:
 			m.Pause = &record
+		case nil:
+			m.Unreadable = append(m.Unreadable, stored.path)
+			if stored.path == structs.PausePath { // its being there says enough
+				m.Pause = &structs.Pause{}
+			}
 		}
 	}
 	return m

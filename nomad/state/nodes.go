@@ -13,6 +13,8 @@ func (t *Txn) PutNode(read *structs.Node) {
 	node.Seen = structs.NodeSeen{Since: t.now, FellSilent: node.StatusTime}
 	if old, ok := nodes.get(t.txn, string(node.ID)); ok && unbroken(old, &node) {
 		node.Seen = old.Seen
+	} else if ok {
+		node.Seen.FellSilent = t.now // the servers' clocks may be off
 	}
 	nodes.put(t.txn, &node)
 }
@@ -36,7 +38,7 @@ func (t *Txn) NodeGone(id structs.NodeID, name string) {
 	if !node.Silent() {
 		node.Seen, node.StatusTime = structs.NodeSeen{Since: t.now, FellSilent: t.now}, time.Time{}
 	}
-	node.Status, node.ModifyIndex = structs.NodeGone, 0
+	node.Status = structs.NodeGone
 	nodes.put(t.txn, &node)
 }
 
@@ -47,9 +49,9 @@ func (t *Txn) DeleteNode(id structs.NodeID) {
 	}
 }
 
-// NoteStorm records that the node, as given, is part of a storm.
-func (t *Txn) NoteStorm(node *structs.Node) {
-	t.inSameOutage(node, func(seen *structs.NodeSeen) { seen.InStorm = true })
+// NoteStorm records that the node, as given, is part of a storm that lasts until then.
+func (t *Txn) NoteStorm(node *structs.Node, until time.Time) {
+	t.inSameOutage(node, func(seen *structs.NodeSeen) { seen.StormUntil = until })
 }
 
 // NotePower records what a fence agent said about the node as it was when the agent was started.
@@ -68,18 +70,21 @@ func (t *Txn) inSameOutage(then *structs.Node, change func(*structs.NodeSeen)) {
 	}
 }
 
-// Tenants are the allocations on a node that may still run. They are read only on demand.
-type Tenants struct {
+// NodeAllocs are the allocations on a node. They are read only on demand.
+type NodeAllocs struct {
 	Node   structs.NodeID
 	Allocs []*structs.Alloc
 	ReadAt time.Time
 }
 
-// SetTenants replaces all tenants.
-func (t *Txn) SetTenants(byNode map[structs.NodeID][]*structs.Alloc) {
-	var all []Tenants
-	for node, allocs := range byNode {
-		all = append(all, Tenants{Node: node, Allocs: allocs, ReadAt: t.now})
+// SetNodeAllocs stores what was read, and forgets what was read of other nodes long ago.
+func (t *Txn) SetNodeAllocs(byNode map[structs.NodeID][]*structs.Alloc) {
+	for _, old := range nodeAllocs.all(t.txn) {
+		if t.now.Sub(old.ReadAt) > time.Minute {
+			nodeAllocs.delete(t.txn, string(old.Node))
+		}
 	}
-	tenants.replace(t.txn, all)
+	for node, allocs := range byNode {
+		nodeAllocs.put(t.txn, NodeAllocs{Node: node, Allocs: allocs, ReadAt: t.now})
+	}
 }

@@ -19,18 +19,20 @@ var (
 		func(n *structs.Node) []string { return n.Reports }}
 	jobs = table[*JobState]{"jobs", func(j *JobState) string { return keyID(j.Key) }, (*JobState).plugins}
 
-	plugins  = table[*structs.Plugin]{name: "plugins", id: func(p *structs.Plugin) string { return p.ID }}
-	records  = table[Stored]{name: "records", id: func(s Stored) string { return s.path }}
-	blocked  = table[*structs.BlockedJob]{name: "blocked", id: func(b *structs.BlockedJob) string { return b.EvalID }}
-	pending  = table[*structs.Alloc]{name: "pending", id: func(a *structs.Alloc) string { return a.ID }}
-	listings = table[*structs.Listing]{name: "listings", id: func(l *structs.Listing) string { return diskID(l.Disk) }}
-	tenants  = table[Tenants]{name: "tenants", id: func(t Tenants) string { return string(t.Node) }}
-	facts    = table[regionFacts]{name: "facts", id: func(regionFacts) string { return "" }}
+	plugins    = table[*structs.Plugin]{name: "plugins", id: func(p *structs.Plugin) string { return p.ID }}
+	records    = table[Stored]{name: "records", id: func(s Stored) string { return s.path }}
+	blocked    = table[*structs.BlockedJob]{name: "blocked", id: func(b *structs.BlockedJob) string { return b.EvalID }}
+	pending    = table[*structs.Alloc]{name: "pending", id: func(a *structs.Alloc) string { return a.ID }}
+	listings   = table[*structs.Listing]{name: "listings", id: func(l *structs.Listing) string { return l.Plugin }}
+	answered   = table[structs.Answered]{name: "answered", id: func(a structs.Answered) string { return attachmentID(a.Attachment()) }}
+	nodeAllocs = table[NodeAllocs]{name: "node-allocs", id: func(n NodeAllocs) string { return string(n.Node) }}
+	facts      = table[regionFacts]{name: "facts", id: func(regionFacts) string { return "" }}
 )
 
 type regionFacts struct {
-	region      structs.Region
-	memoryFault string
+	region                 structs.Region
+	memoryFault            string
+	unsteadyAt, jobsReadAt time.Time
 }
 
 // Store is safe for concurrent use.
@@ -41,7 +43,7 @@ func New() *Store {
 	schema := &memdb.DBSchema{Tables: map[string]*memdb.TableSchema{}}
 	for _, t := range []*memdb.TableSchema{
 		volumes.schema(), nodes.schema(), jobs.schema(), plugins.schema(), records.schema(),
-		blocked.schema(), pending.schema(), listings.schema(), tenants.schema(), facts.schema(),
+		blocked.schema(), pending.schema(), listings.schema(), answered.schema(), nodeAllocs.schema(), facts.schema(),
 	} {
 		schema.Tables[t.Name] = t
 	}
@@ -62,14 +64,27 @@ func (s *Store) Update(now time.Time, change func(*Txn)) {
 	txn.Commit()
 }
 
+func (t *Txn) changeFacts(change func(*regionFacts)) {
+	known, _ := facts.get(t.txn, "")
+	change(&known)
+	facts.put(t.txn, known)
+}
+
 // SetRegion stores what is known about the servers.
 func (t *Txn) SetRegion(region structs.Region) {
-	known, _ := facts.get(t.txn, "")
-	if known.region != region {
+	t.changeFacts(func(known *regionFacts) {
+		if known.region.Leader != "" && known.region.Leader != region.Leader {
+			known.unsteadyAt = t.now
+		}
 		known.region = region
-		facts.put(t.txn, known)
-	}
+	})
 }
+
+// NoteUnsteady records that the servers could not be read.
+func (t *Txn) NoteUnsteady() { t.changeFacts(func(known *regionFacts) { known.unsteadyAt = t.now }) }
+
+// NoteJobsRead records that the jobs are current.
+func (t *Txn) NoteJobsRead() { t.changeFacts(func(known *regionFacts) { known.jobsReadAt = t.now }) }
 
 // PutPlugin stores a plugin.
 func (t *Txn) PutPlugin(plugin *structs.Plugin) { plugins.put(t.txn, plugin) }

@@ -71,8 +71,7 @@ func TestPurgedNodeKeepsItsNameStorageIDAndOutage(t *testing.T) {
 	require.Equal(t, "worker", node.Name)
 	require.Equal(t, structs.HostID("h"), view.Host(node, "san"))
 	require.Equal(t, at(1), node.Seen.Since)
-	require.True(t, node.InOutage(7))
-	require.False(t, node.InOutage(6))
+	require.Equal(t, structs.Outage(7), node.Outage)
 }
 
 func TestTimersStartOverAfterAnOutageBetweenTwoReads(t *testing.T) {

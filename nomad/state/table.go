@@ -82,7 +82,9 @@ func indexKey(id string) string { return strconv.Quote(id) }
 
 func keyID(key structs.Key) string { return key.Namespace + " " + key.ID }
 
-func diskID(disk structs.Disk) string { return strconv.Quote(disk.Plugin) + disk.ExternalID }
+func attachmentID(a structs.Attachment) string {
+	return strconv.Quote(a.Disk.Plugin) + strconv.Quote(a.Disk.ExternalID) + string(a.Host)
+}
 
 func must[T any](value T, err error) T {
 	if err != nil {

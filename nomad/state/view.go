@@ -3,6 +3,7 @@ package state
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/hashicorp/go-memdb"
 
@@ -15,13 +16,17 @@ type View struct {
 	// Volumes is in a fixed order.
 	Volumes []*structs.Volume
 	// Nodes has every node that a claim or record names, also those that are gone.
-	Nodes    map[structs.NodeID]*structs.Node
-	Plugins  map[string]*structs.Plugin
-	Memory   Memory
-	Blocked  []*structs.BlockedJob
-	Pending  []*structs.Alloc
-	Listings []*structs.Listing
-	Tenants  map[structs.NodeID]Tenants
+	Nodes      map[structs.NodeID]*structs.Node
+	Plugins    map[string]*structs.Plugin
+	Memory     Memory
+	Blocked    []*structs.BlockedJob
+	Pending    []*structs.Alloc
+	Listings   []*structs.Listing
+	NodeAllocs map[structs.NodeID]NodeAllocs
+	// UnsteadyAt is when the leader last changed, or the servers last failed to answer.
+	UnsteadyAt time.Time
+	// JobsReadAt is zero if the jobs were never read.
+	JobsReadAt time.Time
 
 	txn *memdb.Txn
 }
@@ -32,9 +37,10 @@ func (s *Store) View() *View {
 	known, _ := facts.get(txn, "")
 	return &View{
 		Region: known.region, Volumes: volumes.all(txn), Memory: newMemory(records.all(txn), known.memoryFault),
-		Nodes:   keyed(nodes.all(txn), func(n *structs.Node) structs.NodeID { return n.ID }),
-		Plugins: keyed(plugins.all(txn), func(p *structs.Plugin) string { return p.ID }),
-		Tenants: keyed(tenants.all(txn), func(t Tenants) structs.NodeID { return t.Node }),
+		Nodes:      keyed(nodes.all(txn), func(n *structs.Node) structs.NodeID { return n.ID }),
+		Plugins:    keyed(plugins.all(txn), func(p *structs.Plugin) string { return p.ID }),
+		NodeAllocs: keyed(nodeAllocs.all(txn), func(n NodeAllocs) structs.NodeID { return n.Node }),
+		UnsteadyAt: known.unsteadyAt, JobsReadAt: known.jobsReadAt,
 		Blocked: blocked.all(txn), Pending: pending.all(txn), Listings: listings.all(txn), txn: txn,
 	}
 }
@@ -81,12 +87,12 @@ func (v *View) Host(node *structs.Node, plugin string) structs.HostID {
 	return cmp.Or(node.Hosts[plugin], v.Memory.Nodes[node.ID].Hosts[plugin])
 }
 
-// BlindSpot says why the view may lack some claims, or returns "".
-func (v *View) BlindSpot() string {
-	if v.Region.Blind == "" && slices.ContainsFunc(v.Volumes, func(v *structs.Volume) bool { return v.Unreadable }) {
+// Unseen says why the view may lack some claims, or returns "".
+func (v *View) Unseen() string {
+	if v.Region.Unseen == "" && slices.ContainsFunc(v.Volumes, func(v *structs.Volume) bool { return v.Unreadable }) {
 		return "the token may list a volume that it may not read"
 	}
-	return v.Region.Blind
+	return v.Region.Unseen
 }
 
 // PastClaim is a claim whose allocation has ended, or whose node is down or gone.

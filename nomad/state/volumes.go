@@ -2,7 +2,6 @@ package state
 
 import (
 	"cmp"
-	"maps"
 	"reflect"
 	"slices"
 
@@ -26,9 +25,12 @@ func (t *Txn) PutVolume(read *structs.Volume) {
 		if lastTaskDied(before.Alloc, claim.Alloc) {
 			claim.EndedAt = t.now
 		}
-		claim.PhaseAt = t.now
+		claim.PhaseAt, claim.WrittenAt = t.now, t.now
 		if claim.Phase == before.Phase {
-			claim.PhaseAt = before.PhaseAt
+			claim.PhaseAt, claim.WrittenAt, claim.Rewrites = before.PhaseAt, before.WrittenAt, before.Rewrites
+			if claim.Phase.Begun() && old.ModifyIndex != volume.ModifyIndex {
+				claim.WrittenAt, claim.Rewrites = t.now, before.Rewrites+1
+			}
 		}
 	}
 	// Most reads of a sweep find no change, and an insert copies a path of each index.
@@ -44,40 +46,3 @@ func lastTaskDied(before, now *structs.Alloc) bool {
 
 // DeleteVolume forgets a volume.
 func (t *Txn) DeleteVolume(key structs.Key) { volumes.delete(t.txn, keyID(key)) }
-
-// SetListings replaces what the storage said about a plugin's disks. A stray that was listed
-// before keeps its history.
-func (t *Txn) SetListings(plugin string, all []*structs.Listing) {
-	before := map[structs.Disk]map[structs.HostID]structs.Stray{}
-	for _, listing := range listings.all(t.txn) {
-		if listing.Disk.Plugin == plugin {
-			before[listing.Disk] = listing.Strays
-			listings.delete(t.txn, diskID(listing.Disk))
-		}
-	}
-	for _, read := range all {
-		listing := *read
-		listing.Strays = map[structs.HostID]structs.Stray{}
-		for host := range read.Strays {
-			listing.Strays[host] = cmp.Or(before[listing.Disk][host], structs.Stray{Since: t.now})
-		}
-		listings.put(t.txn, &listing)
-	}
-}
-
-// NoteDetached records that a detach from the node's host succeeded, so that neither a claim that
-// is still there nor a stale listing asks for another.
-func (t *Txn) NoteDetached(disk structs.Disk, node *structs.Node, host structs.HostID) {
-	t.inSameOutage(node, func(seen *structs.NodeSeen) { seen.Detached = append(slices.Clone(seen.Detached), disk) })
-	old, ok := listings.get(t.txn, diskID(disk))
-	if !ok {
-		return
-	}
-	if stray, ok := old.Strays[host]; ok {
-		listing := *old
-		listing.Strays = maps.Clone(old.Strays)
-		stray.Detached = true
-		listing.Strays[host] = stray
-		listings.put(t.txn, &listing)
-	}
-}

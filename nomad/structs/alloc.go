@@ -39,12 +39,22 @@ type Alloc struct {
 	// Stopping means that the servers have told it to stop.
 	Stopping bool
 	// TasksAlive means that some task is not dead.
-	TasksAlive  bool
-	Canary      bool
-	Group       Group
-	CreateTime  time.Time
-	ModifyTime  time.Time
-	ModifyIndex uint64
+	TasksAlive bool
+	// TasksStarted means that some task has started. ExitUnseen means that its client never saw such a task exit.
+	TasksStarted, ExitUnseen bool
+	// System means that its job runs on every node.
+	System                   bool
+	Canary                   bool
+	Group                    Group
+	CreateTime               time.Time
+	ModifyTime               time.Time
+	CreateIndex, ModifyIndex uint64
+}
+
+// Stopped reports whether the client has seen all of its tasks end. Nomad can fail an allocation,
+// and call its tasks dead, while they run on.
+func (a *Alloc) Stopped() bool {
+	return !a.TasksAlive && (a.Status == AllocComplete || a.Status == AllocFailed && !a.ExitUnseen)
 }
 
 // Volumes lists the CSI volumes that the allocation asks for.

@@ -12,6 +12,8 @@ const PlaceholderMeta = "nomad_csi_placeholder"
 type Job struct {
 	Key
 	Stopped bool
+	// Dormant is set for a job that has run to its end, or only launches others.
+	Dormant bool
 	// OnEveryNode is set for system jobs, whose groups have no count.
 	OnEveryNode bool
 	// Placeholder is set for a job that has our mark and can run nothing.

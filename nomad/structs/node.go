@@ -36,7 +36,10 @@ type Node struct {
 	Hosts map[string]HostID
 	// Reports lists the plugins that the node has a healthy fingerprint of. An unhealthy one proves
 	// nothing: a client keeps the last fingerprint of a stopped plugin until it restarts.
-	Reports     []string
+	Reports []string
+	// Drained means that a drain has begun, and the node has not been made eligible since.
+	Drained bool
+	// ModifyIndex is the last that was seen, if the node is gone.
 	ModifyIndex uint64
 
 	// Seen is filled in by the state store. It starts over with each outage, return and registration.
@@ -48,10 +51,9 @@ type NodeSeen struct {
 	Since time.Time
 	// FellSilent is the best known start of the outage, by the wall clock.
 	FellSilent time.Time
-	InStorm    bool
+	// StormUntil is when the storm that the node fell in ends, unless it goes on.
+	StormUntil time.Time
 	Power      Power
-	// Detached lists the disks that a detach of our own has taken from the machine.
-	Detached []Disk
 }
 
 // Power is what a fence agent last said about a machine.
@@ -74,11 +76,6 @@ func (n *Node) OutageToRecord() Outage {
 		return 0
 	}
 	return n.Outage
-}
-
-// InOutage reports whether evidence stored with that outage still counts.
-func (n *Node) InOutage(outage Outage) bool {
-	return n.Silent() && (outage == n.Outage || outage == n.OutageToRecord())
 }
 
 // Label is the node's name, or its short ID if the name is not known.

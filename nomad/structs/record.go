@@ -13,12 +13,29 @@ type Record interface {
 	Path() string
 }
 
+// RecordNamespace holds our Variables.
+const RecordNamespace = "nomad-csi"
+
+// Variable is a record as Nomad stores it.
+type Variable struct {
+	Path        string
+	ModifyIndex uint64
+	Items       Items
+}
+
+// Items is the content of one of our Variables.
+type Items struct {
+	Format string `codec:"format,omitempty" json:"format"`
+	Record string `codec:"record,omitempty" json:"record"`
+}
+
 // The first parts of the records' paths.
 const (
 	NodePrefix   = "node/"
 	PluginPrefix = "plugin/"
 	OwedPrefix   = "owed/"
 	MarkPrefix   = "out-of-service/"
+	SlotPrefix   = "detach/"
 	PausePath    = "pause"
 )
 
@@ -84,6 +101,8 @@ type OwedDetach struct {
 	Namespace  string `json:"namespace"`
 	VolumeID   string `json:"volume_id"`
 	NodeID     NodeID `json:"node_id"`
+	// AllocID is the allocation whose claim it was, if that is known.
+	AllocID string `json:"alloc_id,omitempty"`
 	// Evidence is empty until there is some, and counts only in Outage.
 	Evidence Evidence  `json:"evidence"`
 	Outage   Outage    `json:"outage"`
@@ -93,8 +112,28 @@ type OwedDetach struct {
 // Disk is the disk to detach.
 func (r OwedDetach) Disk() Disk { return Disk{Plugin: r.Plugin, ExternalID: r.ExternalID} }
 
+// Attachment is what the detach would end.
+func (r OwedDetach) Attachment() Attachment { return Attachment{r.Disk(), r.Host} }
+
 // Path implements Record.
 func (r OwedDetach) Path() string { return OwedPrefix + digest(r.Plugin, r.ExternalID, string(r.Host)) }
+
+// DetachSlot is a plugin's one place for a detach of ours, among all watchers and commands. A free
+// slot is kept, so that a check-and-set notices every use of it.
+type DetachSlot struct {
+	Plugin string `json:"plugin"`
+	// The rest is empty while the slot is free.
+	ExternalID string    `json:"external_id,omitempty"`
+	Host       HostID    `json:"host,omitempty"`
+	Leader     string    `json:"leader,omitempty"`
+	Since      time.Time `json:"since,omitzero"`
+}
+
+// Attachment is what the detach in the slot ends.
+func (r DetachSlot) Attachment() Attachment { return Attachment{Disk{r.Plugin, r.ExternalID}, r.Host} }
+
+// Path implements Record.
+func (r DetachSlot) Path() string { return SlotPrefix + digest(r.Plugin) }
 
 // Mark is the operator's word that a silent machine is off.
 type Mark struct {

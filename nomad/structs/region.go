@@ -10,8 +10,10 @@ type Region struct {
 	PrunesPlugins bool
 	// HasDisconnectBlock is set from 1.8.0, where lost_after replaces max_client_disconnect.
 	HasDisconnectBlock bool
-	// Blind says why some volumes may be hidden from the token. It is empty if none can be.
-	Blind string
+	// Leader is the leader's address.
+	Leader string
+	// Unseen says why some volumes may be hidden from the token. It is empty if none can be.
+	Unseen string
 }
 
 // Table is a part of Nomad's state that can be waited on.

@@ -69,8 +69,8 @@ type Volume struct {
 	Key
 	Disk Disk
 	// Claims is sorted by allocation ID.
-	Claims      []Claim
-	ModifyIndex uint64
+	Claims                   []Claim
+	CreateIndex, ModifyIndex uint64
 	// Unreadable means that the volume is listed but the token may not read its claims.
 	Unreadable bool
 }
@@ -116,6 +116,8 @@ type Claim struct {
 	AccessMode     AccessMode
 	AttachmentMode AttachmentMode
 	Phase          Phase
+	// Remnant means that the claim was freed, and one of Nomad's retries has put it back among the past ones.
+	Remnant bool
 	// Alloc is nil when the allocation is gone.
 	Alloc *Alloc
 
@@ -127,6 +129,10 @@ type Claim struct {
 	EndedAt time.Time
 	// PhaseAt is when the claim was first seen in its phase.
 	PhaseAt time.Time
+	// Rewrites counts the writes to the volume that were seen in this phase of a release, and
+	// WrittenAt is the last of them, or PhaseAt. Each try of Nomad's is such a write.
+	Rewrites  int
+	WrittenAt time.Time
 }
 
 // Ended reports whether the allocation is finished, lost or gone. Its tasks may still be writing.
@@ -137,26 +143,18 @@ func (c *Claim) Past(node *Node) bool {
 	return c.Ended() || node.Status == NodeDown || node.Status == NodeGone
 }
 
+// Wanted reports whether the allocation is pending or running, and is meant to be.
+func (c *Claim) Wanted() bool { return c.AllocStatus().Active() && !c.Alloc.Stopping }
+
+// Runs reports whether the allocation runs on a ready node, and is meant to.
+func (c *Claim) Runs(node *Node) bool {
+	return c.AllocStatus() == AllocRunning && !c.Alloc.Stopping && c.Phase == PhaseTaken && node.Status == NodeReady
+}
+
 // AllocStatus is the allocation's status, or AllocGone.
 func (c *Claim) AllocStatus() AllocStatus {
 	if c.Alloc == nil {
 		return AllocGone
 	}
 	return c.Alloc.Status
-}
-
-// Listing is what the storage said about a disk, less what the claims account for.
-type Listing struct {
-	Disk Disk
-	// Strays are the hosts that have the disk attached and hold no claim.
-	Strays map[HostID]Stray
-	// Clear are the detaches that were owed when it was taken, to hosts that do not have the disk.
-	Clear []OwedDetach
-}
-
-// Stray is an attachment with no claim.
-type Stray struct {
-	Since time.Time
-	// Detached means that a detach succeeded since. A listing may name extra hosts for ever.
-	Detached bool
 }

@@ -2,50 +2,25 @@ package volumewatcher
 
 import (
 	"fmt"
-	"maps"
 	"sync"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
-
+	"github.com/nomad-csi/nomad-csi/nomad/events"
+	"github.com/nomad-csi/nomad-csi/nomad/mirror"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
-// Operation is a kind of work that can fail.
-type Operation string
-
-// The operations.
-const (
-	OpSync     Operation = "sync"
-	OpRelease  Operation = "release"
-	OpEvaluate Operation = "evaluate"
-	OpRecord   Operation = "record"
-	OpFence    Operation = "fence"
-	OpList     Operation = "list"
-	OpPlugin   Operation = "plugin"
-)
-
-// Operations lists them all.
-var Operations = []Operation{OpSync, OpRelease, OpEvaluate, OpRecord, OpFence, OpList, OpPlugin}
-
-// Meter counts what a watcher does. It is told nothing that names a volume.
-type Meter interface {
-	// Released is given the time from first seeing the case to seeing it gone.
-	Released(evidence structs.Evidence, took time.Duration)
-	Failed(Operation)
-}
-
 // Status is a watcher's state at its last plan.
 type Status struct {
 	Leading, Paused bool
-	// LastSync is zero until the first good read.
+	// LastSync is the last good read of the feed that is furthest behind. It is zero until the first.
 	LastSync time.Time
 	// Held counts the held claims by reason.
 	Held map[decide.Reason]int
 	// OldestHeld is zero if no claim is held or stuck in its release.
-	OldestHeld time.Time
-	Owed       int
+	OldestHeld    time.Time
+	Owed, Missing int
 }
 
 // Status reports on the watcher.
@@ -55,71 +30,48 @@ func (w *Watcher) Status() Status {
 	return w.journal.status
 }
 
-// repeatAfter is how long the same warning stays out of the log.
-const repeatAfter = 5 * time.Minute
-
-// journal logs each change once, and keeps the status.
+// journal turns the differences between plans into events, and keeps the status.
 type journal struct {
-	log   hclog.Logger
-	meter Meter
+	emit   events.Sink
+	config decide.Config
+	dryRun bool
 
-	mu     sync.Mutex
-	status Status
-	cases  map[decide.CaseID]*entry
-	// said holds when each warning was last logged.
-	said      map[string]time.Time
+	mu        sync.Mutex
+	status    Status
+	cases     map[decide.CaseID]*entry
 	outOfSync bool
 }
 
 type entry struct {
 	latest *decide.Case
 	since  time.Time
-	// logged is the last hold that was logged.
-	logged decide.Reason
+	// told is the last hold that was reported.
+	told decide.Reason
 	// sentOn is the evidence that we wrote on, if we did.
 	sentOn structs.Evidence
 }
 
-func newJournal(log hclog.Logger, meter Meter) *journal {
-	return &journal{log: log, meter: meter, cases: map[decide.CaseID]*entry{}, said: map[string]time.Time{}}
+func newJournal(options Options) *journal {
+	return &journal{emit: options.Events, config: options.Config, dryRun: options.DryRun, cases: map[decide.CaseID]*entry{}}
 }
 
-func (j *journal) synced(err error) {
+func (j *journal) synced(feeds mirror.Sync, err error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
 	if err != nil {
-		j.failed(OpSync, err)
+		j.emit.Fail(events.OpSync, err, events.Event{})
+	} else if j.outOfSync && feeds.Err == nil {
+		j.emit(events.Event{Kind: events.InSync})
 	}
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	if err == nil {
-		j.status.LastSync = time.Now()
-		if j.outOfSync {
-			j.log.Info("reading from Nomad again")
-		}
-	}
-	j.outOfSync = err != nil
+	j.status.LastSync, j.outOfSync = feeds.At, feeds.Err != nil
 }
 
-func (j *journal) failed(op Operation, err error, fields ...any) {
-	j.meter.Failed(op)
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.warn(string(op)+" failed, will retry", append(fields, "error", hclog.Quote(err.Error()))...)
-}
-
-func (j *journal) warn(message string, fields ...any) {
-	key := fmt.Sprint(message, fields)
-	if time.Since(j.said[key]) >= repeatAfter {
-		maps.DeleteFunc(j.said, func(_ string, at time.Time) bool { return time.Since(at) >= repeatAfter })
-		j.said[key] = time.Now()
-		j.log.Warn(message, fields...)
+func (j *journal) noteStep(e events.Event) {
+	if e.Kind == events.Releasing {
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		j.entry(e.Case, time.Now()).sentOn = e.Case.Evidence
 	}
-}
-
-func (j *journal) releasing(c *decide.Case, now time.Time) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.entry(c, now).sentOn = c.Evidence
-	j.log.Info("releasing "+noun(c), append(about(c), "method", c.Method, "evidence", c.Evidence)...)
 }
 
 func (j *journal) entry(c *decide.Case, now time.Time) *entry {
@@ -131,39 +83,39 @@ func (j *journal) entry(c *decide.Case, now time.Time) *entry {
 }
 
 // review compares a plan with the ones before it.
-func (j *journal) review(d Decision, leading bool, options Options) {
+func (j *journal) review(plan *decide.Plan, leading bool) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	status := Status{Leading: leading, Paused: d.View.Memory.Pause != nil, LastSync: j.status.LastSync, Held: map[decide.Reason]int{}}
-	if status.Paused != j.status.Paused {
-		j.log.Info(map[bool]string{true: "paused: writing nothing", false: "resumed"}[status.Paused])
+	status := Status{
+		Leading: leading, Paused: plan.View.Memory.Pause != nil, LastSync: j.status.LastSync, Held: map[decide.Reason]int{}, Missing: len(plan.Missing),
 	}
-	present := make(map[decide.CaseID]bool, len(d.Cases))
-	for _, c := range d.Cases {
+	if status.Paused != j.status.Paused {
+		j.emit(events.Event{Kind: map[bool]events.Kind{true: events.Paused, false: events.Resumed}[status.Paused]})
+	}
+	present := make(map[decide.CaseID]bool, len(plan.Cases))
+	for _, c := range plan.Cases {
 		if c.Outcome == decide.InUse {
 			continue
 		}
 		present[c.ID()] = true
-		e := j.entry(c, d.Now)
-		status.count(c, e.since)
-		if leading {
-			j.logVerdict(d, e, options.DryRun)
+		e := j.entry(c, plan.Now)
+		if status.count(c, e.since); leading {
+			j.tellVerdict(plan, e)
 		}
 	}
 	for id, e := range j.cases {
 		if !present[id] {
 			delete(j.cases, id)
-			j.logEnd(d, e)
+			j.tellEnd(plan, e)
 		}
 	}
-	j.status = status
-	if leading {
-		j.logRegion(d, options.Config)
+	if j.status = status; leading {
+		j.tellRegion(plan)
 	}
 }
 
 func (s *Status) count(c *decide.Case, since time.Time) {
-	if c.Debt != nil {
+	if c.Owed != nil {
 		s.Owed++
 		return
 	}
@@ -175,59 +127,61 @@ func (s *Status) count(c *decide.Case, since time.Time) {
 	}
 }
 
-// wouldRelease stands in for a reason, so that a dry run logs each release once.
+// wouldRelease stands in for a reason, so that a dry run reports each release once.
 const wouldRelease decide.Reason = "dry-run"
 
-func (j *journal) logVerdict(d Decision, e *entry, dryRun bool) {
+func (j *journal) tellVerdict(plan *decide.Plan, e *entry) {
 	c, reason := e.latest, e.latest.Reason
-	if dryRun && reason == "" {
+	if j.dryRun && reason == "" {
 		reason = wouldRelease
 	}
-	if reason == e.logged {
+	// In a batch, each case is waiting its turn again and again.
+	if reason == e.told || reason == "" && e.told == decide.Moving {
 		return
 	}
-	switch e.logged = reason; reason {
+	switch e.told = reason; reason {
 	case "":
 	case wouldRelease:
-		j.log.Info("would release "+noun(c), append(about(c), "method", c.Method, "evidence", c.Evidence)...)
+		j.emit(events.Event{Kind: events.WouldRelease, Case: c})
 	default:
-		fields := append(about(c), "reason", reason, "why", c.Explain(d.Now))
-		if reason == decide.Blocked {
-			first := d.Blockers[0]
-			fields = append(fields, "blockers", len(d.Blockers), "blocker", hclog.Quote(first.Key().Namespace+"/"+first.Key().ID), "blocker_reason", first.Reason)
-		}
-		j.log.Info("holding "+noun(c), fields...)
+		j.emit(events.Event{Kind: events.Holding, Case: c, Blockers: plan.Blockers, Why: c.Explain(plan.Now)})
 	}
 }
 
-func (j *journal) logEnd(d Decision, e *entry) {
-	switch c := e.latest; {
-	case e.sentOn != "" && isGone(d.View, c):
-		j.meter.Released(e.sentOn, d.Now.Sub(e.since))
-		j.log.Info("released "+noun(c), append(about(c), "evidence", e.sentOn, "took", d.Now.Sub(e.since).Round(time.Millisecond))...)
-	case e.logged != "" && isGone(d.View, c):
-		j.log.Info("no longer holding "+noun(c)+": it went without a write of the watcher", about(c)...)
-	case e.logged != "":
-		j.log.Info("no longer holding "+noun(c)+": it is in use again", about(c)...)
+func (j *journal) tellEnd(plan *decide.Plan, e *entry) {
+	switch gone := e.latest.GoneFrom(plan.View); {
+	case e.sentOn != "" && gone:
+		j.emit(events.Event{Kind: events.Released, Case: e.latest, Evidence: e.sentOn, Took: plan.Now.Sub(e.since)})
+	case e.told != "" && gone:
+		j.emit(events.Event{Kind: events.WentUnaided, Case: e.latest})
+	case e.told != "":
+		j.emit(events.Event{Kind: events.InUseAgain, Case: e.latest})
 	}
 }
 
-func (j *journal) logRegion(d Decision, config decide.Config) {
-	if blind := d.View.BlindSpot(); blind != "" {
-		j.warn("releasing nothing: "+decide.Blind.Text(), "cause", hclog.Quote(blind))
+func (j *journal) tellRegion(plan *decide.Plan) {
+	view := plan.View
+	if unseen := view.Unseen(); unseen != "" {
+		j.emit(events.Event{Kind: events.PartialView, Why: decide.PartialView.Text() + ": " + unseen})
 	}
-	if fault := d.View.Memory.Fault; fault != "" {
-		j.warn("writing nothing: "+decide.NoMemory.Text(), "cause", hclog.Quote(fault))
+	if fault := view.Memory.Fault; fault != "" {
+		j.emit(events.Event{Kind: events.NoRecords, Why: decide.NoRecords.Text() + ": " + fault})
 	}
-	for _, storm := range d.Storms {
-		j.warn("storm: "+decide.InStorm.Text(), "plugin", hclog.Quote(storm.Plugin), "nodes", len(storm.Nodes))
+	for _, path := range view.Memory.Unreadable {
+		j.emit(events.Event{Kind: events.RecordUnreadable, Why: "the Variable " + path, Err: view.Memory.ByPath[path].Unreadable})
 	}
-	for _, found := range d.Foreign {
-		j.warn("leaving alone an attachment to a host that Nomad never knew", "volume", hclog.Quote(found.Volume.ID), "host", hclog.Quote(found.Host))
+	for _, c := range plan.Missing {
+		j.emit(events.Event{Kind: events.DiskMissing, Case: c})
 	}
-	for id := range d.View.Plugins {
-		if decide.StorageOf(d.View, config, id).RefusesDetachFences() {
-			j.warn("ignoring detach_fences: the plugin has no attach step, so a detach cuts nothing off", "plugin", hclog.Quote(id))
+	for _, storm := range plan.Storms {
+		j.emit(events.Event{Kind: events.Storm, Plugin: storm.Plugin, Why: fmt.Sprintf("%s (%d nodes)", decide.InStorm.Text(), len(storm.Nodes))})
+	}
+	for _, found := range plan.Foreign {
+		j.emit(events.Event{Kind: events.Foreign, Foreign: &found})
+	}
+	for id := range view.Plugins {
+		if refusal := decide.StorageOf(view, j.config, id).Refusal; refusal != "" {
+			j.emit(events.Event{Kind: events.SettingRefused, Plugin: id, Why: refusal})
 		}
 	}
 }

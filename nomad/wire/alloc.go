@@ -26,9 +26,10 @@ func (a *AllocStub) Domain() structs.AllocStub {
 type Alloc struct {
 	AllocStub
 	Name, NodeName, DesiredStatus string
-	TaskStates                    map[string]struct{ State string }
+	TaskStates                    map[string]taskState
 	DeploymentStatus              struct{ Canary bool }
 	Job                           Job
+	CreateIndex                   uint64
 	CreateTime, ModifyTime        int64
 }
 
@@ -38,10 +39,12 @@ func (a *Alloc) Domain() *structs.Alloc {
 		ID: a.ID, Name: a.Name, Job: a.AllocStub.Domain().Job, NodeID: a.NodeID, NodeName: a.NodeName,
 		Status: a.ClientStatus, Stopping: a.DesiredStatus != "run", Canary: a.DeploymentStatus.Canary,
 		Group: a.Job.group(a.TaskGroup), CreateTime: time.Unix(0, a.CreateTime), ModifyTime: time.Unix(0, a.ModifyTime),
-		ModifyIndex: a.ModifyIndex,
+		CreateIndex: a.CreateIndex, ModifyIndex: a.ModifyIndex, System: a.Job.onEveryNode(),
 	}
 	for _, task := range a.TaskStates {
 		alloc.TasksAlive = alloc.TasksAlive || task.State != "dead"
+		alloc.TasksStarted = alloc.TasksStarted || !task.StartedAt.IsZero()
+		alloc.ExitUnseen = alloc.ExitUnseen || task.exitUnseen()
 	}
 	return alloc
 }

@@ -7,12 +7,20 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
-// Job is a job, or a row of the job list.
+// JobStub is a row of the job list.
+type JobStub struct {
+	ID, Namespace string
+	ModifyIndex   uint64
+}
+
+// Job is a job.
 type Job struct {
-	ID, Namespace, Type     string
-	Stop                    bool
-	Version, JobModifyIndex uint64
-	Meta                    struct {
+	JobStub
+	Type, Status               string
+	Stop, Dispatched           bool
+	Periodic, ParameterizedJob *struct{}
+	Version                    uint64
+	Meta                       struct {
 		Placeholder string `codec:"nomad_csi_placeholder"`
 	}
 	TaskGroups []taskGroup
@@ -39,13 +47,15 @@ type task struct {
 }
 
 // Key names the job.
-func (j *Job) Key() structs.Key { return structs.Key{Namespace: j.Namespace, ID: j.ID} }
+func (j *JobStub) Key() structs.Key { return structs.Key{Namespace: j.Namespace, ID: j.ID} }
+
+func (j *Job) onEveryNode() bool { return j.Type == "system" || j.Type == "sysbatch" }
 
 // Domain converts a whole job.
 func (j *Job) Domain() *structs.Job {
 	job := &structs.Job{
-		Key: j.Key(), Stopped: j.Stop, OnEveryNode: j.Type == "system" || j.Type == "sysbatch",
-		Version: j.Version, ModifyIndex: j.JobModifyIndex,
+		Key: j.Key(), Stopped: j.Stop, OnEveryNode: j.onEveryNode(), Version: j.Version, ModifyIndex: j.ModifyIndex,
+		Dormant: j.Status == "dead" || j.Periodic != nil || j.ParameterizedJob != nil && !j.Dispatched,
 	}
 	for _, group := range j.TaskGroups {
 		job.Groups = append(job.Groups, group.domain())

@@ -13,6 +13,8 @@ type Node struct {
 	ID                                    structs.NodeID
 	Name                                  string
 	Status                                structs.NodeStatus
+	SchedulingEligibility                 string
+	DrainStrategy, LastDrain              *struct{}
 	StatusUpdatedAt                       int64
 	LastMissedHeartbeatIndex, ModifyIndex uint64
 	CSINodePlugins, CSIControllerPlugins  map[string]fingerprint
@@ -25,6 +27,7 @@ func (n *Node) Domain() *structs.Node {
 		// Nomad keeps whole seconds. Rounding up keeps a timer from ending early.
 		StatusTime: time.Unix(n.StatusUpdatedAt+1, 0),
 		Hosts:      map[string]structs.HostID{},
+		Drained:    n.SchedulingEligibility == "ineligible" && (n.DrainStrategy != nil || n.LastDrain != nil),
 	}
 	if node.Silent() {
 		// ModifyIndex moves at least as often, so where the first is missing evidence only lapses sooner.

@@ -46,7 +46,7 @@ type Volume struct {
 	ID, Namespace, ExternalID, PluginID string
 	ReadAllocs, WriteAllocs             map[string]*Alloc
 	ReadClaims, WriteClaims, PastClaims map[string]*Claim
-	ModifyIndex                         uint64
+	CreateIndex, ModifyIndex            uint64
 }
 
 // Stub converts a row of the list.
@@ -62,7 +62,7 @@ func (v *Volume) Stub() structs.VolumeStub {
 func (v *Volume) Domain() *structs.Volume {
 	stub := v.Stub()
 	volume := &structs.Volume{
-		Key: stub.Key, Disk: stub.Disk, ModifyIndex: v.ModifyIndex,
+		Key: stub.Key, Disk: stub.Disk, CreateIndex: v.CreateIndex, ModifyIndex: v.ModifyIndex,
 	}
 	ids := slices.Concat(keys(v.ReadAllocs), keys(v.WriteAllocs), keys(v.ReadClaims), keys(v.WriteClaims), keys(v.PastClaims))
 	slices.Sort(ids)
@@ -84,7 +84,7 @@ func (v *Volume) claim(id string) structs.Claim {
 	past := v.PastClaims[id]
 	stored := cmp.Or(v.WriteClaims[id], v.ReadClaims[id], past, &Claim{})
 	claim := structs.Claim{
-		AllocID: id, NodeID: stored.NodeID, Mode: structs.ClaimWrite, Phase: phase(past),
+		AllocID: id, NodeID: stored.NodeID, Mode: structs.ClaimWrite, Phase: phase(past), Remnant: !v.LookedUp(id),
 		AccessMode: stored.AccessMode, AttachmentMode: stored.AttachmentMode,
 	}
 	if _, writes := v.WriteAllocs[id]; !writes && stored.Mode == ModeRead {

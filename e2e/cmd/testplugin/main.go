@@ -7,13 +7,18 @@ import (
 	"context"
 	"flag"
 	"log"
+	"maps"
 	"net"
 	"os"
 	"path"
+	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -26,22 +31,37 @@ type plugin struct {
 	csi.UnimplementedControllerServer
 	csi.UnimplementedNodeServer
 
-	array    storage.Array
-	host     string
-	hostDir  string
-	noAttach bool
-	noList   bool
+	storage.Habits
+	array   storage.Array
+	host    string
+	hostDir string
+
+	quota    *rate.Limiter
+	listings atomic.Int64
+
+	mu        sync.Mutex
+	detaching map[attachment]bool
 }
 
 func main() {
-	var p plugin
+	p := plugin{detaching: map[attachment]bool{}}
 	dir := flag.String("array", "", "directory of the disk array")
 	flag.StringVar(&p.host, "host", "", "this host's storage-side ID")
 	flag.StringVar(&p.hostDir, "host-dir", "", "where "+containerDir+" is on the host")
-	flag.BoolVar(&p.noAttach, "no-attach", false, "have no attach step, like SMB")
-	flag.BoolVar(&p.noList, "no-list", false, "do not list the hosts of a disk")
+	profile := flag.String("profile", string(storage.Instant), "whose habits to take on")
+	noList := flag.Bool("no-list", false, "do not list the hosts of a disk")
 	flag.Parse()
-	p.array = storage.Array(*dir)
+	var known bool
+	if p.Habits, known = storage.Profiles[storage.Profile(*profile)]; !known {
+		log.Fatalf("no profile %q: choose one of %q", *profile, slices.Sorted(maps.Keys(storage.Profiles)))
+	}
+	if *noList {
+		p.Listing = storage.NoListing
+	}
+	p.array, p.quota = storage.Array(*dir), rate.NewLimiter(1, p.Quota)
+	if p.MountsDie {
+		go p.takeMountsAlong()
+	}
 
 	socket := strings.TrimPrefix(os.Getenv("CSI_ENDPOINT"), "unix://")
 	if err := os.RemoveAll(socket); err != nil {
@@ -89,7 +109,7 @@ func (p *plugin) intercept(ctx context.Context, req any, info *grpc.UnaryServerI
 }
 
 func (p *plugin) GetPluginInfo(context.Context, *csi.GetPluginInfoRequest) (*csi.GetPluginInfoResponse, error) {
-	return &csi.GetPluginInfoResponse{Name: "disks.test", VendorVersion: "1.0.0"}, nil
+	return &csi.GetPluginInfoResponse{Name: p.Provider, VendorVersion: "1.0.0"}, nil
 }
 
 func (p *plugin) Probe(context.Context, *csi.ProbeRequest) (*csi.ProbeResponse, error) {
@@ -97,9 +117,18 @@ func (p *plugin) Probe(context.Context, *csi.ProbeRequest) (*csi.ProbeResponse, 
 }
 
 func (p *plugin) GetPluginCapabilities(context.Context, *csi.GetPluginCapabilitiesRequest) (*csi.GetPluginCapabilitiesResponse, error) {
-	return &csi.GetPluginCapabilitiesResponse{Capabilities: []*csi.PluginCapability{{
-		Type: &csi.PluginCapability_Service_{Service: &csi.PluginCapability_Service{Type: csi.PluginCapability_Service_CONTROLLER_SERVICE}},
-	}}}, nil
+	reply := &csi.GetPluginCapabilitiesResponse{}
+	for kind, has := range map[csi.PluginCapability_Service_Type]bool{
+		csi.PluginCapability_Service_CONTROLLER_SERVICE:               !p.NoController,
+		csi.PluginCapability_Service_VOLUME_ACCESSIBILITY_CONSTRAINTS: p.Zone != "",
+	} {
+		if has {
+			reply.Capabilities = append(reply.Capabilities, &csi.PluginCapability{
+				Type: &csi.PluginCapability_Service_{Service: &csi.PluginCapability_Service{Type: kind}},
+			})
+		}
+	}
+	return reply, nil
 }
 
 var errIncomplete = status.Error(codes.InvalidArgument, "a required field is missing")

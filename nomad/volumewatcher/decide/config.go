@@ -17,33 +17,33 @@ const (
 	StopMargin = 30 * time.Second
 	// StormWindow is how close together nodes fall silent in a storm.
 	StormWindow = 5 * time.Minute
+	// StormCalm is how long no node may fall silent, and the servers must be steady, for a storm to end.
+	StormCalm = 5 * time.Minute
 	// PowerOffDelay gives a silent node time to return, and a storm time to show.
 	PowerOffDelay = 30 * time.Second
 	// PowerLifetime is how long an answer of "off" counts, since a machine can be switched on again.
 	PowerLifetime = 30 * time.Second
-	// StallAfter is how long a release may stay in one phase and still count as moving.
+	// StallAfter is how long an unmount, one of Nomad's retries or the end of a detach may take.
 	StallAfter = 5 * time.Second
+	// LongestCall is a little over the two minutes that Nomad gives a storage plugin.
+	LongestCall = 150 * time.Second
 	// ForgetAfter is how long the record of a node or volume outlives it.
 	ForgetAfter = 7 * 24 * time.Hour
 )
 
+// retriesToBeSure is more writes than a release makes in one phase when nothing fails.
+const retriesToBeSure = 3
+
 // AnyPlugin is the key of the rules for plugins that have none of their own.
 const AnyPlugin = "*"
-
-// hypervisorProviders attach disks from outside the machine, so their detach cuts it off.
-var hypervisorProviders = []string{
-	"ebs.csi.aws.com", "csi.hetzner.cloud", "dobs.csi.digitalocean.com", "pd.csi.storage.gke.io",
-	"disk.csi.azure.com", "cinder.csi.openstack.org", "linodebs.csi.linode.com",
-}
 
 // Config is the operator's rules.
 type Config struct {
 	Plugins map[string]PluginRules
 	Fences  []Fence
-	// OneOff times from Nomad's timestamps, for a command that has not been watching.
+	// OneOff is for a command, which has not been watching. It times from Nomad's timestamps, and
+	// takes whatever rules this config does not set from the watcher's records.
 	OneOff bool
-	// Inherit takes the rules from the watcher's records, for a command that has no config.
-	Inherit bool
 }
 
 // PluginRules are the settings for one plugin. Zero values are unset.
@@ -58,12 +58,6 @@ type PluginRules struct {
 // RemoveStaleAfter is how long a plugin is stale before the watcher removes it.
 func (c Config) RemoveStaleAfter(plugin string) time.Duration {
 	return cmp.Or(c.Plugins[plugin].RemoveStaleAfter, c.Plugins[AnyPlugin].RemoveStaleAfter, time.Hour)
-}
-
-func (c Config) rulesFor(plugin, provider string) (detachFences bool, releaseAfter time.Duration) {
-	own, all := c.Plugins[plugin], c.Plugins[AnyPlugin]
-	return *cmp.Or(own.DetachFences, all.DetachFences, new(slices.Contains(hypervisorProviders, provider))),
-		cmp.Or(own.ReleaseAfter, all.ReleaseAfter, DefaultReleaseAfter)
 }
 
 // Fence says which machines a fence agent answers for.

@@ -19,16 +19,20 @@ type decider struct {
 	order  *Order
 	plan   *Plan
 
-	storage map[string]Storage
-	stormy  map[string]bool
+	storages map[string]Storage
+	// storms holds when each plugin's storm ends.
+	storms     map[string]time.Time
+	nomadAhead map[string]bool
 	// These are built on first use, since a healthy region never needs them.
 	sharing   map[structs.Disk][]*structs.Volume
 	installed map[pluginHost][]*structs.Node
+	holding   map[structs.NodeID]uint64
+	wanted    map[structs.Key]bool
 }
 
 func newDecider(view *state.View, config Config, now time.Time, order *Order) *decider {
-	return &decider{view: view, config: config, now: now, order: order, plan: &Plan{},
-		storage: map[string]Storage{}, stormy: map[string]bool{}}
+	return &decider{view: view, config: config, now: now, order: order, plan: &Plan{View: view, Now: now},
+		storages: map[string]Storage{}, storms: map[string]time.Time{}, nomadAhead: map[string]bool{}}
 }
 
 // Decide makes the watcher's plan or, given an order, the plan for that order.
@@ -42,19 +46,17 @@ func Decide(view *state.View, config Config, now time.Time, order *Order) *Plan 
 			}
 		}
 	}
-	d.judgeDebts()
+	d.judgeOwed()
 	d.decideForRegion()
+	d.oweLeftovers()
+	d.findMissingDisks()
 	if order == nil {
 		d.orderFences()
-		if d.halted() == "" {
-			d.keepRecords()
-			d.plan.Evaluate = Wakeable(view)
-		} else {
-			d.plan.Forget = nil
-		}
+		d.keepRecords()
 	}
 	slices.Sort(d.plan.Inspect)
-	d.plan.Inspect = slices.Compact(d.plan.Inspect)
+	slices.Sort(d.plan.List)
+	d.plan.Inspect, d.plan.List = slices.Compact(d.plan.Inspect), slices.Compact(d.plan.List)
 	return d.plan
 }
 
@@ -67,67 +69,63 @@ func (d *decider) plain(volume *structs.Volume, claim *structs.Claim) bool {
 
 func (d *decider) judgeClaim(volume *structs.Volume, claim *structs.Claim) *Case {
 	node := d.view.Node(claim.NodeID)
-	c := &Case{Volume: volume, Claim: claim, Node: node, Host: d.view.Host(node, volume.Disk.Plugin)}
+	c := &Case{Volume: volume, Claim: claim, Writer: claim.LastSeen, Swept: d.swept(claim), Node: node, Host: d.view.Host(node, volume.Disk.Plugin)}
 	c.Ordered = d.order.covers(volume.Key, node.ID) && (d.order.Node != "" || !claim.AllocStatus().Active() || node.Silent())
 	if c.Ordered && c.Host == "" {
 		c.Host = d.order.Host
 	}
-	d.judgeWriter(c, claim.AllocStatus())
-	d.conclude(c)
+	s := subject{d, c}
+	s.judgeWriter()
+	s.conclude()
 	return c
 }
 
 // conclude applies an operator's force, then finds the way to release.
-func (d *decider) conclude(c *Case) {
-	if d.forced(c) && c.Forceable() {
-		c.Reason, c.Until, c.Evidence = "", time.Time{}, structs.EvidenceOperator
+func (s subject) conclude() {
+	if s.forced() && s.Forceable() {
+		s.Reason, s.Until, s.Evidence = "", time.Time{}, structs.EvidenceOperator
 	}
 	switch {
-	case c.Reason != "":
-	case c.Claim != nil:
-		c.Method, c.Reason = d.claimMethod(c)
+	case s.Reason != "":
+	case s.oursIsUnderWay():
+		s.Method = Await
+	case s.Claim != nil && s.follow(claimRules), s.follow(detachRules):
 	default:
-		c.Method, c.Reason = d.debtMethod(c)
+		s.Method = Detach
 	}
 	switch {
-	case c.Reason == Running || c.Reason == Stopping:
-		c.Outcome = InUse
-	case c.Reason != "":
-		c.Outcome = Held
-	case c.Claim != nil && c.Claim.Phase.Begun():
-		c.Outcome = Releasing
+	case s.Reason == Running || s.Reason == Stopping:
+		s.Outcome = InUse
+	case s.Reason != "":
+		s.Outcome = Held
+	case s.begun() || s.Method == Await:
+		s.Outcome = Releasing
 	default:
-		c.Outcome = Releasable
+		s.Outcome = Releasable
 	}
 }
 
-func (d *decider) forced(c *Case) bool { return c.Collateral || c.Ordered && d.order.Force }
-
-// halted says why a watcher may write nothing at all.
-func (d *decider) halted() Reason {
+// Halted says why a watcher may write nothing at all, or returns "".
+func Halted(view *state.View) Reason {
 	switch {
-	case d.view.Memory.Fault != "":
-		return NoMemory
-	case d.view.Memory.Pause != nil:
+	case view.Memory.Fault != "":
+		return NoRecords
+	case view.Memory.Pause != nil:
 		return Paused
 	}
 	return ""
 }
 
-// volumesOn lists the volumes that are registered for a disk.
-func (d *decider) volumesOn(disk structs.Disk) []*structs.Volume {
-	if d.sharing == nil {
-		d.sharing = make(map[structs.Disk][]*structs.Volume, len(d.view.Volumes))
-		for _, volume := range d.view.Volumes {
-			d.sharing[volume.Disk] = append(d.sharing[volume.Disk], volume)
+// findMissingDisks reports the tasks that still run where the storage has said that they have no disk.
+func (d *decider) findMissingDisks() {
+	for _, listing := range d.view.Listings {
+		for _, id := range listing.Missing {
+			if volume := d.view.Volume(id.Volume); volume != nil && volume.Claim(id.Alloc) != nil {
+				claim := volume.Claim(id.Alloc)
+				if node := d.view.Node(claim.NodeID); claim.Runs(node) {
+					d.plan.Missing = append(d.plan.Missing, &Case{Volume: volume, Claim: claim, Node: node, Outcome: InUse, Reason: Running})
+				}
+			}
 		}
 	}
-	return d.sharing[disk]
-}
-
-// tenants returns the allocations on a node, and false if they have yet to be read.
-func (d *decider) tenants(node *structs.Node) ([]*structs.Alloc, bool) {
-	d.plan.Inspect = append(d.plan.Inspect, node.ID)
-	tenants, ok := d.view.Tenants[node.ID]
-	return tenants.Allocs, ok
 }

@@ -39,7 +39,7 @@ func (d *decider) orderFences() {
 		if slices.ContainsFunc(installs, func(n *structs.Node) bool { return !n.Silent() }) {
 			continue // the machine lives on under another ID
 		}
-		off := !chosen && fence.PowerOff && writes[node.ID] && !node.Seen.Power.WasOff && d.halted() == "" &&
+		off := !chosen && fence.PowerOff && writes[node.ID] && !node.Seen.Power.WasOff && Halted(d.view) == "" &&
 			!slices.ContainsFunc(installs, func(n *structs.Node) bool { return !d.mayPowerOff(n, fence) })
 		chosen = chosen || off
 		d.plan.Fence = append(d.plan.Fence, FenceOrder{Node: node, Machine: machine, PowerOff: off})
@@ -65,7 +65,7 @@ func (d *decider) mayPowerOff(node *structs.Node, fence *Fence) bool {
 		return false
 	}
 	for plugin := range d.hostsOf(node) {
-		if d.stormy[plugin] {
+		if !d.storms[plugin].IsZero() {
 			return false
 		}
 	}
@@ -73,7 +73,7 @@ func (d *decider) mayPowerOff(node *structs.Node, fence *Fence) bool {
 		return true
 	}
 	// Any job's owner may have asked for it to outlast a partition, with or without a volume.
-	tenants, read := d.tenants(node)
-	return read && d.view.BlindSpot() == "" && node.Status != structs.NodeDisconnected &&
-		!slices.ContainsFunc(tenants, func(a *structs.Alloc) bool { return a.Status == structs.AllocUnknown })
+	allocs, read := d.allocsOn(node)
+	return read && d.view.Unseen() == "" && node.Status != structs.NodeDisconnected &&
+		!slices.ContainsFunc(allocs, func(a *structs.Alloc) bool { return a.Status == structs.AllocUnknown })
 }

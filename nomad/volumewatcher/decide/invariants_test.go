@@ -48,9 +48,9 @@ func TestInvariant1DecideForTheWholeRegion(t *testing.T) {
 
 func TestInvariant2UnsureMeansHold(t *testing.T) {
 	for want, doubt := range map[Reason]func(*state.Txn){
-		Blind:    func(txn *state.Txn) { txn.SetRegion(structs.Region{Blind: "a namespace is denied"}) },
-		NoMemory: func(txn *state.Txn) { txn.SetMemoryFault("denied") },
-		Paused:   func(txn *state.Txn) { txn.PutRecord(structs.Pause{}, 1) },
+		PartialView: func(txn *state.Txn) { txn.SetRegion(structs.Region{Unseen: "a namespace is denied"}) },
+		NoRecords:   func(txn *state.Txn) { txn.SetMemoryFault("denied") },
+		Paused:      func(txn *state.Txn) { txn.PutRecord(structs.Pause{}, 1) },
 	} {
 		r := releasable()
 		r.update(doubt)
@@ -93,7 +93,7 @@ func TestInvariant3NoReleaseWithoutAController(t *testing.T) {
 		r := releasable()
 		r.controllers()
 		plan := r.force("db", "n1")
-		require.Equal(t, FreeOnly, plan.Steps[0].Method)
+		require.Equal(t, Free, plan.Steps[0].Method)
 		require.Equal(t, structs.HostID("h1"), plan.Owe[0].Host)
 		r.update(func(txn *state.Txn) {
 			txn.PutJob(&state.JobState{Key: key("ctl"), Job: &structs.Job{Groups: []structs.Group{
@@ -134,9 +134,11 @@ func TestInvariant4NeverDetachFromAHostThatUsesTheDisk(t *testing.T) {
 		r.claim("new", "n1b", structs.AllocRunning, onSharedDisk)
 		r.claim("old", "n1", structs.AllocLost, onSharedDisk, begun)
 		r.claim("older", "n1", structs.AllocLost, onSharedDisk, begun)
-		r.wait(StallAfter)
+		r.expect(t, "db: wake on operator", "old: await", "older: await")
+		r.retry("old")
+		r.retry("older")
 		r.expect(t, "db: wake on operator", "old: free-only on operator", "older: free-only on operator")
-		require.Equal(t, FreeOnly, r.plan().Steps[0].Method, "a wake would bring on the next retry")
+		require.Equal(t, Free, r.plan().Steps[0].Method, "a wake would bring on the next retry")
 		r.claim("odd", "n1", structs.AllocLost, onSharedDisk)
 		require.Equal(t, "odd", r.plan().Steps[0].Key().ID, "the one that is not yet set off comes first")
 	})
@@ -188,10 +190,10 @@ func TestInvariant6Storm(t *testing.T) {
 	r.expect(t, "db: storm")
 	require.Equal(t, []FenceOrder{{Node: r.node("n1"), Machine: Machine{"power", "worker-1"}}}, r.plan().Fence)
 
-	members := r.plan().Storms[0].Nodes
+	found := r.plan().Storms[0]
 	r.update(func(txn *state.Txn) {
-		for _, node := range members {
-			txn.NoteStorm(node)
+		for _, node := range found.Nodes {
+			txn.NoteStorm(node, found.Until)
 		}
 	})
 	r.set(structs.NodeReady, "n2")
@@ -201,6 +203,47 @@ func TestInvariant6Storm(t *testing.T) {
 	r.expect(t, "db: wake on power")
 	r.mark("n1")
 	require.Empty(t, r.plan().Storms)
+}
+
+func TestStormEndsOnceAllIsCalm(t *testing.T) {
+	storm := func() *region {
+		r := releasable()
+		r.set(structs.NodeDown, "n2", "n3")
+		return r
+	}
+	r := storm()
+	r.expectAfter(t, StormCalm, "db: storm", "db: wake on detach_fences")
+	r.update((*state.Txn).NoteUnsteady)
+	r.expect(t, "db: wake on detach_fences")
+
+	r = storm()
+	r.wait(time.Minute)
+	r.update(func(txn *state.Txn) {
+		txn.SetRegion(structs.Region{Leader: "a"})
+		txn.SetRegion(structs.Region{Leader: "b"})
+	})
+	found := r.plan().Storms[0]
+	r.update(func(txn *state.Txn) { txn.NoteStorm(found.Nodes[0], found.Until) })
+	r.expectAfter(t, StormCalm, "db: storm", "db: wake on detach_fences")
+}
+
+func TestOnlyWorkingNodesMakeAStorm(t *testing.T) {
+	for want, its := range map[string]*structs.Alloc{
+		"db: storm":                 {Status: structs.AllocLost},
+		"db: wake on detach_fences": {Status: structs.AllocLost, System: true},
+	} {
+		r := releasable()
+		r.set(structs.NodeDown, "n2", "n3")
+		r.allocs("n2", its)
+		r.allocs("n3", its)
+		r.expect(t, want)
+		for _, id := range []structs.NodeID{"n2", "n3"} {
+			drained := *r.node(id)
+			drained.Drained = true
+			r.update(func(txn *state.Txn) { txn.PutNode(&drained) })
+		}
+		r.expect(t, "db: wake on detach_fences")
+	}
 }
 
 func TestInvariant7PowerOffWithCare(t *testing.T) {
@@ -216,7 +259,7 @@ func TestInvariant7PowerOffWithCare(t *testing.T) {
 		r := newRegion()
 		r.fence(false)
 		r.lose("db", "n1", options...)
-		r.tenants("n1")
+		r.allocs("n1")
 		r.wait(PowerOffDelay)
 		return r
 	}
@@ -228,15 +271,15 @@ func TestInvariant7PowerOffWithCare(t *testing.T) {
 	require.Empty(t, offs(due(readOnly)), "only a reader")
 
 	for name, objection := range map[string]func(*region){
-		"same name":           func(r *region) { r.install("n1b", "worker-1", "h9") },
-		"same host":           func(r *region) { r.install("n1b", "renamed", "h1") },
-		"same plug":           func(r *region) { r.config.Fences[0].Plugs = map[string]string{"worker-2": "worker-1"} },
-		"unknown allocation":  func(r *region) { r.tenants("n1", &structs.Alloc{Status: structs.AllocUnknown}) },
-		"tenants not read":    func(r *region) { r.tenants("n2") },
-		"disconnected":        func(r *region) { r.set(structs.NodeDisconnected, "n1") },
-		"a fence that asks":   func(r *region) { r.config.Fences[0].PowerOff = false },
-		"paused":              func(r *region) { r.remember(structs.Pause{}) },
-		"switched on by hand": func(r *region) { r.powerIsOff("n1"); r.wait(PowerLifetime) },
+		"same name":            func(r *region) { r.install("n1b", "worker-1", "h9") },
+		"same host":            func(r *region) { r.install("n1b", "renamed", "h1") },
+		"same plug":            func(r *region) { r.config.Fences[0].Plugs = map[string]string{"worker-2": "worker-1"} },
+		"unknown allocation":   func(r *region) { r.allocs("n1", &structs.Alloc{Status: structs.AllocUnknown}) },
+		"allocations not read": func(r *region) { r.wait(2 * time.Minute); r.allocs("n2") },
+		"disconnected":         func(r *region) { r.set(structs.NodeDisconnected, "n1") },
+		"a fence that asks":    func(r *region) { r.config.Fences[0].PowerOff = false },
+		"paused":               func(r *region) { r.remember(structs.Pause{}) },
+		"switched on by hand":  func(r *region) { r.powerIsOff("n1"); r.wait(PowerLifetime) },
 	} {
 		r := due()
 		objection(r)
@@ -255,14 +298,27 @@ func TestInvariant7PowerOffWithCare(t *testing.T) {
 	require.Empty(t, offs(r))
 }
 
-func TestInvariant9WriteNothingWhileAReleaseMoves(t *testing.T) {
-	r := releasable()
+func TestInvariant12OurDetachNeverQueues(t *testing.T) {
+	r := newRegion()
+	r.set(structs.NodeDisconnected, "n1")
+	r.claim("a", "n1", structs.AllocUnknown)
+	r.claim("b", "n1", structs.AllocUnknown)
+	r.mark("n1")
 	r.claim("logs", "n2", structs.AllocComplete, begun)
-	r.wait(StallAfter - time.Millisecond)
-	require.Equal(t, Moving, r.plan().Gate)
-	require.Empty(t, r.plan().Steps)
+	r.expect(t, "a: moving", "b: moving", "logs: await")
+	r.retry("logs")
+	r.expect(t, "a: detach-only on operator", "b: detach-only on operator", "logs: await")
+	r.free("logs", "n2")
+
+	slot := structs.DetachSlot{Plugin: "san", ExternalID: "a", Host: "h1", Since: r.now}
+	r.remember(slot)
+	r.wait(LongestCall - time.Millisecond)
+	r.expect(t, "a: await", "b: moving")
 	r.wait(time.Millisecond)
-	require.Len(t, r.plan().Steps, 2)
+	r.expect(t, "a: detach-only on operator", "b: detach-only on operator")
+	r.remember(slot)
+	r.update(func(txn *state.Txn) { txn.SetRegion(structs.Region{Leader: "another"}) })
+	r.expect(t, "a: detach-only on operator", "b: detach-only on operator")
 }
 
 func TestInvariant10AHealthyRegionGetsOneRecordPerNodeAndPlugin(t *testing.T) {
@@ -274,16 +330,11 @@ func TestInvariant10AHealthyRegionGetsOneRecordPerNodeAndPlugin(t *testing.T) {
 		r.remember(record)
 	}
 	r.wait(2 * ForgetAfter)
-	require.Equal(t, &Plan{}, withoutEmptyLists(r.plan()))
+	plan := r.plan()
+	require.Zero(t, len(plan.Cases)+len(plan.Remember)+len(plan.Forget)+len(plan.Evaluate)+len(plan.Inspect))
+	require.False(t, plan.ReadJobs)
 
 	r.set(structs.NodeGone, "n2")
 	r.wait(ForgetAfter + time.Second)
 	require.Equal(t, []structs.Record{r.store.View().Memory.Nodes["n2"]}, r.plan().Forget)
-}
-
-func withoutEmptyLists(plan *Plan) *Plan {
-	if len(plan.Evaluate) == 0 {
-		plan.Evaluate = nil
-	}
-	return plan
 }

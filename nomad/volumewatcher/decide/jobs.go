@@ -26,9 +26,33 @@ type Need struct {
 const mostAllocs = 50_000
 
 // Needs lists, for each allocation that a blocked job could place, the volumes that it asks for.
-func Needs(job *structs.BlockedJob) [][]Need {
+func Needs(job *structs.BlockedJob) [][]Need { return needsOf(job.Job, job.Groups) }
+
+// jobsWant holds the volumes that some job asks for. A job whose attach has failed shows nowhere
+// else while it waits to be rescheduled.
+func (d *decider) jobsWant() map[structs.Key]bool {
+	if d.wanted != nil {
+		return d.wanted
+	}
+	d.wanted, d.plan.ReadJobs = map[structs.Key]bool{}, true
 	var all [][]Need
-	for _, group := range job.Groups {
+	for _, blocked := range d.view.Blocked {
+		all = append(all, Needs(blocked)...)
+	}
+	for _, read := range d.view.Jobs() {
+		if job := read.Job; job != nil && !job.Stopped && !job.Dormant {
+			all = append(all, needsOf(job.Key, slices.DeleteFunc(slices.Clone(job.Groups), func(g structs.Group) bool { return g.Count == 0 }))...)
+		}
+	}
+	for _, need := range slices.Concat(all...) {
+		d.wanted[need.Volume] = true
+	}
+	return d.wanted
+}
+
+func needsOf(job structs.Key, groups []structs.Group) [][]Need {
+	var all [][]Need
+	for _, group := range groups {
 		count := 1
 		if slices.ContainsFunc(group.Volumes, func(r structs.VolumeRequest) bool { return r.PerAlloc }) {
 			count = min(group.Count, mostAllocs)
@@ -36,7 +60,7 @@ func Needs(job *structs.BlockedJob) [][]Need {
 		for i := range count {
 			var needs []Need
 			for _, request := range group.Volumes {
-				key := structs.Key{Namespace: job.Job.Namespace, ID: request.Source}
+				key := structs.Key{Namespace: job.Namespace, ID: request.Source}
 				if request.PerAlloc {
 					key.ID += fmt.Sprintf("[%d]", i)
 				}

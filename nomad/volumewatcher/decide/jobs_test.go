@@ -41,3 +41,13 @@ func TestPerAllocJobIsWokenByAnyOfItsVolumes(t *testing.T) {
 	r.free("part[1]", "")
 	require.Len(t, r.plan().Evaluate, 1)
 }
+
+func TestInvariant1NoJobIsWokenWhileAClaimMustStay(t *testing.T) {
+	r := newRegion()
+	r.block(true, 1, structs.VolumeRequest{Source: "late"})
+	r.free("late", "")
+	r.lose("share", "n1")
+	require.Empty(t, r.plan().Evaluate)
+	r.mark("n1")
+	require.Len(t, r.plan().Evaluate, 1)
+}

@@ -6,84 +6,109 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
+// claimRules find the way to release a claim whose writer has stopped. One that none applies to
+// gets a detach of our own, and is freed once that is answered.
+var claimRules = []rule{
+	// Nomad's detach may be waiting in the leader's lock. Only the claim keeps a new attach from overtaking it.
+	{"Nomad has begun", subject.nomadIsReleasing, subject.leaveToNomad},
+	// A share has nothing to detach.
+	{"no attach step", func(s subject) bool { return !s.storage().Attaches }, subject.wakeOrFree},
+	// The second half of a release of our own.
+	{"already detached", func(s subject) bool { return s.detached() && !s.nomadWillDetach() }, use(Free)},
+	// The operator has accepted that this goes along, even if its disk must stay attached.
+	{"goes along", func(s subject) bool { return s.Collateral && (!s.storage().CanDetach || s.Host == "") }, use(Wake)},
+	// No controller will ever come, and the operator has taken the detach upon themselves.
+	{"plugin is gone", func(s subject) bool {
+		return !s.storage().CanDetach && s.forced() && !s.view.WantsController(s.plugin())
+	}, use(Free)},
+	// Nomad would free the claim and skip the detach.
+	{"no controller", func(s subject) bool { return !s.storage().CanDetach }, hold(NoController)},
+	// A node that has booted is ready before its plugin has registered. Nomad can detach once it has.
+	{"node plugin is starting", func(s subject) bool { return s.ready() && !s.nomadKnowsHost() && !s.forced() }, hold(NoNodePlugin)},
+	// An empty ID would detach the disk from every host.
+	{"unknown host", func(s subject) bool { return s.Host == "" }, hold(UnknownHost)},
+	// Nomad compares its own node IDs and volumes, and the storage compares hosts and disks.
+	{"host keeps the disk", subject.hostKeepsDisk, func(s subject) { s.Method, s.Urgent = Free, s.nomadWillDetach() }},
+	// Nomad detaches once, and frees the claim only then. A detach of ours would be a second.
+	{"Nomad can do it", subject.nomadWillDetach, use(Wake)},
+}
+
 // swept reports whether the next write to any volume makes Nomad release the claim.
 func (d *decider) swept(claim *structs.Claim) bool {
 	return claim.Phase != structs.PhaseTaken || claim.Ended() || claim.Alloc.Stopping && !d.view.Region.KeepsStoppingClaims
 }
 
-// claimMethod finds the way to release a claim whose writer has stopped, or the reason that there is none.
-func (d *decider) claimMethod(c *Case) (Method, Reason) {
-	plugin := c.Volume.Disk.Plugin
-	storage, swept := d.storageOf(plugin), d.swept(c.Claim)
-	unmountStuck := d.forced(c) && c.Claim.Phase == structs.PhaseUnmounting && d.stalled(c.Claim)
-	switch {
-	case !storage.Attaches && swept && !unmountStuck:
-		return Wake, ""
-	case !storage.Attaches, d.detached(c) && (!swept || !nomadCanDetach(c.Node, plugin)):
-		return FreeOnly, ""
-	case !storage.CanDetach && c.Collateral:
-		return Wake, ""
-	case !storage.CanDetach && d.forced(c) && !d.view.WantsController(plugin):
-		return FreeOnly, ""
-	case !storage.CanDetach:
-		return "", NoController
-	case c.Host == "" && c.Collateral:
-		return Wake, ""
-	case c.Host == "":
-		return "", UnknownHost
-	case d.freesWithoutDetach(c):
-		c.Urgent = swept && nomadCanDetach(c.Node, plugin)
-		return FreeOnly, ""
-	case !swept:
-		return DetachThenFree, ""
-	case !nomadCanDetach(c.Node, plugin), unmountStuck:
-		return WholeClaim, ""
-	}
-	return Wake, ""
+// nomadKnowsHost reports whether Nomad, left to itself, knows which host to detach.
+func (s subject) nomadKnowsHost() bool {
+	return s.Node.Status != structs.NodeGone && s.Node.Hosts[s.plugin()] != ""
 }
 
-// detached reports whether only the claim is left to go. That is the second half of DetachThenFree,
-// and also follows a WholeClaim whose claim one of Nomad's own retries has put back.
-func (d *decider) detached(c *Case) bool { return slices.Contains(c.Node.Seen.Detached, c.Disk()) }
+func (s subject) nomadWillDetach() bool { return s.Swept && s.nomadKnowsHost() && !s.skipsUnmount() }
 
-// freesWithoutDetach reports whether the claim's host must keep the disk for now.
-func (d *decider) freesWithoutDetach(c *Case) bool {
-	plugin := c.Disk().Plugin
-	if c.Claim == nil || c.Host == "" || !d.storageOf(plugin).Attaches {
+// skipsUnmount is an operator's way past an unmount that hangs. Nomad sends no detach until that ends.
+func (s subject) skipsUnmount() bool {
+	return s.forced() && s.Claim.Phase == structs.PhaseUnmounting && !s.within(StallAfter, s.Claim.PhaseAt)
+}
+
+// retrying tells a release that keeps failing from one that waits for the storage: each of Nomad's
+// tries writes the volume, and a wait writes nothing.
+func (s subject) retrying() bool {
+	return s.Claim.Rewrites >= retriesToBeSure && s.within(StallAfter, s.Claim.WrittenAt)
+}
+
+func (s subject) nomadIsReleasing() bool {
+	storage := s.storage()
+	if !s.begun() || s.skipsUnmount() || storage.Attaches && !storage.CanDetach {
 		return false
 	}
-	if d.swept(c.Claim) && nomadCanDetach(c.Node, plugin) {
-		return d.nomadWouldPull(c)
-	}
-	// Our own detach can arrive late, after a node on that host has attached the disk again.
-	return len(d.liveNodesOn(plugin, c.Host)) > 0 || d.usedByAnother(c)
+	goesWrong := storage.Attaches && (!s.nomadKnowsHost() || s.hostKeepsDisk())
+	return !goesWrong || !s.retrying()
 }
 
-// nomadWouldPull reports whether Nomad's detach would hit another user of the disk. It spares only
-// a live allocation of the same volume on the same Nomad node.
-func (d *decider) nomadWouldPull(c *Case) bool {
-	for _, other := range c.Volume.Claims {
-		if other.AllocID != c.Claim.AllocID && other.NodeID == c.Node.ID && !other.Ended() && !other.Alloc.Stopping {
-			return false
-		}
+// leaveToNomad wakes it only if it seems to have forgotten. That adds no second detach.
+func (s subject) leaveToNomad() {
+	if s.Method = Await; !s.within(LongestCall, s.Claim.WrittenAt) {
+		s.Method = Wake
 	}
-	return d.usedByAnother(c)
+}
+
+func (s subject) wakeOrFree() {
+	if s.Method = Free; s.Swept && !s.begun() {
+		s.Method = Wake
+	}
+}
+
+// detached reports whether only the claim is left to go.
+func (s subject) detached() bool {
+	answered, ok := s.view.Answered(s.Attachment())
+	cannotHaveAttached := !s.Node.Seen.Since.After(answered.SentAt) && (s.Node.Silent() || answered.AllocID == s.Claim.AllocID)
+	return s.Claim.Remnant || ok && cannotHaveAttached || s.storage().DetachesAnyHost && s.freshListing().Lacks(s.Attachment())
+}
+
+// hostKeepsDisk reports whether the claim must go with no detach, since its host uses the disk or may be about to.
+func (s subject) hostKeepsDisk() bool {
+	switch {
+	case s.Claim == nil || s.Host == "" || !s.storage().Attaches:
+		return false
+	case s.nomadWillDetach():
+		return s.usedByAnother() && !s.nomadSparesHost()
+	}
+	return s.usedByAnother() || len(s.liveNodesOn(s.plugin(), s.Host)) > 0 && !s.keptFromHost()
+}
+
+// nomadSparesHost is Nomad's one check before a detach: a live allocation of the same volume on the same node.
+func (s subject) nomadSparesHost() bool {
+	return slices.ContainsFunc(s.Volume.Claims, func(other structs.Claim) bool {
+		return other.AllocID != s.Claim.AllocID && other.NodeID == s.Node.ID && !other.Ended() && !other.Alloc.Stopping
+	})
 }
 
 // usedByAnother looks for another claim on the same disk and host whose allocation has not ended.
 // One that has ended is a case of its own, and one on the same silent node has stopped if this one has.
-func (d *decider) usedByAnother(c *Case) bool {
-	for _, volume := range d.volumesOn(c.Volume.Disk) {
-		for i := range volume.Claims {
-			other := &volume.Claims[i]
-			sameFate := other.NodeID == c.Node.ID && c.Node.Silent()
-			if other != c.Claim && !other.Ended() && !sameFate &&
-				d.view.Host(d.view.Node(other.NodeID), volume.Disk.Plugin) == c.Host {
-				return true
-			}
-		}
-	}
-	return false
+func (s subject) usedByAnother() bool {
+	here, _ := s.claimsOn(s.Attachment())
+	return slices.ContainsFunc(here, func(other *structs.Claim) bool {
+		sameFate := other.NodeID == s.Node.ID && s.Node.Silent()
+		return other.AllocID != s.Claim.AllocID && !other.Ended() && !sameFate
+	})
 }
-
-func (d *decider) stalled(claim *structs.Claim) bool { return d.now.Sub(claim.PhaseAt) >= StallAfter }

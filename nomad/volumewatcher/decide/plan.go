@@ -3,66 +3,119 @@ package decide
 import (
 	"time"
 
+	"github.com/nomad-csi/nomad-csi/nomad/state"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
 // Plan is what the rules make of one view.
 type Plan struct {
+	View *state.View
+	Now  time.Time
+
 	// Cases has every claim that is not plainly in use, then every owed detach.
 	Cases []*Case
-	// Blockers are the held claims that any write would set off.
+	// Blockers are the held claims that any write would make Nomad release.
 	Blockers []*Case
-	// Gate says why no step may be taken now, though some case may go. It is empty if steps may.
+	// Gate says why nothing may lead to a volume write now. Steps and Evaluate are then empty.
 	Gate Reason
-	// Steps are the cases to write for. The first must succeed before the others if it is Urgent.
-	Steps []*Case
-	// Owe must be saved before the first step.
+	// Steps are the cases to write for. The first must succeed before anything else if it is Urgent.
+	Steps    []*Case
+	Evaluate []*structs.BlockedJob
+	// Owe must be saved before a step or an evaluation.
 	Owe []structs.OwedDetach
 
 	Remember []structs.Record
 	Forget   []structs.Record
 	// Expired are gone nodes that nothing needs any more.
-	Expired  []structs.NodeID
-	Evaluate []*structs.BlockedJob
-	Fence    []FenceOrder
-	Storms   []Storm
+	Expired []structs.NodeID
+	Fence   []FenceOrder
+	Storms  []Storm
+	// Marks are those that count.
+	Marks []structs.Mark
 	// Foreign are attachments to hosts that Nomad never knew. They are left alone.
 	Foreign []Attachment
-	// Inspect are the nodes whose tenants the plan needs. Until they are read, it holds.
-	Inspect []structs.NodeID
+	// Missing are the running claims whose disk the storage does not list on their host.
+	Missing []*Case
+
+	// The plan rests on things that are read only on demand: the allocations of these nodes, the
+	// jobs, and new listings of these plugins. Until they are read, it holds.
+	Inspect  []structs.NodeID
+	ReadJobs bool
+	List     []string
 }
 
 // Case is a claim or an owed detach, with its verdict.
 type Case struct {
 	// Volume is nil for an owed detach whose disk is no longer registered.
 	Volume *structs.Volume
-	// Exactly one of Claim and Debt is set.
+	// Exactly one of Claim and Owed is set.
 	Claim *structs.Claim
-	Debt  *structs.OwedDetach
-	Node  *structs.Node
+	Owed  *structs.OwedDetach
+	// Writer is the allocation as it was last seen, or nil.
+	Writer *structs.Alloc
+	Node   *structs.Node
 	// Host is empty if the storage-side ID is not known.
 	Host structs.HostID
+	// Swept means that the next write to any volume makes Nomad release the claim.
+	Swept bool
 
 	Outcome Outcome
 	// Reason is set unless the case goes now.
 	Reason Reason
-	// Until is when a timer ends, if the reason is one.
-	Until time.Time
+	// Until is when a timer ends, if the reason is one. Undated means that it may have begun
+	// earlier, since nothing says when.
+	Until   time.Time
+	Undated bool
 	// Evidence is set once the writer is believed to have stopped.
 	Evidence structs.Evidence
 	// Method is set if the case may go.
 	Method Method
 	// Ordered means that an operator asked for this case. Collateral means that it goes only
-	// because a forced release of another sets it off.
+	// along with the forced release of another.
 	Ordered, Collateral bool
 	// Urgent means that Nomad's own release would pull a disk in use, so this one must come first.
 	Urgent bool
+
+	// recorded tells an owed detach that we know Nomad to have skipped from one that was only listed.
+	recorded bool
+	// carried is the evidence on which its claim was released, if that is of the present outage.
+	carried structs.Evidence
+}
+
+// Attachment is the case's disk on its host.
+func (c *Case) Attachment() structs.Attachment {
+	return structs.Attachment{Disk: c.Disk(), Host: c.Host}
+}
+
+// AllocID is empty for an owed detach whose allocation is not known.
+func (c *Case) AllocID() string {
+	if c.Claim == nil {
+		return c.Owed.AllocID
+	}
+	return c.Claim.AllocID
+}
+
+// AsOwed is the record of the case's detach.
+func (c *Case) AsOwed(now time.Time) structs.OwedDetach {
+	owed := owedOn(c.Volume, c.Host, c.Node.ID)
+	owed.AllocID, owed.Since = c.AllocID(), now.UTC().Truncate(time.Second)
+	// An operator's word is about the node that they named, not those that went along with it.
+	if c.Node.Silent() && !c.Collateral {
+		owed.Evidence, owed.Outage = c.Evidence, c.Node.OutageToRecord()
+	}
+	return owed
+}
+
+// GoneFrom tells a case that has left the plan by being released from a claim that is plainly in use again.
+func (c *Case) GoneFrom(view *state.View) bool {
+	volume := view.Volume(c.Key())
+	return c.Claim == nil || volume == nil || volume.Claim(c.Claim.AllocID) == nil
 }
 
 // Key is the case's volume.
 func (c *Case) Key() structs.Key {
 	if c.Volume == nil {
-		return structs.Key{Namespace: c.Debt.Namespace, ID: c.Debt.VolumeID}
+		return structs.Key{Namespace: c.Owed.Namespace, ID: c.Owed.VolumeID}
 	}
 	return c.Volume.Key
 }
@@ -70,7 +123,7 @@ func (c *Case) Key() structs.Key {
 // Disk is the case's disk.
 func (c *Case) Disk() structs.Disk {
 	if c.Volume == nil {
-		return c.Debt.Disk()
+		return c.Owed.Disk()
 	}
 	return c.Volume.Disk
 }
@@ -96,10 +149,10 @@ type Outcome string
 // The outcomes.
 const (
 	InUse Outcome = "in-use"
-	// Held means that we do not set the release off. Nomad may, at any write to any volume.
+	// Held means that we do not start the release. Nomad may, at any write to any volume.
 	Held       Outcome = "held"
 	Releasable Outcome = "releasable"
-	// Releasing means that it may go and that Nomad has begun.
+	// Releasing means that it may go and that the release has begun.
 	Releasing Outcome = "releasing"
 )
 
@@ -108,16 +161,13 @@ type Method string
 
 // The methods.
 const (
-	// Wake leaves it to Nomad, which detaches once. Sending the whole claim would add a second,
-	// late detach that can pull the disk from the replacement.
+	// Wake leaves it to Nomad, which detaches once and then frees the claim.
 	Wake Method = "wake"
-	// WholeClaim gives Nomad the storage ID that it lacks, or skips an unmount that keeps failing.
-	WholeClaim Method = "whole-claim"
-	// DetachThenFree is for a claim that Nomad does not count as past: it stays if the detach fails.
-	// The step is the detach. A later plan, from a fresh read, has FreeOnly.
-	DetachThenFree Method = "detach-then-free"
-	FreeOnly       Method = "free-only"
-	DetachOnly     Method = "detach-only"
+	// Detach is a detach of our own, which leaves any claim in place. A later plan has Free.
+	Detach Method = "detach-only"
+	Free   Method = "free-only"
+	// Await takes no step, since Nomad's release or a detach of ours is under way.
+	Await Method = "await"
 )
 
 // Order is an operator's request to release.
@@ -127,8 +177,9 @@ type Order struct {
 	// Node is empty for every claim that is not in use.
 	Node  structs.NodeID
 	Force bool
-	// Host is a storage-side ID that the operator typed.
-	Host structs.HostID
+	// Host is a storage-side ID that the operator typed. It stands for one detach after Since.
+	Host  structs.HostID
+	Since time.Time
 }
 
 func (o *Order) covers(volume structs.Key, node structs.NodeID) bool {

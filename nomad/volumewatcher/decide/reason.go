@@ -29,6 +29,7 @@ const (
 // Reasons why the release would go wrong.
 const (
 	NoController Reason = "no-controller"
+	NoNodePlugin Reason = "no-node-plugin"
 	UnknownHost  Reason = "unknown-host"
 	SharedDisk   Reason = "shared-disk"
 	HostInUse    Reason = "host-in-use"
@@ -36,13 +37,19 @@ const (
 	Unregistered Reason = "unregistered"
 )
 
+// Reasons why a detach of our own waits its turn.
+const (
+	Moving       Reason = "moving"
+	StillListed  Reason = "still-listed"
+	NeedsListing Reason = "needs-listing"
+)
+
 // Reasons that stop every write in the region.
 const (
-	Blocked  Reason = "blocked"
-	Blind    Reason = "blind"
-	NoMemory Reason = "no-memory"
-	Paused   Reason = "paused"
-	Moving   Reason = "moving"
+	Blocked     Reason = "blocked"
+	PartialView Reason = "blind"
+	NoRecords   Reason = "no-memory"
+	Paused      Reason = "paused"
 )
 
 var explanations = map[Reason]string{
@@ -58,14 +65,17 @@ var explanations = map[Reason]string{
 	Strict:       "the allocation is unknown, so only power-off or an operator's word counts",
 	Unsettled:    "the allocation and its node disagree, and Nomad has yet to settle it",
 	NoController: "the plugin has no healthy controller, so the disk would stay attached",
+	NoNodePlugin: "the node is ready but its plugin has not registered, and Nomad needs that to detach",
+	StillListed:  "the detach was reported as done, but the storage still lists the disk on that host",
+	NeedsListing: "this storage detaches from whichever host has the disk, and no fresh listing names this one",
 	UnknownHost:  "the storage's ID for the node is not known, so the disk cannot be detached",
 	SharedDisk:   "Nomad's detach would pull the disk from another allocation on that host",
 	HostInUse:    "an allocation on that host may be using the disk",
-	NotNeeded:    "that host has a ready node, so the detach waits until the volume is claimed elsewhere",
+	NotNeeded:    "no job is known to need the disk on another host, and it may have been attached by hand",
 	Unregistered: "the disk is not registered as a volume, and Nomad detaches only those that are",
-	Blocked:      "any write would also set off another claim that must stay",
-	Blind:        "the token cannot see every claim that a write would set off",
-	NoMemory:     "our Variables cannot be read, so a pause or a stricter rule could be missed",
+	Blocked:      "any write would also make Nomad release another claim that must stay",
+	PartialView:  "the token cannot see every claim that a write would make Nomad release",
+	NoRecords:    "our Variables cannot be read, so a pause or a stricter rule could be missed",
 	Paused:       "the watchers are paused",
 	Moving:       "another release is under way",
 }
@@ -86,8 +96,10 @@ func (r Reason) Text() string { return explanations[r] }
 // Explain is the verdict as a clause.
 func (c *Case) Explain(now time.Time) string {
 	why := cmp.Or(c.Reason.Text(), grounds[c.Evidence])
-	if !c.Until.IsZero() {
-		why += fmt.Sprintf(" (%s left)", max(c.Until.Sub(now).Round(time.Second), time.Second))
+	if left := max(c.Until.Sub(now).Round(time.Second), time.Second); c.Undated && !c.Until.IsZero() {
+		why += fmt.Sprintf(" (only a watcher knows since when: at most %s left)", left)
+	} else if !c.Until.IsZero() {
+		why += fmt.Sprintf(" (%s left)", left)
 	}
 	return why
 }

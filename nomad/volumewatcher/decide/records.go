@@ -8,39 +8,23 @@ import (
 
 // keepRecords lists the records that differ from what is stored, so a healthy region gets no writes.
 func (d *decider) keepRecords() {
-	d.keepNodes()
-	d.keepPlugins()
 	for _, mark := range d.view.Memory.Marks {
-		if node := d.view.Nodes[mark.NodeID]; node != nil && !node.InOutage(mark.Outage) {
+		if node := d.view.Nodes[mark.NodeID]; node != nil && d.marked(node) {
+			d.plan.Marks = append(d.plan.Marks, mark)
+		} else if node != nil {
 			d.plan.Forget = append(d.plan.Forget, mark)
 		}
 	}
-	for _, paid := range d.view.Memory.Paid {
-		d.plan.Forget = append(d.plan.Forget, paid)
-	}
-	// Nomad may free an exposed claim at any moment, so its detach is recorded beforehand.
-	for _, c := range d.plan.Cases {
-		if c.Claim == nil || !d.swept(c.Claim) && !c.Node.Silent() || !d.exposed(c.Node, c.Volume.Disk.Plugin) {
-			continue
-		}
-		if owed, ok := d.owe(c); ok && d.view.Memory.ByPath[owed.Path()].Record == nil {
-			d.plan.Remember = append(d.plan.Remember, owed)
-		}
-	}
+	d.keepNodes()
+	d.keepPlugins()
 }
 
 func (d *decider) keepNodes() {
-	var holders map[structs.NodeID]bool
 	for _, node := range d.view.Nodes {
 		old, stored := d.view.Memory.Nodes[node.ID]
-		if node.Status == structs.NodeGone && d.now.Sub(node.Seen.Since) > ForgetAfter {
-			if holders == nil {
-				holders = d.holders()
-			}
-			if !holders[node.ID] {
-				d.expire(node)
-				continue
-			}
+		if node.Status == structs.NodeGone && d.now.Sub(node.Seen.Since) > ForgetAfter && !d.holds(node) {
+			d.expire(node)
+			continue
 		}
 		record := structs.NodeRecord{NodeID: node.ID, Name: node.Name, Hosts: d.hostsOf(node), Fenced: d.fenced(node)}
 		same := stored && old.Name == record.Name && old.Fenced == record.Fenced && maps.Equal(old.Hosts, record.Hosts)
@@ -68,17 +52,20 @@ func (d *decider) keepPlugins() {
 		s := d.storageOf(id)
 		// A plugin whose controller has yet to start must not be recorded as having none. Nomad
 		// registers no volume until it has.
-		if !s.sure && (s.Attaches || !d.view.HasVolumes(id)) {
+		if !s.Sure && (s.Attaches || !d.view.HasVolumes(id)) {
 			continue
 		}
-		record := structs.PluginRecord{Plugin: id, Provider: s.provider, Attaches: s.Attaches, DetachFences: s.DetachFences, ReleaseAfter: s.ReleaseAfter}
+		record := structs.PluginRecord{Plugin: id, Provider: s.provider, Attaches: s.Attaches, DetachFences: s.Fences(), ReleaseAfter: s.ReleaseAfter}
 		if d.view.Memory.Plugins[id] != record {
 			d.plan.Remember = append(d.plan.Remember, record)
 		}
 	}
 	for id, record := range d.view.Memory.Plugins {
-		if d.view.Plugins[id] == nil && d.view.BlindSpot() == "" && !d.view.HasVolumes(id) {
+		if d.view.Plugins[id] == nil && d.view.Unseen() == "" && !d.view.HasVolumes(id) {
 			d.plan.Forget = append(d.plan.Forget, record)
+			if slot, ok := d.view.Memory.Slots[id]; ok {
+				d.plan.Forget = append(d.plan.Forget, slot)
+			}
 		}
 	}
 }

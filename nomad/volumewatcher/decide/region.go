@@ -6,86 +6,90 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
-// decideForRegion turns verdicts into steps. Any write sets off every past claim in the region,
-// even if the call then fails, so it is all of them or none.
+// gateRules close the region to all that leads to a volume write. Any such write makes Nomad
+// release every past claim in the region, even if the call then fails, so it is all of them or none.
+var gateRules = []rule{
+	// A pause or a stricter rule could be missed. An operator who gives an order is there to judge.
+	{"halted", func(s subject) bool { return s.order == nil && Halted(s.view) != "" }, func(s subject) { s.Reason = Halted(s.view) }},
+	// A claim that the token cannot see would go too.
+	{"partial view", func(s subject) bool { return s.view.Unseen() != "" && (s.order == nil || !s.order.Force) }, hold(PartialView)},
+	// A claim that must stay would go too.
+	{"blocked", func(s subject) bool { return len(s.plan.Blockers) > 0 }, hold(Blocked)},
+}
+
+// decideForRegion turns verdicts into steps.
 func (d *decider) decideForRegion() {
 	plan := d.plan
-	if d.order != nil && d.order.Force && slices.ContainsFunc(plan.Cases, func(c *Case) bool { return c.Ordered && c.Method != "" }) {
+	if d.order != nil && d.order.Force && slices.ContainsFunc(plan.Cases, (*Case).orderedToGo) {
 		d.forceCollateral()
 	}
 	d.holdRivalUrgents()
+	plan.Blockers = slices.DeleteFunc(slices.Clone(plan.Cases), func(c *Case) bool { return !d.blocks(c) })
+	region := subject{d, &Case{}}
+	region.follow(gateRules)
+	plan.Gate = region.Reason
+
 	for _, c := range plan.Cases {
-		if d.blocks(c) {
-			plan.Blockers = append(plan.Blockers, c)
-		}
-	}
-	going := slices.DeleteFunc(slices.Clone(plan.Cases), func(c *Case) bool { return c.Method == "" })
-	if len(going) == 0 || d.order != nil && !slices.ContainsFunc(going, func(c *Case) bool { return c.Ordered }) {
-		return
-	}
-	plan.Gate = d.gate()
-	for _, c := range going {
 		switch {
-		case plan.Gate == "" && (d.order == nil || c.Ordered || c.Claim != nil && d.swept(c.Claim)):
-			d.addStep(c)
-		case plan.Gate != "" && c.Outcome == Releasable:
-			c.Outcome, c.Reason = Held, plan.Gate
+		case c.Method == "" || c.Method == Await:
+		case plan.Gate != "":
+			if c.Outcome == Releasable {
+				c.Outcome, c.Reason = Held, plan.Gate
+			}
+		case c.Method == Detach && subject{d, c}.follow(paceRules):
+			c.Outcome = Held
+		case c.Urgent:
+			plan.Steps = slices.Insert(plan.Steps, 0, c)
+		default:
+			plan.Steps = append(plan.Steps, c)
 		}
+	}
+	// A woken job claims its volume, and that is a write like any other.
+	if plan.Gate == "" {
+		plan.Evaluate = Wakeable(d.view)
 	}
 }
 
-func (d *decider) addStep(c *Case) {
-	if c.Urgent {
-		d.plan.Steps = slices.Insert(d.plan.Steps, 0, c)
-	} else {
-		d.plan.Steps = append(d.plan.Steps, c)
-	}
-	if c.Claim != nil && (c.Method != Wake && c.Method != DetachThenFree || d.exposed(c.Node, c.Volume.Disk.Plugin)) {
-		if owed, ok := d.owe(c); ok {
-			d.plan.Owe = append(d.plan.Owe, owed)
-		}
-	}
-}
+func (c *Case) orderedToGo() bool { return c.Ordered && c.Method != "" }
 
-// blocks reports whether a write would set off a claim that may not go. One whose release has
-// begun is already set off.
+// blocks reports whether a write would make Nomad release a claim that must stay. One whose release
+// has begun is past helping, and one that waits only for its node plugin is safe with Nomad.
 func (d *decider) blocks(c *Case) bool {
 	switch {
-	case c.Claim == nil || c.Method != "" || c.Claim.Phase.Begun():
+	case c.Claim == nil || c.Method != "" || c.Claim.Phase.Begun() || c.Reason == NoNodePlugin:
 		return false
-	case d.swept(c.Claim):
+	case c.Swept:
 		return true
 	case c.Reason != Unsettled || !c.Node.Silent() || c.Collateral:
 		return false
 	}
 	// A node is down a moment before its allocations are lost, and our write could land after that.
-	lost := &Case{Volume: c.Volume, Node: c.Node, Host: c.Host, Claim: new(*c.Claim)}
-	lost.Claim.Alloc, lost.Claim.EndedAt = nil, d.now
-	d.judgeWriter(lost, structs.AllocLost)
-	d.conclude(lost)
-	return lost.Method != Wake
+	lost := *c.Claim
+	lost.Alloc, lost.EndedAt = new(*c.Claim.Alloc), d.now
+	lost.Alloc.Status, lost.Alloc.ModifyTime = structs.AllocLost, d.now
+	return d.judgeClaim(c.Volume, &lost).Method != Wake
 }
 
 // forceCollateral lets go the blockers that only a timer or a lack of evidence holds. The operator
 // is shown them first. A task known to run is never among them.
 func (d *decider) forceCollateral() {
 	for _, c := range d.plan.Cases {
-		if c.Ordered || !d.blocks(c) || !c.Forceable() && c.Reason != NoController && c.Reason != UnknownHost {
+		cannotDetach := c.Reason == NoController || c.Reason == UnknownHost
+		if c.Ordered || !d.blocks(c) || !c.Forceable() && !cannotDetach {
 			continue
 		}
-		c.Collateral = true
-		if !d.swept(c.Claim) {
+		if c.Collateral = true; !c.Swept {
 			continue // it goes only if it turns lost meanwhile
 		}
-		if !c.Forceable() {
+		if cannotDetach {
 			c.Reason = ""
 		}
-		d.conclude(c)
+		subject{d, c}.conclude()
 	}
 }
 
 // holdRivalUrgents covers two claims that must each be freed before Nomad gets to them: the write
-// for one would set off the other. One that Nomad is retrying is set off already, and so gives way.
+// for one would start the other's release. One that Nomad is retrying has started, and so gives way.
 func (d *decider) holdRivalUrgents() {
 	urgent := slices.DeleteFunc(slices.Clone(d.plan.Cases), func(c *Case) bool { return !c.Urgent })
 	rivals := slices.DeleteFunc(slices.Clone(urgent), func(c *Case) bool { return c.Claim.Phase.Begun() })
@@ -96,29 +100,4 @@ func (d *decider) holdRivalUrgents() {
 			c.Outcome, c.Reason, c.Method, c.Urgent = Held, SharedDisk, "", false
 		}
 	}
-}
-
-func (d *decider) gate() Reason {
-	forced := d.order != nil && d.order.Force
-	switch {
-	case d.order == nil && d.halted() != "":
-		return d.halted()
-	case d.view.BlindSpot() != "" && !forced:
-		return Blind
-	case len(d.plan.Blockers) > 0:
-		return Blocked
-	case slices.ContainsFunc(d.plan.Cases, d.moving):
-		return Moving
-	}
-	return ""
-}
-
-// moving reports whether Nomad is getting on with a release. Its writes will set off the others
-// anyway, and a second watcher must not add its own.
-func (d *decider) moving(c *Case) bool {
-	if c.Claim == nil || !c.Claim.Phase.Begun() || d.stalled(c.Claim) {
-		return false
-	}
-	plugin := c.Volume.Disk.Plugin
-	return !d.storageOf(plugin).Attaches || nomadCanDetach(c.Node, plugin)
 }

@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -90,8 +91,8 @@ func (r *region) powerIsOff(id structs.NodeID) {
 	r.update(func(txn *state.Txn) { txn.NotePower(node, true, r.now) })
 }
 
-func (r *region) tenants(id structs.NodeID, allocs ...*structs.Alloc) {
-	r.update(func(txn *state.Txn) { txn.SetTenants(map[structs.NodeID][]*structs.Alloc{id: allocs}) })
+func (r *region) allocs(id structs.NodeID, allocs ...*structs.Alloc) {
+	r.update(func(txn *state.Txn) { txn.SetNodeAllocs(map[structs.NodeID][]*structs.Alloc{id: allocs}) })
 }
 
 func key(id string) structs.Key { return structs.Key{Namespace: "default", ID: id} }
@@ -99,6 +100,7 @@ func key(id string) structs.Key { return structs.Key{Namespace: "default", ID: i
 type claimOption func(*structs.Volume, *structs.Claim)
 
 func stopping(_ *structs.Volume, c *structs.Claim)   { c.Alloc.Stopping = true }
+func exitUnseen(_ *structs.Volume, c *structs.Claim) { c.Alloc.ExitUnseen = true }
 func tasksAlive(_ *structs.Volume, c *structs.Claim) { c.Alloc.TasksAlive = true }
 func poststop(_ *structs.Volume, c *structs.Claim)   { c.Alloc.Group.StopUnbounded = true }
 func readOnly(_ *structs.Volume, c *structs.Claim)   { c.Mode = structs.ClaimRead }
@@ -107,6 +109,13 @@ func unmounting(_ *structs.Volume, c *structs.Claim) { c.Phase = structs.PhaseUn
 
 func onSharedDisk(v *structs.Volume, c *structs.Claim) {
 	v.Disk.ExternalID, c.AccessMode = "shared", structs.MultiNodeMultiWriter
+}
+
+// retry has Nomad write the volume as often as it does when a release keeps failing.
+func (r *region) retry(id string) {
+	for range retriesToBeSure {
+		r.free(id, "no node")
+	}
 }
 
 const stopTime = 20 * time.Second
@@ -159,7 +168,7 @@ func verdicts(plan *Plan) []string {
 		if slices.Contains(plan.Steps, c) {
 			all = append(all, fmt.Sprintf("%s: %s on %s", c.Key().ID, c.Method, c.Evidence))
 		} else {
-			all = append(all, fmt.Sprintf("%s: %s", c.Key().ID, c.Reason))
+			all = append(all, fmt.Sprintf("%s: %s", c.Key().ID, cmp.Or(string(c.Reason), string(c.Method))))
 		}
 	}
 	return all

@@ -3,88 +3,81 @@ package decide
 import (
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
-// Storm is many of a plugin's nodes falling silent together. The fault is then more likely in the
-// network or the servers than in the nodes, whose tasks go on writing.
+// Storm is many of a plugin's working nodes falling silent together.
 type Storm struct {
 	Plugin string
 	// Nodes are those that have neither returned nor been marked out of service.
 	Nodes []*structs.Node
+	// Until is when it ends, if no more nodes fall silent and the servers stay steady.
+	Until time.Time
 }
 
 func (d *decider) findStorms() {
-	silent, sizes := map[string][]*structs.Node{}, map[string]int{}
-	var holders map[structs.NodeID]bool
+	fallen, heard := map[string][]*structs.Node{}, map[string]int{}
 	for _, node := range d.view.Nodes {
-		if node.Status == structs.NodeGone {
-			if holders == nil {
-				holders = d.holders()
-			}
-			if !holders[node.ID] {
-				continue // retired, as when a cluster is scaled in
-			}
-		}
+		lately := node.Silent() && (d.now.Sub(fell(node)) <= StormWindow+StormCalm || d.now.Before(node.Seen.StormUntil))
 		for plugin, host := range d.hostsOf(node) {
 			if !node.Silent() {
-				sizes[plugin]++
-			} else if len(d.liveNodesOn(plugin, host)) == 0 { // else it has returned under a new ID
-				sizes[plugin]++
-				silent[plugin] = append(silent[plugin], node)
+				heard[plugin]++
+			} else if lately && len(d.liveNodesOn(plugin, host)) == 0 { // else it has returned under a new ID
+				fallen[plugin] = append(fallen[plugin], node)
 			}
 		}
 	}
-	for _, plugin := range slices.Sorted(maps.Keys(silent)) {
-		if nodes := slices.DeleteFunc(stormNodes(silent[plugin], sizes[plugin]), d.marked); len(nodes) > 0 {
-			d.stormy[plugin] = true
-			d.plan.Storms = append(d.plan.Storms, Storm{Plugin: plugin, Nodes: nodes})
+	for _, plugin := range slices.Sorted(maps.Keys(fallen)) {
+		nodes := fallen[plugin]
+		// Few enough are no storm whatever they were doing, which saves reading their allocations.
+		if len(stormNodes(nodes, heard[plugin], d.now)) > 0 {
+			d.addStorm(plugin, stormNodes(slices.DeleteFunc(nodes, d.wasIdle), heard[plugin], d.now))
 		}
 	}
 }
 
+func fell(node *structs.Node) time.Time { return earliest(node.Seen.FellSilent, node.Seen.Since) }
+
+func (d *decider) addStorm(plugin string, nodes []*structs.Node) {
+	storm := Storm{Plugin: plugin}
+	for _, node := range nodes {
+		storm.Until = latest(storm.Until, latest(fell(node).Add(StormCalm), node.Seen.StormUntil))
+	}
+	if storm.Nodes = slices.DeleteFunc(nodes, d.marked); len(storm.Nodes) > 0 && d.now.Before(storm.Until) {
+		storm.Until = latest(storm.Until, d.view.UnsteadyAt.Add(StormCalm))
+		d.storms[plugin], d.plan.Storms = storm.Until, append(d.plan.Storms, storm)
+	}
+}
+
+// wasIdle reports whether a node's silence says nothing about the network, as when a cluster is scaled in.
+func (d *decider) wasIdle(node *structs.Node) bool {
+	switch {
+	case d.holds(node) || d.now.Before(node.Seen.StormUntil):
+		return false
+	case node.Drained || node.Status == structs.NodeGone:
+		return true
+	}
+	allocs, read := d.allocsOn(node)
+	return read && !slices.ContainsFunc(allocs, func(a *structs.Alloc) bool { return !a.System && !a.Status.Finished() })
+}
+
 // stormNodes picks the silent nodes that fell in a storm, or were seen to.
-func stormNodes(silent []*structs.Node, size int) []*structs.Node {
+func stormNodes(silent []*structs.Node, heard int, now time.Time) []*structs.Node {
 	slices.SortFunc(silent, byFall)
 	var members []*structs.Node
 	last, stormEnd := 0, 0
 	for i, node := range silent {
-		for last < len(silent) && silent[last].Seen.FellSilent.Sub(node.Seen.FellSilent) <= StormWindow {
+		for last < len(silent) && fell(silent[last]).Sub(fell(node)) <= StormWindow {
 			last++
 		}
-		if together := last - i; together > 1 && 3*together > size {
+		if together := last - i; together > 1 && 3*together > heard+len(silent) {
 			stormEnd = last
 		}
-		if i < stormEnd || node.Seen.InStorm {
+		if i < stormEnd || now.Before(node.Seen.StormUntil) {
 			members = append(members, node)
 		}
 	}
 	return members
-}
-
-// holders are the nodes that hold a claim or are owed a detach.
-func (d *decider) holders() map[structs.NodeID]bool {
-	holders := map[structs.NodeID]bool{}
-	for _, volume := range d.view.Volumes {
-		for i := range volume.Claims {
-			holders[volume.Claims[i].NodeID] = true
-		}
-	}
-	for _, debt := range d.view.Memory.Owed {
-		holders[debt.NodeID] = true
-	}
-	return holders
-}
-
-// hostsOf joins the node's storage IDs with those remembered for it.
-func (d *decider) hostsOf(node *structs.Node) map[string]structs.HostID {
-	hosts := map[string]structs.HostID{}
-	maps.Copy(hosts, d.view.Memory.Nodes[node.ID].Hosts)
-	for plugin, host := range node.Hosts {
-		if host != "" {
-			hosts[plugin] = host
-		}
-	}
-	return hosts
 }

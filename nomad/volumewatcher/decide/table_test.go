@@ -46,12 +46,36 @@ func TestFinishedAllocationWaitsForItsTasksAndItsClient(t *testing.T) {
 	r.expectAfter(t, ClientGrace, "db: client-grace", "db: wake on tasks_dead")
 }
 
+func TestFailedAllocationWithNoSeenExitIsNoEvidence(t *testing.T) {
+	r := newRegion()
+	r.claim("db", "n1", structs.AllocFailed, exitUnseen, stopping)
+	r.expectAfter(t, DefaultReleaseAfter, "db: release-after", "db: wake on release_after")
+}
+
+func TestNodeThatIsBackWaitsForItsPluginAndBlocksNothing(t *testing.T) {
+	r := newRegion()
+	r.remember(structs.NodeRecord{NodeID: "n1", Hosts: map[string]structs.HostID{"san": "h1"}})
+	r.install("n1", "worker-1", "")
+	r.claim("db", "n1", structs.AllocComplete)
+	r.wait(time.Hour)
+	r.expect(t, "db: no-node-plugin")
+	require.Empty(t, r.plan().Blockers)
+	r.install("n1", "worker-1", "h1")
+	r.expectAfter(t, ClientGrace, "db: client-grace", "db: wake on tasks_dead")
+}
+
 func TestPurgedAllocationOnAReadyNode(t *testing.T) {
-	t.Run("seen before, so its stop time is known", func(t *testing.T) {
+	t.Run("seen running, so its client may have missed the purge", func(t *testing.T) {
 		r := newRegion()
 		r.detachFences()
 		r.claim("db", "n1", structs.AllocRunning)
 		r.wait(time.Hour)
+		r.claim("db", "n1", structs.AllocGone)
+		r.expectAfter(t, stopTime+StopMargin, "db: stop-time", "db: release-after")
+	})
+	t.Run("told to stop before, so its client has heard", func(t *testing.T) {
+		r := newRegion()
+		r.claim("db", "n1", structs.AllocRunning, stopping)
 		r.claim("db", "n1", structs.AllocGone)
 		r.expectAfter(t, stopTime+StopMargin, "db: stop-time", "db: wake on stop_time")
 	})
@@ -66,12 +90,13 @@ func TestPurgedAllocationOnAReadyNode(t *testing.T) {
 		r.claim("db", "n1", structs.AllocGone)
 		r.expectAfter(t, DefaultReleaseAfter, "db: release-after", "db: wake on release_after")
 	})
-	t.Run("with an unmount that keeps failing", func(t *testing.T) {
+	t.Run("with an unmount that hangs", func(t *testing.T) {
 		r := newRegion()
 		r.claim("db", "n1", structs.AllocGone, unmounting)
 		r.wait(StallAfter)
-		r.expect(t, "db: wake on client_began")
-		require.Equal(t, WholeClaim, r.force("db", "n1").Steps[0].Method)
+		r.expect(t, "db: await")
+		r.allocs("n1")
+		require.Equal(t, Detach, r.force("db", "n1").Steps[0].Method)
 	})
 }
 
@@ -108,7 +133,7 @@ func TestReleaseAfter(t *testing.T) {
 		r.lose("db", "n1")
 		r.wait(time.Minute)
 		r.set(structs.NodeGone, "n1")
-		r.expectAfter(t, 4*time.Minute, "db: release-after", "db: whole-claim on release_after")
+		r.expectAfter(t, 4*time.Minute, "db: release-after", "db: detach-only on release_after")
 	})
 	for want, setup := range map[string]func(*region){
 		"db: no-evidence": func(r *region) { r.config.Plugins[AnyPlugin] = PluginRules{ReleaseAfter: structs.Never} },
@@ -141,19 +166,23 @@ func TestOneOffCommandTimesFromNomadsTimestamps(t *testing.T) {
 	fresh.expectAfter(t, time.Minute, "db: release-after", "db: wake on release_after")
 }
 
-func TestCommandWithNoConfigFollowsTheWatchersRules(t *testing.T) {
+func TestCommandFollowsTheWatchersRules(t *testing.T) {
 	r := newRegion()
 	r.config.Plugins["san"] = PluginRules{ReleaseAfter: structs.Never}
 	r.config.Fences = []Fence{{Name: "power", Nodes: []string{"worker-2"}}}
 	for _, record := range r.plan().Remember {
 		r.remember(record)
 	}
-	r.config = Config{OneOff: true, Inherit: true}
+	r.config = Config{OneOff: true}
 	r.lose("a", "n1")
 	r.wait(time.Hour)
 	r.lose("b", "n2")
 	r.wait(time.Hour)
 	r.expect(t, "a: no-evidence", "b: fence")
+	r.config.Plugins = map[string]PluginRules{"san": {DetachFences: new(false)}}
+	r.expect(t, "a: no-evidence", "b: fence")
+	r.config.Plugins["san"] = PluginRules{ReleaseAfter: time.Minute}
+	r.expect(t, "a: blocked", "b: fence")
 }
 
 func TestUnknownAllocationGoesOnlyWhenTheMachineIsOff(t *testing.T) {
@@ -165,7 +194,7 @@ func TestUnknownAllocationGoesOnlyWhenTheMachineIsOff(t *testing.T) {
 	r.expect(t, "db: strict")
 	require.Empty(t, r.plan().Blockers, "Nomad never frees it, so it blocks nothing")
 	r.powerIsOff("n1")
-	r.expectAfter(t, PowerLifetime, "db: detach-then-free on power", "db: strict")
+	r.expectAfter(t, PowerLifetime, "db: detach-only on power", "db: strict")
 	r.fileShare()
 	r.mark("n1")
 	r.expect(t, "db: free-only on operator")
@@ -179,7 +208,7 @@ func TestAnyOtherPairIsHeld(t *testing.T) {
 	r.set(structs.NodeDown, "n2")
 	r.expect(t, "a: unsettled", "b: unsettled")
 	require.Empty(t, r.force("a", "n1").Steps)
-	require.Equal(t, DetachThenFree, r.force("b", "n2").Steps[0].Method)
+	require.Equal(t, Detach, r.force("b", "n2").Steps[0].Method)
 }
 
 func TestDetachFences(t *testing.T) {

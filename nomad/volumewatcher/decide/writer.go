@@ -6,139 +6,151 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
+// heardRules say whether the writer has stopped, on a node that is not silent.
+var heardRules = []rule{
+	// The server frees any claim that it is asked to.
+	{"in use", subject.mayBeInUse, subject.holdInUse},
+	// A poststop task writes on under an allocation that is shown as failed.
+	{"a task is alive", subject.taskIsAlive, hold(TasksAlive)},
+	// The client releases the claim by itself, but that call can get lost.
+	{"the client has stopped it", subject.clientHasStopped, subject.allowClientItsGrace},
+	// A lost or purged allocation's tasks get their shutdown delays and kill timeouts.
+	{"time to stop", subject.mayBeStopping, subject.holdForStopTime},
+	// A client can miss a purge, but not an order to stop.
+	{"told to stop", subject.wasToldToStop, accept(structs.EvidenceStopTime)},
+}
+
+// silentRules say whether the writer has stopped, on a node that is down, disconnected or gone.
+var silentRules = []rule{
+	// A node is silent a moment before its allocations turn lost or unknown, and nothing says which.
+	{"not yet lost", func(s subject) bool { return s.status().Active() }, hold(Unsettled)},
+	// The proof on which a claim went holds for the detach that it left behind.
+	{"evidence carries over", subject.carriesEvidence, func(s subject) { s.Evidence = s.carried }},
+	// A machine that is off writes nothing, whatever the storage.
+	{"machine is off", func(s subject) bool { return s.machineIsOff(s.Node) != "" }, func(s subject) { s.Evidence = s.machineIsOff(s.Node) }},
+	// The job's owner has asked for the task to outlast a partition.
+	{"strict", func(s subject) bool { return s.status() == structs.AllocUnknown }, hold(Strict)},
+	// The fault is more likely in the network or the servers, and the tasks write on.
+	{"storm", subject.inStorm, func(s subject) { s.Reason, s.Until = InStorm, s.storms[s.plugin()] }},
+	// A hypervisor takes the disk from a machine that still runs, provided that the detach is sent.
+	{"detach fences", func(s subject) bool { return s.storage().Fences() && !s.hostKeepsDisk() }, accept(structs.EvidenceDetachFences)},
+	// Where a fence can tell, we do not guess.
+	{"has a fence", func(s subject) bool { return s.fenced(s.Node) }, hold(AwaitsFence)},
+}
+
 // judgeWriter sets either the evidence that the writer has stopped, or the reason to doubt it.
-func (d *decider) judgeWriter(c *Case, status structs.AllocStatus) {
-	ready, silent := c.Node.Status == structs.NodeReady, c.Node.Silent()
+func (s subject) judgeWriter() {
+	rules := heardRules
+	if s.Node.Silent() {
+		rules = silentRules
+	}
+	switch wait := s.storage().ReleaseAfter; {
+	case s.follow(rules):
+	case wait == structs.Never:
+		s.Reason = NoEvidence
+	default:
+		s.after(wait, Timer, structs.EvidenceTimer)
+	}
+}
+
+func (s subject) status() structs.AllocStatus {
+	if s.Claim != nil {
+		return s.Claim.AllocStatus()
+	}
+	return structs.AllocGone
+}
+
+func (s subject) mayBeInUse() bool { return !s.ready() || !s.status().Ended() }
+
+func (s subject) holdInUse() {
 	switch {
-	case ready && status.Active() && c.Claim.Alloc.Stopping:
-		c.Reason = Stopping
-	case ready && status.Active():
-		c.Reason = Running
-	case ready && status.Finished():
-		d.judgeFinished(c)
-	case ready && status.Ended():
-		d.judgeVanished(c)
-	case silent && status.Ended():
-		d.judgeSilent(c)
-	case silent && status == structs.AllocUnknown:
-		if c.Evidence = d.machineIsOff(c.Node); c.Evidence == "" {
-			c.Reason = Strict
-		}
+	case !s.ready() || !s.status().Active():
+		s.Reason = Unsettled
+	case s.Writer.Stopping:
+		s.Reason = Stopping
 	default:
-		c.Reason = Unsettled
+		s.Reason = Running
 	}
 }
 
-// judgeFinished is for a complete or failed allocation on a ready node.
-func (d *decider) judgeFinished(c *Case) {
-	switch {
-	case c.Claim.Alloc.TasksAlive:
-		c.Reason = TasksAlive
-	case c.Claim.Phase.Begun():
-		c.Evidence = structs.EvidenceClientBegan
-	default:
-		d.after(c, d.start(c), ClientGrace, Grace, structs.EvidenceTasksDead)
-	}
+func (s subject) taskIsAlive() bool {
+	purged := s.Claim != nil && s.Claim.Alloc == nil // its tasks are as they were last seen
+	return s.Writer != nil && s.Writer.Status.Finished() && s.Writer.TasksAlive && !purged
 }
 
-// judgeVanished is for a lost or missing allocation on a ready node, where its tasks may still run.
-func (d *decider) judgeVanished(c *Case) {
-	switch claim := c.Claim; {
-	// Nomad's own watcher may be the one that began, so this is reason enough only to wake it.
-	case claim != nil && claim.Phase.Begun() && !d.freesWithoutDetach(c):
-		c.Evidence = structs.EvidenceClientBegan
-	case claim != nil && claim.LastSeen != nil && !claim.LastSeen.Group.StopUnbounded:
-		d.after(c, d.start(c), claim.LastSeen.Group.StopTime+StopMargin, StopTime, structs.EvidenceStopTime)
-	default:
-		d.releaseAfter(c)
-	}
+// clientHasStopped takes a release that has begun for the client's own. It may be Nomad's, so that
+// is reason enough only to leave it to Nomad.
+func (s subject) clientHasStopped() bool {
+	return s.Writer != nil && s.Writer.Stopped() || s.begun() && !s.hostKeepsDisk()
 }
 
-// judgeSilent is for an ended allocation on a silent node.
-func (d *decider) judgeSilent(c *Case) {
-	plugin := c.Disk().Plugin
-	if c.Evidence = d.machineIsOff(c.Node); c.Evidence != "" {
-		return
-	}
-	switch {
-	case d.stormy[plugin]:
-		c.Reason = InStorm
-	case d.config.Inherit && d.view.Memory.Fault != "":
-		c.Reason = NoEvidence
-	case d.storageOf(plugin).Fences() && !d.freesWithoutDetach(c):
-		c.Evidence = structs.EvidenceDetachFences
-	case d.fenced(c.Node):
-		c.Reason = AwaitsFence
-	default:
-		d.releaseAfter(c)
-	}
-}
-
-// machineIsOff returns the evidence, if any, that belongs to the node's present outage.
-func (d *decider) machineIsOff(node *structs.Node) structs.Evidence {
-	if d.marked(node) {
-		return structs.EvidenceOperator
-	}
-	if power := node.Seen.Power; power.Off && d.now.Sub(power.AskedAt) < PowerLifetime {
-		return structs.EvidencePower
-	}
-	return ""
-}
-
-func (d *decider) marked(node *structs.Node) bool {
-	mark, ok := d.view.Memory.Marks[node.ID]
-	return ok && node.InOutage(mark.Outage)
-}
-
-func (d *decider) fenced(node *structs.Node) bool {
-	fence, _ := d.config.FenceFor(node.Name)
-	return fence != nil || d.config.Inherit && d.view.Memory.Nodes[node.ID].Fenced
-}
-
-func (d *decider) releaseAfter(c *Case) {
-	if wait := d.storageOf(c.Disk().Plugin).ReleaseAfter; wait == structs.Never {
-		c.Reason = NoEvidence
+func (s subject) allowClientItsGrace() {
+	if s.begun() {
+		s.Evidence = structs.EvidenceClientBegan
 	} else {
-		d.after(c, d.start(c), wait, Timer, structs.EvidenceTimer)
+		s.after(ClientGrace, Grace, structs.EvidenceTasksDead)
 	}
 }
 
-func (d *decider) after(c *Case, start time.Time, wait time.Duration, reason Reason, evidence structs.Evidence) {
-	if end := start.Add(wait); d.now.Before(end) {
-		c.Reason, c.Until = reason, end
+// stopTime bounds the last write of an allocation whose client has heard that it must stop.
+func (s subject) stopTime() (time.Duration, bool) {
+	if s.Writer == nil || s.Writer.Status.Finished() || s.Writer.Group.StopUnbounded {
+		return 0, false
+	}
+	return s.Writer.Group.StopTime + StopMargin, true
+}
+
+func (s subject) mayBeStopping() bool {
+	wait, bounded := s.stopTime()
+	start, _ := s.start()
+	return bounded && s.within(wait, start)
+}
+
+func (s subject) holdForStopTime() {
+	wait, _ := s.stopTime()
+	s.after(wait, StopTime, "")
+}
+
+func (s subject) wasToldToStop() bool {
+	_, bounded := s.stopTime()
+	return bounded && (s.Writer.Stopping || s.Writer.Status == structs.AllocLost)
+}
+
+func (s subject) inStorm() bool { return !s.storms[s.plugin()].IsZero() }
+
+func (s subject) carriesEvidence() bool {
+	return saysOff(s.carried) || s.carried != "" && !s.inStorm()
+}
+
+func (s subject) after(wait time.Duration, reason Reason, evidence structs.Evidence) {
+	if start, dated := s.start(); s.within(wait, start) {
+		s.Reason, s.Until, s.Undated = reason, start.Add(wait), !dated
 	} else {
-		c.Evidence = evidence
+		s.Evidence = evidence
 	}
 }
 
 // start is when a case's timers began: when the allocation ended or the node last changed between
-// silent and heard, whichever is later.
-func (d *decider) start(c *Case) time.Time {
-	if c.Claim == nil {
-		return d.debtStart(c)
-	}
-	seen := latest(c.Claim.EndedAt, c.Node.Seen.Since)
+// silent and heard, whichever is later. A command has not been watching, so it goes by the stored
+// times, where there are any.
+func (s subject) start() (start time.Time, dated bool) {
+	seen, stored := s.Node.Seen.Since, s.Node.StatusTime
 	switch {
-	case !d.config.OneOff:
-		return seen
-	case c.Claim.Alloc != nil:
-		return earliest(seen, latest(c.Claim.Alloc.ModifyTime, c.Node.StatusTime))
-	case c.Node.Silent() && !c.Node.StatusTime.IsZero():
-		return earliest(seen, c.Node.StatusTime)
+	case s.Claim != nil && s.Claim.Alloc != nil:
+		seen, stored = latest(seen, s.Claim.EndedAt), latest(stored, s.Claim.Alloc.ModifyTime)
+	case s.Claim != nil && s.Node.Silent():
+		seen = latest(seen, s.Claim.EndedAt)
+	case s.Claim != nil:
+		seen, stored = latest(seen, s.Claim.EndedAt), time.Time{}
+	case !s.Node.Silent() && s.recorded:
+		seen, stored = latest(seen, s.Owed.Since), latest(stored, s.Owed.Since)
+	case !s.Node.Silent():
+		seen, stored = latest(seen, s.Owed.Since), time.Time{}
+	case stored.IsZero() && s.recorded:
+		stored = s.Owed.Since
 	}
-	return seen // Nomad keeps no time for an allocation that it has purged
-}
-
-func latest(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
+	if !s.config.OneOff || stored.IsZero() {
+		return seen, !s.config.OneOff
 	}
-	return b
-}
-
-func earliest(a, b time.Time) time.Time {
-	if a.Before(b) {
-		return a
-	}
-	return b
+	return earliest(seen, stored), true
 }

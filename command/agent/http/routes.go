@@ -1,0 +1,153 @@
+// Package http serves the watcher's API: thin routes over package operations, and a proxy for all else.
+package http
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nomad-csi/nomad-csi/api"
+	"github.com/nomad-csi/nomad-csi/nomad/operations"
+)
+
+const (
+	// maxBody is small because none of our routes reads a body.
+	maxBody = 64 << 10
+	// routeTimeout covers the longest wait and a plugin call that began at its end.
+	routeTimeout = operations.MaxWait + 3*time.Minute
+	// maxReports is how many requests that only read are served at once. Nomad allows one address
+	// 100 connections, and a release needs some of them.
+	maxReports = 4
+)
+
+// Routes serves the API.
+type Routes struct {
+	// Operator makes the caller with this token, in a region that may be empty.
+	Operator func(ctx context.Context, token, region string) (*operations.Operator, error)
+	Health   func() api.Health
+	Metrics  http.Handler
+	Proxy    http.Handler
+
+	reports chan struct{}
+}
+
+// Handler returns the routes as one handler.
+func (h Routes) Handler() http.Handler {
+	h.reports = make(chan struct{}, maxReports)
+	mux := http.NewServeMux()
+	mux.Handle("GET /v1/volume/csi/{id}/claims", serve(h, claims))
+	mux.Handle("DELETE /v1/volume/csi/{id}/detach", serve(h, detach))
+	mux.HandleFunc("DELETE /v1/volume/csi/{id}/delete", h.guardDelete)
+	mux.Handle("GET /v1/csi/blockers", serve(h, plain((*operations.Operator).Blockers)))
+	mux.Handle("GET /v1/csi/plugins", serve(h, plugins))
+	mux.Handle("DELETE /v1/plugin/csi/{id}", serve(h, deregisterPlugin))
+	mux.Handle("PUT /v1/node/{id}/out-of-service", serve(h, markOutOfService))
+	mux.Handle("DELETE /v1/node/{id}/out-of-service", serve(h, undoOutOfService))
+	mux.Handle("PUT /v1/csi/pause", serve(h, plain((*operations.Operator).Pause)))
+	mux.Handle("DELETE /v1/csi/pause", serve(h, plain((*operations.Operator).Resume)))
+	mux.Handle("GET /v1/csi/findings", serve(h, plain((*operations.Operator).Findings)))
+	mux.Handle("PUT /v1/csi/fix", serve(h, plain((*operations.Operator).Fix)))
+	mux.HandleFunc("GET /v1/csi/health", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, http.StatusOK, h.Health()) })
+	mux.Handle("GET /v1/csi/metrics", h.Metrics)
+	mux.Handle("/", h.Proxy)
+	return mux
+}
+
+type route[Reply any] func(*operations.Operator, *http.Request) (Reply, error)
+
+func plain[Reply any](operation func(*operations.Operator, context.Context) (Reply, error)) route[Reply] {
+	return func(o *operations.Operator, r *http.Request) (Reply, error) { return operation(o, r.Context()) }
+}
+
+func claims(o *operations.Operator, r *http.Request) (*api.VolumeClaims, error) {
+	if r.URL.Query().Get("match") == "prefix" {
+		return o.FindClaims(r.Context(), r.PathValue("id"))
+	}
+	return o.Claims(r.Context(), r.PathValue("id"))
+}
+
+func detach(o *operations.Operator, r *http.Request) (*api.Release, error) {
+	options, err := detachOptions(r)
+	if err != nil {
+		return nil, err
+	}
+	release, err := o.Detach(r.Context(), r.PathValue("id"), options)
+	if err == nil && release.Status != api.StatusDone {
+		err = explained(release.Message)
+	}
+	return release, err
+}
+
+func detachOptions(r *http.Request) (options api.DetachOptions, err error) {
+	query := r.URL.Query()
+	options.Node, options.ExternalNodeID = query.Get("node"), query.Get("external_node_id")
+	if options.Force, err = flag(r, "force"); err != nil {
+		return options, err
+	}
+	if query.Has("accept") {
+		options.Accept = strings.Split(query.Get("accept"), ",")
+	}
+	if wait := query.Get("wait"); wait != "" {
+		if options.Wait, err = time.ParseDuration(wait); err != nil || options.Wait < 0 || options.Wait > operations.MaxWait {
+			return options, badRequest("wait is %q: give a time of up to %s, such as 30s", wait, operations.MaxWait)
+		}
+		options.Wait = max(options.Wait, time.Nanosecond) // zero would mean the default
+	}
+	options.DryRun, err = flag(r, "dry_run")
+	return options, err
+}
+
+func plugins(o *operations.Operator, r *http.Request) ([]api.Plugin, error) {
+	return o.Plugins(r.Context(), r.URL.Query().Get("prefix"))
+}
+
+func deregisterPlugin(o *operations.Operator, r *http.Request) (*api.PluginRemoval, error) {
+	removal, err := o.DeregisterPlugin(r.Context(), r.PathValue("id"))
+	if err == nil && !removal.Removed {
+		err = explained(operations.KeptMessage(removal))
+	}
+	return removal, err
+}
+
+func markOutOfService(o *operations.Operator, r *http.Request) (*api.OutOfService, error) {
+	switch dryRun, err := flag(r, "dry_run"); {
+	case err != nil:
+		return nil, err
+	case dryRun:
+		return o.PlanOutOfService(r.Context(), r.PathValue("id"))
+	}
+	return o.MarkOutOfService(r.Context(), r.PathValue("id"))
+}
+
+func undoOutOfService(o *operations.Operator, r *http.Request) (*api.OutOfService, error) {
+	return o.UndoOutOfService(r.Context(), r.PathValue("id"))
+}
+
+func (h Routes) guardDelete(w http.ResponseWriter, r *http.Request) {
+	o, err := h.caller(r)
+	if err == nil {
+		err = o.CheckDelete(r.Context(), r.PathValue("id"))
+	}
+	if err != nil {
+		http.Error(w, err.Error(), statusOf(err))
+		return
+	}
+	h.Proxy.ServeHTTP(w, r)
+}
+
+func flag(r *http.Request, name string) (bool, error) {
+	value := r.URL.Query().Get(name)
+	on, err := strconv.ParseBool(cmp.Or(value, "false"))
+	if err != nil {
+		return false, badRequest("%s is %q: give true or false", name, value)
+	}
+	return on, nil
+}
+
+func badRequest(format string, args ...any) error {
+	return &api.Error{StatusCode: http.StatusBadRequest, Message: fmt.Sprintf(format, args...)}
+}

@@ -1,0 +1,182 @@
+//go:build compare
+
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/nomad-csi/nomad-csi/e2e/checker"
+	"github.com/nomad-csi/nomad-csi/e2e/cluster"
+	"github.com/nomad-csi/nomad-csi/e2e/storage"
+)
+
+const (
+	// Nomad's claim GC and release_after are both five minutes by default. Both are one here.
+	quickClaimGC      = "server {\ncsi_volume_claim_gc_interval = \"1m\"\ncsi_volume_claim_gc_threshold = \"1s\"\n}"
+	quickReleaseAfter = `plugin "*" { release_after = "1m" }`
+	// giveUpAfter allows for two GCs and the client's longest retry.
+	giveUpAfter = 200 * time.Second
+	// settleFor is how long the job must write in one place for a run to end.
+	settleFor = 12 * time.Second
+	// noise covers heartbeats, a returning client's batching, and clusters that share the cores.
+	noise      = 10 * time.Second
+	resultsDir = "../bin/compare"
+)
+
+type fault struct {
+	name         string
+	controllerOn string
+	cause        func(c *lab)
+}
+
+func rebootAfterDown(wait time.Duration) func(*lab) {
+	return func(c *lab) {
+		c.killVictim("db")
+		time.Sleep(wait)
+		c.PowerOn(victim)
+	}
+}
+
+var faults = []fault{
+	{"power-cut", survivor, func(c *lab) { c.killVictim("db") }},
+	{"reboot-at-once", survivor, func(c *lab) { c.PowerOff(victim); c.PowerOn(victim) }},
+	{"reboot-3s-after-down", survivor, rebootAfterDown(3 * time.Second)},
+	{"reboot-16s-after-down", survivor, rebootAfterDown(16 * time.Second)},
+	{"partition-and-heal", survivor, func(c *lab) {
+		c.Partition(victim)
+		c.AwaitAlloc("db", "lost")
+		time.Sleep(16 * time.Second)
+		c.Heal(victim)
+	}},
+	{"agent-restart", survivor, func(c *lab) { c.RestartAgent(victim); time.Sleep(settleFor) }},
+	{"reinstall", survivor, func(c *lab) { c.Reinstall(victim) }},
+	{"purge", survivor, func(c *lab) { c.killVictim("db"); c.Purge(victim) }},
+	{"controller-lost", victim, func(c *lab) { c.killVictim("db") }},
+}
+
+// outcome is one run of one fault.
+type outcome struct {
+	// Outage is the longest time with no write. It is giveUpAfter if the job never wrote again.
+	Outage             time.Duration
+	TwoWriters, NoDisk bool
+}
+
+func (o outcome) String() string {
+	text := fmt.Sprintf("%.0f", o.Outage.Seconds())
+	if o.Outage >= giveUpAfter {
+		text = "stuck"
+	}
+	return text + map[bool]string{true: " W"}[o.TwoWriters] + map[bool]string{true: " D"}[o.NoDisk]
+}
+
+func (o outcome) beats(other outcome) bool {
+	return o.Outage+noise < other.Outage || other.TwoWriters && !o.TwoWriters || other.NoDisk && !o.NoDisk
+}
+
+func resultPath(side string, f fault, profile storage.Profile) string {
+	return filepath.Join(resultsDir, fmt.Sprintf("%s-%s-%s-%s.json", tools.Release, side, f.name, profile))
+}
+
+// TestCompare saves each run's outcome for TestComparisonTable, so that some can be run again alone.
+func TestCompare(t *testing.T) {
+	require.NoError(t, os.MkdirAll(resultsDir, 0o755))
+	for _, side := range []string{"stock", "ours"} {
+		for _, profile := range profiles {
+			for _, f := range faults {
+				t.Run(side+"/"+f.name+"/"+string(profile), func(t *testing.T) {
+					isolated(t, func() {
+						c := &lab{Cluster: cluster.Start(t, tools, cluster.Options{Workers: 2, ServerConfig: quickClaimGC}), Assertions: require.New(t)}
+						c.RunPlugin(f.controllerOn, profile.Flag())
+						c.run(db)
+						if side == "ours" {
+							c.AwaitLog(c.Watch(quickReleaseAfter), "remembered a plugin")
+						}
+						result, err := json.Marshal(c.suffer(f))
+						c.NoError(err)
+						c.NoError(os.WriteFile(resultPath(side, f, profile), result, 0o644))
+					})
+				})
+			}
+		}
+	}
+}
+
+func (c *lab) suffer(f fault) outcome {
+	// The fault comes just after a GC, so that both sides meet the same timers.
+	c.awaitClaimGC()
+	start := time.Now()
+	f.cause(c)
+	caused := time.Now()
+	var result outcome
+	if !cluster.Within(giveUpAfter, func() bool { time.Sleep(time.Second); return c.settledSince(caused) }) {
+		result.Outage = giveUpAfter
+	}
+	last := start
+	for _, line := range c.Lines("db") {
+		if line.Time.After(last) {
+			result.Outage, last = max(result.Outage, line.Time.Sub(last)), line.Time
+		}
+	}
+	for _, violation := range c.Damage() {
+		result.TwoWriters = result.TwoWriters || violation.Harm == checker.TwoWriters
+		result.NoDisk = result.NoDisk || violation.Harm == checker.PulledDisk
+	}
+	return result
+}
+
+// awaitClaimGC goes by the clock, since a GC that finds nothing leaves no trace.
+func (c *lab) awaitClaimGC() {
+	for line := range strings.Lines(c.Server(0).Log()) {
+		if strings.Contains(line, "cluster leadership acquired") {
+			elected, err := time.Parse("2006-01-02T15:04:05.000Z0700", strings.Fields(line)[0])
+			c.NoError(err)
+			time.Sleep(time.Minute - (time.Since(elected)-time.Second)%time.Minute)
+		}
+	}
+}
+
+func (c *lab) settledSince(since time.Time) bool {
+	running, lines := c.Allocs("db", "running"), c.Lines("db")
+	if len(running) != 1 || running[0].DesiredStatus != "run" || time.Since(lines[len(lines)-1].Time) > time.Second {
+		return false
+	}
+	first := slices.IndexFunc(lines, func(l checker.Line) bool { return l.Alloc == running[0].ID && l.Time.After(since) })
+	return first >= 0 && time.Since(lines[first].Time) > settleFor
+}
+
+// TestComparisonTable prints the table for the docs, and fails where stock wins.
+func TestComparisonTable(t *testing.T) {
+	load := func(side string, f fault, profile storage.Profile) (result outcome) {
+		text, err := os.ReadFile(resultPath(side, f, profile))
+		require.NoError(t, err)
+		require.NoError(t, json.Unmarshal(text, &result))
+		return result
+	}
+	fmt.Print("| Profile |")
+	for _, f := range faults {
+		fmt.Printf(" %s |", strings.ReplaceAll(f.name, "-", " "))
+	}
+	fmt.Println("\n|" + strings.Repeat("---|", len(faults)+1))
+	var lost []string
+	for _, profile := range profiles {
+		fmt.Printf("| %s |", profile)
+		for _, f := range faults {
+			stock, ours := load("stock", f, profile), load("ours", f, profile)
+			fmt.Printf(" %s / %s |", stock, ours)
+			if stock.beats(ours) {
+				lost = append(lost, fmt.Sprintf("%s/%s: %s against %s", f.name, profile, stock, ours))
+			}
+		}
+		fmt.Println()
+	}
+	require.Empty(t, lost, "stock wins")
+}

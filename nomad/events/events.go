@@ -1,0 +1,108 @@
+// Package events says what happened, as typed values that the log, the metrics and commands all read.
+package events
+
+import (
+	"time"
+
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
+)
+
+// Kind is what happened. Its value is the log's message, where a %s stands for the case or the record.
+type Kind string
+
+// What happens to a case.
+const (
+	Holding      Kind = "holding %s"
+	WouldRelease Kind = "would release %s"
+	Releasing    Kind = "releasing %s"
+	Released     Kind = "released %s"
+	WentUnaided  Kind = "no longer holding %s: it went without a write of the watcher"
+	InUseAgain   Kind = "no longer holding %s: it is in use again"
+	DiskMissing  Kind = "a running task has lost its disk: the storage does not list it on that host"
+)
+
+// What happens to a job, a record, a machine or a plugin.
+const (
+	Evaluated         Kind = "evaluated a job that was blocked on a volume"
+	Remembered        Kind = "remembered %s"
+	Forgot            Kind = "forgot %s"
+	RecordUnreadable  Kind = "doing without a record that cannot be read"
+	WouldPowerOff     Kind = "would power off a machine"
+	PoweringOff       Kind = "powering off a machine that holds a write claim"
+	MachineOff        Kind = "the machine is off"
+	WouldRemovePlugin Kind = "would remove a stale plugin"
+	RemovedPlugin     Kind = "removed a stale plugin"
+	PluginStays       Kind = `leaving a stale plugin that Nomad's own call cannot remove: run "nomad-csi plugin deregister"`
+	Foreign           Kind = "leaving alone an attachment to a host that Nomad never knew"
+	SettingRefused    Kind = "ignoring detach_fences"
+)
+
+// What happens to the region and the watcher.
+const (
+	Watching    Kind = "watching the region"
+	NoVariables Kind = "this release of Nomad has no Variables: storage IDs, owed detaches, marks and the pause are lost when the watcher restarts"
+	Leading     Kind = "this server leads: acting"
+	StandingBy  Kind = "this server does not lead: standing by"
+	InSync      Kind = "reading from Nomad again"
+	Paused      Kind = "paused: writing nothing"
+	Resumed     Kind = "resumed"
+	PartialView Kind = "releasing nothing"
+	NoRecords   Kind = "writing nothing"
+	Storm       Kind = "storm"
+	Failed      Kind = "%s failed, will retry"
+)
+
+// Operation is a kind of work that can fail.
+type Operation string
+
+// The operations.
+const (
+	OpSync     Operation = "sync"
+	OpRelease  Operation = "release"
+	OpEvaluate Operation = "evaluate"
+	OpRecord   Operation = "record"
+	OpFence    Operation = "fence"
+	OpList     Operation = "list"
+	OpPlugin   Operation = "plugin"
+)
+
+// Operations lists them all.
+var Operations = []Operation{OpSync, OpRelease, OpEvaluate, OpRecord, OpFence, OpList, OpPlugin}
+
+// Event is one thing that happened. Only the fields that apply are set.
+type Event struct {
+	Kind Kind
+	Case *decide.Case
+	// Blockers are what a case that is held as blocked waits for.
+	Blockers []*decide.Case
+	Job      structs.Key
+	Record   structs.Record
+	Machine  *decide.FenceOrder
+	Plugin   string
+	Foreign  *decide.Attachment
+	// Evidence is what a case was released on, and Took the time since it was first seen.
+	Evidence structs.Evidence
+	Took     time.Duration
+	// Why is the reason in words.
+	Why       string
+	Operation Operation
+	Err       error
+}
+
+// Sink takes events. It may be called from several goroutines.
+type Sink func(Event)
+
+// Fail reports the failure of an operation on whatever the event is about.
+func (s Sink) Fail(op Operation, err error, about Event) {
+	about.Kind, about.Operation, about.Err = Failed, op, err
+	s(about)
+}
+
+// Both passes each event to two sinks.
+func Both(first, second Sink) Sink {
+	return func(e Event) {
+		first(e)
+		second(e)
+	}
+}

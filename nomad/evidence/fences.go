@@ -1,0 +1,102 @@
+package evidence
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/nomad-csi/nomad-csi/nomad/state"
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
+)
+
+const (
+	// maxAsks is how many fence agents may run at once, as in a storm.
+	maxAsks = 8
+	// probeLasts keeps callers of the doctor from using up a device's or a cloud's patience.
+	probeLasts = 10 * time.Second
+)
+
+// Fencer is a fence agent.
+type Fencer interface {
+	IsOff(ctx context.Context, plug string) (bool, error)
+	PowerOff(ctx context.Context, plug string, stillWanted func() bool) error
+}
+
+// Fences runs the agents, and notes what they say in a store.
+type Fences struct {
+	agents map[string]Fencer
+	config decide.Config
+	store  *state.Store
+	asking chan struct{}
+
+	probing  sync.Mutex
+	probedAt time.Time
+	probed   map[structs.NodeID]Answer
+}
+
+// NewFences takes the agents by the names of their fences.
+func NewFences(agents map[string]Fencer, config decide.Config, store *state.Store) *Fences {
+	return &Fences{agents: agents, config: config, store: store, asking: make(chan struct{}, maxAsks)}
+}
+
+// Answer is what a fence said about a machine.
+type Answer struct {
+	Off bool
+	Err error
+}
+
+// Ask notes a failure as "not off": an earlier answer must not outlive the fence's knowledge.
+func (f *Fences) Ask(ctx context.Context, node *structs.Node, machine decide.Machine) Answer {
+	select {
+	case f.asking <- struct{}{}:
+		defer func() { <-f.asking }()
+	case <-ctx.Done():
+		return Answer{Err: ctx.Err()}
+	}
+	off, err := f.agents[machine.Fence].IsOff(ctx, machine.Plug)
+	f.note(node, off)
+	return Answer{off, err}
+}
+
+// AskAll asks about each of the nodes that has a fence.
+func (f *Fences) AskAll(ctx context.Context, nodes []*structs.Node) map[structs.NodeID]Answer {
+	answers := map[structs.NodeID]Answer{}
+	var mu sync.Mutex
+	var asking sync.WaitGroup
+	for _, node := range nodes {
+		if fence, machine := f.config.FenceFor(node.Name); fence != nil {
+			asking.Go(func() {
+				answer := f.Ask(ctx, node, machine)
+				mu.Lock()
+				defer mu.Unlock()
+				answers[node.ID] = answer
+			})
+		}
+	}
+	asking.Wait()
+	return answers
+}
+
+// Probe is AskAll for ready nodes, whose answers are no evidence and so may be a little old.
+func (f *Fences) Probe(ctx context.Context, ready []*structs.Node) map[structs.NodeID]Answer {
+	f.probing.Lock()
+	defer f.probing.Unlock()
+	if time.Since(f.probedAt) > probeLasts {
+		f.probed, f.probedAt = f.AskAll(context.WithoutCancel(ctx), ready), time.Now()
+	}
+	return f.probed
+}
+
+// PowerOff switches a node's machine off.
+func (f *Fences) PowerOff(ctx context.Context, node *structs.Node, machine decide.Machine, stillWanted func() bool) error {
+	err := f.agents[machine.Fence].PowerOff(ctx, machine.Plug, stillWanted)
+	if err == nil {
+		f.note(node, true)
+	}
+	return err
+}
+
+func (f *Fences) note(node *structs.Node, off bool) {
+	f.store.Update(time.Now(), func(txn *state.Txn) { txn.NotePower(node, off, time.Now()) })
+}

@@ -1,0 +1,138 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/nomad-csi/nomad-csi/nomad/mirror"
+	"github.com/nomad-csi/nomad-csi/nomad/rpc"
+	"github.com/nomad-csi/nomad-csi/nomad/state"
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
+)
+
+var errControllerLeft = errors.New("the controller went away during the detach, so Nomad may have skipped it")
+
+// flight is this process's detach in a plugin's slot. It keeps the slot after the answer, until the
+// claim is freed, so that no other process takes the claim for one that still needs its detach.
+type flight struct {
+	actor    *Actor
+	slot     structs.DetachSlot
+	abandon  context.CancelFunc
+	answered bool
+}
+
+func (e *Executor) waitsForFlight(c *decide.Case) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	f := e.flights[c.Disk().Plugin]
+	return f != nil && !f.answered && (c.Method == decide.Detach || f.slot.Attachment() == c.Attachment())
+}
+
+// Sending reports whether a detach of the actor's is waiting for its answer.
+func (e *Executor) Sending(a *Actor) bool {
+	return len(e.flightsWhere(func(f *flight) bool { return f.actor == a && !f.answered })) > 0
+}
+
+func (e *Executor) flightsWhere(wanted func(*flight) bool) (found []*flight) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, f := range e.flights {
+		if wanted(f) {
+			found = append(found, f)
+		}
+	}
+	return found
+}
+
+// detach takes the plugin's slot and sends the detach in the background. The check-and-set fails if
+// anyone has used the slot since the plan's read.
+func (e *Executor) detach(ctx context.Context, a *Actor, plan *decide.Plan, c *decide.Case) {
+	slot := structs.DetachSlot{Plugin: c.Disk().Plugin, ExternalID: c.Disk().ExternalID, Host: c.Host, Leader: plan.View.Region.Leader, Since: time.Now()}
+	err := e.keepOrHold(ctx, a, plan.View, slot)
+	if a.pace.firstConflict(err, plan.View, slot) {
+		return // the next read shows who has it
+	}
+	if a.begin(c); err != nil {
+		a.end(c, err)
+		return
+	}
+	call, abandon := context.WithCancel(ctx)
+	f := &flight{actor: a, slot: slot, abandon: abandon}
+	e.mu.Lock()
+	e.flights[slot.Plugin] = f
+	e.mu.Unlock()
+	a.calls.Go(func() {
+		defer e.changed()
+		defer abandon()
+		err := a.Credential.writer.Detach(call, c.Key(), c.Host)
+		if err == nil {
+			err = e.noteAnswer(ctx, f, c)
+		}
+		if err != nil {
+			// With no answer it may still be in the leader's lock, so its slot is left to lapse.
+			e.land(ctx, f, !errors.Is(err, rpc.ErrNoAnswer))
+		}
+		a.end(c, err)
+	})
+}
+
+func (e *Executor) noteAnswer(ctx context.Context, f *flight, c *decide.Case) error {
+	view, err := e.mirror.Read(ctx, mirror.Plugins)
+	if err != nil {
+		return err
+	}
+	if !decide.StorageOf(view, e.config, f.slot.Plugin).CanDetach {
+		return errControllerLeft
+	}
+	owed := c.AsOwed(f.slot.Since)
+	// If the storage still lists the disk, that brings the case back. A record that stays is repeated
+	// by whoever finds it, and does no harm.
+	if errors.Is(e.Forget(ctx, f.actor.Credential, view, owed), rpc.ErrDenied) {
+		_ = e.Forget(ctx, e.own, view, owed)
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	f.answered = true
+	e.update(func(txn *state.Txn) { txn.NoteAnswered(owed, f.slot.Since) })
+	return nil
+}
+
+// land ends a flight, unless the next has taken its place.
+func (e *Executor) land(ctx context.Context, f *flight, freeSlot bool) {
+	if view := e.mirror.Store().View(); freeSlot && view.Memory.Slots[f.slot.Plugin].Since.Equal(f.slot.Since) {
+		_ = e.keepOrHold(ctx, f.actor, view, structs.DetachSlot{Plugin: f.slot.Plugin}) // else it lapses
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.flights[f.slot.Plugin] == f {
+		delete(e.flights, f.slot.Plugin)
+	}
+}
+
+// abandonFlights stops waiting for a leader that no longer leads.
+func (e *Executor) abandonFlights(view *state.View) {
+	for _, f := range e.flightsWhere(func(f *flight) bool {
+		return f.slot.Leader != view.Region.Leader && view.UnsteadyAt.After(f.slot.Since)
+	}) {
+		f.abandon()
+	}
+}
+
+// freeSlots ends the actor's flights whose answer was in the view that it has just acted on.
+func (e *Executor) freeSlots(ctx context.Context, a *Actor, acted *state.View) {
+	for _, f := range e.flightsWhere(func(f *flight) bool { return f.actor == a && f.answered }) {
+		if answered, _ := acted.Answered(f.slot.Attachment()); answered.SentAt.Equal(f.slot.Since) {
+			e.land(ctx, f, true)
+		}
+	}
+}
+
+// Finish waits for the actor's detaches, and frees their slots.
+func (e *Executor) Finish(ctx context.Context, a *Actor) {
+	a.calls.Wait()
+	e.turn <- struct{}{}
+	defer func() { <-e.turn }()
+	e.freeSlots(ctx, a, e.mirror.Store().View())
+}

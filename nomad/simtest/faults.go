@@ -1,0 +1,201 @@
+package simtest
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+)
+
+func (w *World) fault(name, target string, cause func()) {
+	w.Do(func() {
+		w.tell("fault: %s %s", name, target)
+		cause()
+	})
+}
+
+func (h *Host) noteTrouble() {
+	if h.on && h.reachable {
+		h.troubleSince = time.Now()
+	}
+}
+
+func (w *World) powerOff(host *Host) {
+	host.noteTrouble()
+	host.on = false
+	for _, a := range w.allocs {
+		if a.node.host == host {
+			a.writing, a.unaware = false, false
+		}
+	}
+}
+
+// PowerOff cuts a machine's power.
+func (w *World) PowerOff(host *Host) {
+	w.fault("power cut", string(host.ID), func() { w.powerOff(host) })
+}
+
+// Partition cuts a machine off from the servers. Its tasks write on.
+func (w *World) Partition(host *Host) {
+	w.fault("partition", string(host.ID), func() {
+		host.noteTrouble()
+		host.reachable = false
+	})
+}
+
+// Return heals a partition, and boots a machine that is off.
+func (w *World) Return(host *Host) { w.fault("return", string(host.ID), func() { w.bringBack(host) }) }
+
+func (w *World) bringBack(host *Host) {
+	for _, a := range w.allocs {
+		if a.node == host.node && !host.on && !a.ended() {
+			w.update(a, a.status, true)
+		}
+	}
+	host.booted = host.booted || !host.on
+	host.on, host.reachable = true, true
+}
+
+// Reinstall boots a machine as a new node.
+func (w *World) Reinstall(host *Host) {
+	w.fault("reinstall", string(host.ID), func() {
+		w.powerOff(host)
+		w.install(host)
+		w.bringBack(host)
+	})
+}
+
+// PurgeNodes makes Nomad forget a machine's silent nodes.
+func (w *World) PurgeNodes(host *Host) {
+	w.fault("node purge", string(host.ID), func() {
+		for _, n := range w.nodes {
+			if n.host == host && n.silent() && n.status != structs.NodeGone {
+				w.setStatus(n, structs.NodeGone)
+			}
+		}
+	})
+}
+
+// Drain stops what runs on a machine, and keeps jobs away from it.
+func (w *World) Drain(host *Host) {
+	w.fault("drain", string(host.ID), func() {
+		host.node.drained, host.node.index = true, w.touch(structs.TableNodes)
+		for _, a := range w.allocs {
+			if a.node == host.node && !a.ended() {
+				w.update(a, a.status, true)
+			}
+		}
+	})
+}
+
+func (w *World) eachAlloc(name string, job *Job, cause func(*alloc)) {
+	w.fault(name, job.Name, func() {
+		for _, a := range w.allocs {
+			if a.job == job && !a.purged {
+				cause(a)
+			}
+		}
+	})
+}
+
+// Restart stops a job's allocation, which is replaced.
+func (w *World) Restart(job *Job) {
+	w.eachAlloc("restart", job, func(a *alloc) { w.update(a, a.status, true) })
+}
+
+// SetStopped stops a job, or runs it again.
+func (w *World) SetStopped(job *Job, stopped bool) {
+	w.Do(func() { job.stopped, job.placeAt = stopped, time.Now() })
+	if stopped {
+		w.Restart(job)
+	}
+}
+
+// Purge purges a job and submits it again. A client that misses that leaves its task running.
+func (w *World) Purge(job *Job, missed bool) {
+	w.eachAlloc("purge", job, func(a *alloc) {
+		a.purged, a.unaware = true, missed && a.writing && !a.stopping
+		if w.touch(structs.TableAllocs); a.endedAt.IsZero() {
+			a.endedAt = time.Now()
+		}
+	})
+}
+
+// FailTask fails a job's task. If its client has only lost track of it, it writes on.
+func (w *World) FailTask(job *Job, lostTrack bool) {
+	w.eachAlloc("task failure", job, func(a *alloc) {
+		if a.status == structs.AllocRunning && a.node.heard() && !a.stopping {
+			a.lostTrack, a.writing = lostTrack, a.writing && (lostTrack || job.Poststop)
+			w.fail(a)
+		}
+	})
+}
+
+// Stir writes to a volume, as a busy cluster does.
+func (w *World) Stir() { w.fault("unrelated write", "", func() { w.write(w.volumes[0]) }) }
+
+// Reregister deregisters a job's volume by force, if Nomad allows that, and registers it again.
+func (w *World) Reregister(job *Job) {
+	w.fault("forced deregistration", job.Name, func() {
+		v := job.volume
+		if slices.ContainsFunc(v.claims, func(c *claim) bool { return c.queued || !c.alloc.ended() && !c.alloc.stopping }) {
+			return
+		}
+		for _, c := range v.claims {
+			c.alloc.claim = nil
+		}
+		v.claims, v.created = nil, w.next()
+		w.write(v)
+	})
+}
+
+// Deregister removes the volume of a stopped job, whatever claims it has.
+func (w *World) Deregister(job *Job) {
+	w.Reregister(job)
+	w.Do(func() {
+		w.volumes = slices.DeleteFunc(w.volumes, func(v *volume) bool { return v == job.volume })
+		w.touch(structs.TableVolumes)
+	})
+}
+
+// AttachByHand attaches a job's disk behind Nomad's back, and DetachByHand takes it away.
+func (w *World) AttachByHand(job *Job, host *Host) {
+	w.fault("attach by hand", job.Name, func() { job.volume.disk.hosts = append(job.volume.disk.hosts, host.ID) })
+}
+
+// DetachByHand takes a job's disk away behind Nomad's back.
+func (w *World) DetachByHand(job *Job) {
+	w.fault("detach by hand", job.Name, func() { job.volume.disk.hosts = nil })
+}
+
+// Elect changes the leader. What waited in the old one's locks is lost, and the new one writes to every volume.
+func (w *World) Elect() {
+	w.fault("election", "", func() {
+		w.leader++
+		for _, p := range w.plugins {
+			for _, op := range p.calls() {
+				if op.attachFor != nil {
+					op.attachFor.claiming = false
+				} else if op.claim != nil {
+					w.retry(op.claim)
+				}
+			}
+			p.queue, p.running = nil, nil
+		}
+		w.touch(structs.TableAllocs)
+		w.write(w.volumes[0])
+	})
+}
+
+// LoseKey makes the Variables whose paths start so unreadable, until they are written again.
+func (w *World) LoseKey(prefix string) {
+	w.fault("lost key", prefix, func() {
+		for path, v := range w.variables {
+			if strings.HasPrefix(path, prefix) {
+				v.ModifyIndex = w.touch(structs.TableRecords)
+				w.variables[path], w.undecryptable[path] = v, v.ModifyIndex
+			}
+		}
+	})
+}

@@ -1,0 +1,106 @@
+//go:build guards
+
+package simtest
+
+import (
+	"encoding/json"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+const decideDir = "../volumewatcher/decide/"
+
+// guards are edits that each take out a safeguard that is not a line in a list of rules.
+var guards = []struct{ name, file, with, without string }{
+	{"the main release path", "../executor/executor.go", "e.wake(ctx, a, by[decide.Wake])", ""},
+	{"fresh read before a write", "../executor/executor.go", "fresh, err := afresh(ctx)", "fresh, err := plan, error(nil)"},
+	{"record before the write", "../executor/executor.go", "if len(plan.Owe) > 0 {", "if false {"},
+	{"urgent free first", "../executor/executor.go", "len(plan.Steps) > 0 && plan.Steps[0].Urgent", "false"},
+	{"slot kept with no answer", "../executor/detach.go", "!errors.Is(err, rpc.ErrNoAnswer)", "!errors.Is(nil, rpc.ErrNoAnswer)"},
+	{"exit that the client saw", "../structs/alloc.go", " && !a.ExitUnseen", ""},
+	{"gate for evaluations", decideDir + "region.go", `if plan.Gate == "" {`, "if true {"},
+	{"waking jobs", decideDir + "region.go", "plan.Evaluate = Wakeable(d.view)", ""},
+	{"stopping allocations before 1.11", decideDir + "method.go", "claim.Alloc.Stopping && !d.view.Region.KeepsStoppingClaims", "false"},
+	{"a wait is no retry", decideDir + "method.go", "return !goesWrong || !s.retrying()", "return !goesWrong"},
+	{"missed purge", decideDir + "writer.go", "bounded && (s.Writer.Stopping || s.Writer.Status == structs.AllocLost)", "bounded"},
+	{"poststop tasks", decideDir + "writer.go", " || s.Writer.Group.StopUnbounded", ""},
+	{"release_after", decideDir + "writer.go", "s.after(wait, Timer", "s.after(0, Timer"},
+	{"empty attach steps", decideDir + "storage.go", "case driver.emptyAttach:", "case false:"},
+	{"replica listings", decideDir + "storage.go", " && !driver.replicates &&", " &&"},
+	{"remembered attach step", decideDir + "storage.go", "case remembered:\n\t\ts.Att", "case false:\n\t\ts.Att"},
+	{"evidence of one outage", decideDir + "outage.go", "node.Silent() && outage == node.Outage", "true"},
+	{"a purged node's outage", decideDir + "outage.go", " && max(node.ModifyIndex, d.holders()[node.ID]) <= d.view.Memory.ByPath[record.Path()].MadeAt", ""},
+	{"idle nodes are no storm", decideDir + "storm.go", "slices.DeleteFunc(nodes, d.wasIdle)", "nodes"},
+	{"power-off delay", decideDir + "fence.go", "d.now.Sub(node.Seen.Since) < PowerOffDelay", "false"},
+	{"machine with a ready node", decideDir + "fence.go", "installs := d.nodesOnMachine(node, machine)", "installs := []*structs.Node{node}"},
+	{"include_disconnected", decideDir + "fence.go", "if fence.IncludeDisconnected {", "if true {"},
+	{"owed detaches", decideDir + "leftover.go", `return owed, s.Host != "" && s.storage().Attaches && !s.detached()`, "return owed, false"},
+	{"records only on change", decideDir + "records.go", "if !same && len(record.Hosts) > 0 {", "if same || len(record.Hosts) > 0 {"},
+}
+
+// buildWith builds the simulation with edits to one file of the product: each text, then its replacement.
+func buildWith(t *testing.T, file string, edits ...string) string {
+	path, err := filepath.Abs(file)
+	require.NoError(t, err)
+	source, err := os.ReadFile(path)
+	require.NoError(t, err)
+	for i := 0; i < len(edits); i += 2 {
+		require.Equal(t, 1, strings.Count(string(source), edits[i]), "the guard has moved")
+	}
+
+	dir := t.TempDir()
+	edited, overlay, binary := filepath.Join(dir, "edited.go"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "sim.test")
+	require.NoError(t, os.WriteFile(edited, []byte(strings.NewReplacer(edits...).Replace(string(source))), 0o600))
+	replacements, err := json.Marshal(map[string]map[string]string{"Replace": {path: edited}})
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(overlay, replacements, 0o600))
+	out, err := exec.Command("go", "test", "-c", "-vet=off", "-overlay", overlay, "-o", binary, ".").CombinedOutput()
+	require.NoError(t, err, string(out))
+	return binary
+}
+
+var failure = regexp.MustCompile(`(?m)^\s*--- FAIL: (\S+/\S+)|^panic: .*`)
+
+// mustFail tries the stories first, since they are quick.
+func mustFail(t *testing.T, binary string, env ...string) {
+	for _, tests := range []string{"Stories", "Simulation|NeverLater"} {
+		cmd := exec.Command(binary, "-test.failfast", "-test.run", tests)
+		cmd.Env = append(os.Environ(), env...)
+		if out, err := cmd.CombinedOutput(); err != nil {
+			require.Regexp(t, failure, string(out))
+			t.Log(strings.TrimSpace(failure.FindString(string(out))))
+			return
+		}
+	}
+	t.Error("the simulation passes without it")
+}
+
+var ruleName = regexp.MustCompile(`(?m)^\t\{"([^"]+)", `)
+
+func TestEachRuleIsNeeded(t *testing.T) {
+	binary := buildWith(t, decideDir+"rule.go", "import (", "import (\n\"os\"", "if r.applies(s) {", `if r.name != os.Getenv("WITHOUT") && r.applies(s) {`)
+	files, err := filepath.Glob(decideDir + "*.go")
+	require.NoError(t, err)
+	found := 0
+	for _, file := range files {
+		source, err := os.ReadFile(file)
+		require.NoError(t, err)
+		for _, match := range ruleName.FindAllStringSubmatch(string(source), -1) {
+			found++
+			t.Run(match[1], func(t *testing.T) { mustFail(t, binary, "WITHOUT="+match[1]) })
+		}
+	}
+	require.Greater(t, found, 30, "the rules have moved")
+}
+
+func TestEachGuardIsNeeded(t *testing.T) {
+	for _, guard := range guards {
+		t.Run(guard.name, func(t *testing.T) { mustFail(t, buildWith(t, guard.file, guard.with, guard.without)) })
+	}
+}

@@ -1,0 +1,75 @@
+package state
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+)
+
+// keepAnswered is long enough for the claim to be freed, and for the storage to be listed.
+const keepAnswered = time.Hour
+
+// NoteAnswered records that Nomad reported a detach of ours as done.
+func (t *Txn) NoteAnswered(detach structs.OwedDetach, sentAt time.Time) {
+	for _, old := range answered.all(t.txn) {
+		if t.now.Sub(old.At) > keepAnswered {
+			answered.delete(t.txn, answered.id(old))
+		}
+	}
+	answered.put(t.txn, structs.Answered{OwedDetach: detach, SentAt: sentAt, At: t.now})
+}
+
+// Answered returns the last detach of this attachment that Nomad reported to this process as done.
+func (v *View) Answered(a structs.Attachment) (structs.Answered, bool) {
+	return answered.get(v.txn, attachmentID(a))
+}
+
+// Listing is what the storage last said about a plugin's disks. It is empty if it was never asked.
+func (v *View) Listing(plugin string) *structs.Listing {
+	listing, _ := listings.get(v.txn, plugin)
+	return cmp.Or(listing, &structs.Listing{Plugin: plugin})
+}
+
+// NoteFailedListing records a try that began at that time.
+func (t *Txn) NoteFailedListing(before *View, plugin string, began time.Time, failure error) {
+	listing := *before.Listing(plugin)
+	listing.TriedAt, listing.Failure = began, failure
+	listings.put(t.txn, &listing)
+}
+
+// PutListing compares what the storage said with the claims. A listing takes time, so it speaks
+// only of what was the same in the views before and after it.
+func (t *Txn) PutListing(before, after *View, plugin string, began time.Time, hosts map[string][]structs.HostID) {
+	listing := &structs.Listing{Plugin: plugin, TriedAt: began, TakenAt: began, Hosts: hosts, Strays: map[structs.Attachment]time.Time{}}
+	claimed, running := map[structs.Attachment]bool{}, map[structs.ClaimID]bool{}
+	for _, view := range []*View{before, after} {
+		for _, volume := range volumes.referringTo(view.txn, plugin) {
+			for _, claim := range volume.Claims {
+				node, id := view.Node(claim.NodeID), structs.ClaimID{Volume: volume.Key, Alloc: claim.AllocID}
+				attachment := structs.Attachment{Disk: volume.Disk, Host: view.Host(node, plugin)}
+				claimed[attachment] = true
+				if !claim.Runs(node) || attachment.Host == "" || !listing.Lacks(attachment) {
+					continue
+				}
+				if running[id] {
+					listing.Missing = append(listing.Missing, id)
+				}
+				running[id] = true
+			}
+		}
+	}
+	earlier := before.Listing(plugin).Strays
+	for _, volume := range volumes.referringTo(after.txn, plugin) {
+		for _, host := range hosts[volume.Disk.ExternalID] {
+			if attachment := (structs.Attachment{Disk: volume.Disk, Host: host}); host != "" && !claimed[attachment] {
+				listing.Strays[attachment] = cmp.Or(earlier[attachment], t.now)
+			}
+		}
+	}
+	listing.Clear = slices.DeleteFunc(slices.Clone(before.Memory.Owed), func(owed structs.OwedDetach) bool {
+		return owed.Plugin != plugin || claimed[owed.Attachment()] || !listing.Lacks(owed.Attachment())
+	})
+	listings.put(t.txn, listing)
+}

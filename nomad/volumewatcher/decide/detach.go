@@ -1,0 +1,154 @@
+package decide
+
+import (
+	"slices"
+	"time"
+
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+)
+
+// detachRules say whether a detach of our own is safe. Nomad checks nothing before it sends one.
+var detachRules = []rule{
+	// Nomad would report success and skip the detach.
+	{"no controller for ours", func(s subject) bool { return !s.storage().CanDetach }, hold(NoController)},
+	// A job can be placed on a live host at any moment, and its attach can overtake our detach.
+	{"host could attach", subject.hostCouldAttach, hold(NotNeeded)},
+	// A forced deregistration, or a release with no controller, leaves a task with a disk and no claim.
+	{"host may use the disk", subject.hostMayUseDisk, hold(HostInUse)},
+}
+
+// paceRules say whether a detach of our own may be sent now. It cannot be called back, and the
+// leader's lock for each plugin is not first in, first out: one that waits there can run after a
+// later attach.
+var paceRules = []rule{
+	// One of ours at a time, among all watchers and commands.
+	{"slot is taken", func(s subject) bool { return s.slotIsTaken(s.plugin()) }, hold(Moving)},
+	// Ours must not wait behind Nomad's.
+	{"Nomad's come first", subject.nomadIsAhead, hold(Moving)},
+	// Some storage answers before it is done.
+	{"just answered", subject.justAnswered, subject.holdForListing},
+	// Such a detach would pull the disk from the replacement, once that has it.
+	{"detaches any host", subject.needsListing, subject.askForListing},
+}
+
+// keptFromHost reports whether a claim keeps new allocations on the host from attaching the disk,
+// for as long as our detach takes. Nomad drops that of a purged node at the first write.
+func (s subject) keptFromHost() bool {
+	if s.Claim != nil {
+		return s.Claim.AccessMode.SingleNode() && s.Node.Status != structs.NodeGone
+	}
+	_, elsewhere := s.claimsOn(s.Attachment())
+	return slices.ContainsFunc(elsewhere, func(c *structs.Claim) bool { return c.Wanted() && c.AccessMode.SingleNode() })
+}
+
+func (s subject) hostCouldAttach() bool {
+	return len(s.liveNodesOn(s.plugin(), s.Host)) > 0 && !s.keptFromHost() && !s.Ordered
+}
+
+func (s subject) hostMayUseDisk() bool {
+	return slices.ContainsFunc(s.nodesOn(s.plugin(), s.Host), func(node *structs.Node) bool {
+		knownOff := node.Silent() && (s.forced() || s.machineIsOff(node) != "" || node == s.Node && saysOff(s.Evidence))
+		if node.Status == structs.NodeGone || knownOff {
+			return false
+		}
+		allocs, read := s.allocsOn(node)
+		return !read || slices.ContainsFunc(allocs, func(a *structs.Alloc) bool { return s.asksForDisk(a) && s.mayRun(a, node) })
+	})
+}
+
+// asksForDisk counts a volume that is no longer registered, which could be any disk.
+func (s subject) asksForDisk(alloc *structs.Alloc) bool {
+	return slices.ContainsFunc(alloc.Volumes(), func(key structs.Key) bool {
+		volume := s.view.Volume(key)
+		return volume == nil || volume.Disk == s.Disk()
+	})
+}
+
+// mayRun leaves out the allocations that the rules for the writer have dealt with.
+func (s subject) mayRun(alloc *structs.Alloc, node *structs.Node) bool {
+	switch {
+	case alloc.ID == s.AllocID() && alloc.Status.Ended():
+		return false
+	case node.Silent():
+		return alloc.Status == structs.AllocUnknown
+	case alloc.Status == structs.AllocPending && !alloc.TasksStarted:
+		return !s.keptFromHost()
+	}
+	return !alloc.Status.Ended() || alloc.Status.Finished() && alloc.TasksAlive
+}
+
+// slotIsTaken reports whether a detach of ours may still be on its way. If its sender has died, it
+// is over once the leader has changed, or Nomad has given up on the plugin.
+func (d *decider) slotIsTaken(plugin string) bool {
+	slot := d.view.Memory.Slots[plugin]
+	if slot.Host == "" || slot.Leader != d.view.Region.Leader {
+		return false
+	}
+	since := d.view.Memory.ByPath[slot.Path()].SeenAt
+	if answered, ok := d.view.Answered(slot.Attachment()); ok && answered.SentAt.Equal(slot.Since) {
+		return false
+	}
+	if d.config.OneOff {
+		since = earliest(since, slot.Since)
+	}
+	return d.now.Sub(since) < LongestCall
+}
+
+// oursIsUnderWay keeps the claim in place, and a second detach away, until the first is answered.
+func (s subject) oursIsUnderWay() bool {
+	return s.view.Memory.Slots[s.plugin()].Attachment() == s.Attachment() && s.slotIsTaken(s.plugin())
+}
+
+// nomadIsAhead does not wait for a release that keeps failing or hanging, which could be for ever.
+func (s subject) nomadIsAhead() bool {
+	ahead, known := s.nomadAhead[s.plugin()]
+	if !known {
+		ahead = slices.ContainsFunc(s.plan.Cases, func(c *Case) bool {
+			if c.Claim == nil || c.Disk().Plugin != s.plugin() || c.Method == Detach {
+				return false
+			}
+			if !c.Claim.Phase.Begun() {
+				return c.Method == Wake
+			}
+			return c.Claim.Rewrites < retriesToBeSure && s.within(2*LongestCall, c.Claim.PhaseAt)
+		})
+		s.nomadAhead[s.plugin()] = ahead
+	}
+	return ahead
+}
+
+func (s subject) settlesAt() time.Time {
+	answered, _ := s.view.Answered(s.Attachment())
+	return answered.At.Add(StallAfter)
+}
+
+func (s subject) justAnswered() bool {
+	listing := s.view.Listing(s.plugin())
+	_, stray := listing.Strays[s.Attachment()]
+	return s.Claim == nil && stray && listing.TakenAt.Before(s.settlesAt())
+}
+
+func (s subject) holdForListing() {
+	if s.Reason = StillListed; s.now.Before(s.settlesAt()) {
+		s.Until = s.settlesAt()
+	} else {
+		s.plan.List = append(s.plan.List, s.plugin())
+	}
+}
+
+func (s subject) freshListing() *structs.Listing {
+	if listing := s.view.Listing(s.plugin()); s.within(StallAfter, listing.TakenAt) {
+		return listing
+	}
+	return &structs.Listing{}
+}
+
+func (s subject) needsListing() bool {
+	return s.storage().DetachesAnyHost && !slices.Contains(s.freshListing().Hosts[s.Disk().ExternalID], s.Host)
+}
+
+func (s subject) askForListing() {
+	if s.Reason = NeedsListing; s.freshListing().TakenAt.IsZero() {
+		s.plan.List = append(s.plan.List, s.plugin())
+	}
+}

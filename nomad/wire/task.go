@@ -1,0 +1,33 @@
+package wire
+
+import "time"
+
+type taskState struct {
+	State     string
+	StartedAt time.Time
+	Events    []taskEvent
+}
+
+type taskEvent struct {
+	Type, Message    string
+	ExitCode, Signal int
+}
+
+// exitUnseen reports whether the task started and its client never saw it exit. Nomad marks such a
+// task dead when it cannot restore it, or when it loses the engine that runs it.
+func (t taskState) exitUnseen() bool {
+	unseen := !t.StartedAt.IsZero() // Nomad keeps only the last ten events
+	for _, event := range t.Events {
+		switch event.Type {
+		case "Started":
+			unseen = true
+		case "Terminated":
+			// A wait that failed is reported as an exit, with an error and no exit status.
+			if event.Message != "" && event.ExitCode <= 0 && event.Signal == 0 {
+				return true
+			}
+			unseen = false
+		}
+	}
+	return unseen
+}
