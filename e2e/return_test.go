@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 	"time"
 
@@ -62,7 +61,8 @@ func TestNodeReturnsWhileDetachesAreSlow(t *testing.T) {
 					c.Empty(c.Damage())
 				}
 				// The job has nowhere else to go, so every disk is attached to the same host again.
-				c.Submit(jobs.Writer{Name: "parts", Volume: "part", PerAlloc: true, Count: fault.volumes, Only: victim, Strict: fault.strict})
+				job := jobs.Writer{Name: "parts", Volume: "part", PerAlloc: true, Count: fault.volumes, Only: victim, Strict: fault.strict}
+				c.Submit(job)
 				allWrite()
 				c.Await("the servers to hear of it", func() bool { return len(c.Allocs("parts", "running")) == fault.volumes })
 				watcher := c.Watch(detachFences + cluster.Fence(`action = "status"`))
@@ -76,6 +76,12 @@ func TestNodeReturnsWhileDetachesAreSlow(t *testing.T) {
 				}
 				time.Sleep(3 * time.Second)
 				c.PowerOn(victim)
+				if fault.strict {
+					// Allocations that reconnect fail if their node plugin is not back yet, and Nomad does not replace them.
+					c.Await("them to run or fail", func() bool { return len(c.Allocs("parts", "unknown"))+len(c.Allocs("parts", "pending")) == 0 })
+					job.Revision++
+					c.Submit(job)
+				}
 				allWrite()
 				c.Await("the late detaches", func() bool {
 					before, _ := c.Storage.Calls(storage.Detach) // an error gives none
@@ -126,6 +132,6 @@ func TestScalingInIsNoStorm(t *testing.T) {
 		}
 		c.PowerOff(victim)
 		c.AwaitWriter("db", survivor)
-		c.False(strings.Contains(watcher.Log(), "storm"))
+		c.NotContains(watcher.Log(), "storm")
 	})
 }

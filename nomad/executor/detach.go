@@ -23,11 +23,12 @@ type flight struct {
 	answered bool
 }
 
-func (e *Executor) waitsForFlight(c *decide.Case) bool {
+// waitsForFlight leaves a batch to the actor that has begun it.
+func (e *Executor) waitsForFlight(a *Actor, c *decide.Case) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	f := e.flights[c.Disk().Plugin]
-	return f != nil && !f.answered && (c.Method == decide.Detach || f.slot.Attachment() == c.Attachment())
+	return f != nil && (!f.answered || f.actor != a) && (c.Method == decide.Detach || f.slot.Attachment() == c.Attachment())
 }
 
 // Sending reports whether a detach of the actor's is waiting for its answer.

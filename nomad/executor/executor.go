@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/nomad-csi/nomad-csi/helper/backoff"
 	"github.com/nomad-csi/nomad-csi/nomad/events"
 	"github.com/nomad-csi/nomad-csi/nomad/mirror"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
@@ -44,6 +45,8 @@ type Executor struct {
 	changed func()
 	// turn is held from a fresh read to the writes that rest on it.
 	turn chan struct{}
+	// freed keeps a plan that has yet to see a free of ours from asking for it again.
+	freed backoff.Keyed[freeKey]
 
 	mu      sync.Mutex
 	flights map[string]*flight
@@ -89,6 +92,7 @@ func (e *Executor) Act(ctx context.Context, a *Actor, plan *decide.Plan, afresh 
 	if len(steps)+len(jobs) == 0 {
 		return nil
 	}
+	sending := e.Sending(a)
 	fresh, err := afresh(ctx)
 	if err == nil {
 		plan = fresh
@@ -98,13 +102,16 @@ func (e *Executor) Act(ctx context.Context, a *Actor, plan *decide.Plan, afresh 
 		a.pace.putOff(steps, jobs)
 		return err
 	}
-	e.changed()
+	if sentDetach := !sending && e.Sending(a); !sentDetach { // else its answer calls for the next plan
+		e.changed()
+	}
 	return nil
 }
 
 func (e *Executor) due(a *Actor, plan *decide.Plan) (steps []*decide.Case, jobs []*structs.BlockedJob) {
 	for _, c := range plan.Steps {
-		if (a.Wants == nil || a.Wants(c)) && a.pace.stepIsDue(c) && !e.waitsForFlight(c) {
+		justFreed := c.Method == decide.Free && !e.freed.Due(keyOfFree(c))
+		if (a.Wants == nil || a.Wants(c)) && !e.waitsForFlight(a, c) && !justFreed && a.pace.stepIsDue(c) {
 			steps = append(steps, c)
 		}
 	}
@@ -141,9 +148,6 @@ func (e *Executor) carryOut(ctx context.Context, a *Actor, plan *decide.Plan) er
 		by[c.Method] = append(by[c.Method], c)
 	}
 	e.wake(ctx, a, by[decide.Wake])
-	if e.free(ctx, a, by[decide.Free][:min(len(by[decide.Free]), mostFrees)]); len(by[decide.Free]) > mostFrees {
-		return nil
-	}
 	tried := map[string]bool{}
 	for _, c := range by[decide.Detach] {
 		if plugin := c.Disk().Plugin; !tried[plugin] {
@@ -151,6 +155,8 @@ func (e *Executor) carryOut(ctx context.Context, a *Actor, plan *decide.Plan) er
 			e.detach(ctx, a, plan, c)
 		}
 	}
+	// These come after the detach, since each lets a waiting attach into the leader's lock.
+	e.free(ctx, a, by[decide.Free][:min(len(by[decide.Free]), mostFrees)])
 	e.evaluate(ctx, a, jobs)
 	return nil
 }
@@ -180,14 +186,16 @@ func (*Executor) wake(ctx context.Context, a *Actor, cases []*decide.Case) {
 	}
 }
 
-func (*Executor) free(ctx context.Context, a *Actor, cases []*decide.Case) (all bool) {
+func (e *Executor) free(ctx context.Context, a *Actor, cases []*decide.Case) (all bool) {
 	var calls errgroup.Group
 	calls.SetLimit(parallelFrees)
 	for _, c := range cases {
 		a.begin(c)
 		calls.Go(func() error {
 			err := a.Credential.writer.Free(ctx, c.Key(), c.Claim)
-			a.end(c, err)
+			if a.end(c, err); err == nil {
+				e.freed.Tried(keyOfFree(c))
+			}
 			return err
 		})
 	}

@@ -40,6 +40,13 @@ type stepKey struct {
 	method decide.Method
 }
 
+type freeKey struct {
+	id          decide.CaseID
+	volumeIndex uint64
+}
+
+func keyOfFree(c *decide.Case) freeKey { return freeKey{c.ID(), c.Volume.ModifyIndex} }
+
 func keyOfStep(c *decide.Case) stepKey { return stepKey{c.ID(), c.Method} }
 
 // recordKey tells a new value, which is written at once, from a repeat, which backs off: two

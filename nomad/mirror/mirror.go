@@ -24,6 +24,8 @@ type Source interface {
 	NodeAllocs(context.Context, structs.NodeID) ([]*structs.Alloc, error)
 	Plugins(context.Context) (map[string]uint64, error)
 	Plugin(ctx context.Context, id string) (*structs.Plugin, error)
+	// AllocIndex moves with every change to any allocation.
+	AllocIndex(context.Context) (uint64, error)
 	Allocs(ctx context.Context, most int, statuses ...structs.AllocStatus) ([]structs.AllocStub, error)
 	Alloc(ctx context.Context, namespace, id string) (*structs.Alloc, error)
 	Jobs(context.Context) (map[structs.Key]uint64, error)
@@ -72,6 +74,8 @@ type Mirror struct {
 	// turn is held for a whole refresh, so that an older read never overwrites a newer one.
 	turn chan struct{}
 	now  func() time.Time
+	// claimsReadAt is the index of the allocations when every claim was last read. It belongs to the turn.
+	claimsReadAt uint64
 	// reports is the turn among those who only report, and sharedAt when each scope was last read for them.
 	reports   chan struct{}
 	sharedAt  map[Scope]time.Time
@@ -133,10 +137,11 @@ func (m *Mirror) timedRefresh(ctx context.Context, scope Scope) (cost time.Durat
 	err = inTurn(ctx, m.turn, func() error {
 		start := time.Now()
 		defer func() { cost = time.Since(start) }()
-		r := &refresh{source: m.source, before: m.store.View(), scope: scope}
+		r := &refresh{source: m.source, before: m.store.View(), scope: scope, claimsReadAt: m.claimsReadAt}
 		if err := r.read(ctx); err != nil {
 			return err
 		}
+		m.claimsReadAt = r.claimsReadAt
 		m.store.Update(m.now(), func(txn *state.Txn) {
 			for _, change := range r.changes {
 				change(txn)

@@ -13,6 +13,9 @@ type refresh struct {
 	before  *state.View
 	scope   Scope
 	changes []func(*state.Txn)
+	// allocsChanged means that the index of the allocations has moved since every claim was last read.
+	allocsChanged bool
+	claimsReadAt  uint64
 
 	// What this pass has read. A nil value is something that is gone.
 	volumes map[structs.Key]*structs.Volume
@@ -32,7 +35,7 @@ func (r *refresh) read(ctx context.Context) error {
 		scope Scope
 		read  func(context.Context) error
 	}{
-		{Region, r.readRegion}, {Records, r.readRecords}, {Volumes, r.readVolumeList}, {Claims, r.readClaims},
+		{Region, r.readRegion}, {Records, r.readRecords}, {Claims, r.readAllocIndex}, {Volumes, r.readVolumeList}, {Claims, r.readClaims},
 		{Suspects, r.readSuspects}, {Plugins, r.readPlugins}, {Pending, r.readPending}, {Nodes, r.readNodeList},
 		{^Scope(0), r.readNamedNodes}, {Blocked, r.readBlocked}, {Jobs, r.readJobs},
 	} {

@@ -41,11 +41,21 @@ func (r *refresh) readVolumeList(ctx context.Context) error {
 	return nil
 }
 
+// readAllocIndex comes before every read of a volume, so that none is older than the index.
+func (r *refresh) readAllocIndex(ctx context.Context) error {
+	index, err := r.source.AllocIndex(ctx)
+	r.allocsChanged, r.claimsReadAt = err != nil || index != r.claimsReadAt, index
+	return unlessDenied(err)
+}
+
 func (r *refresh) readClaims(ctx context.Context) error {
 	claimed := slices.DeleteFunc(slices.Clone(r.before.Volumes), func(v *structs.Volume) bool { return len(v.Claims) == 0 && !v.Unreadable })
 	if len(claimed) > fewVolumes {
+		if !r.allocsChanged && r.before.Unseen() == "" {
+			return nil
+		}
 		live, err := r.source.Allocs(ctx, rowsPerRead*len(claimed), structs.AllocRunning, structs.AllocUnknown, structs.AllocPending)
-		if err != nil {
+		if unlessDenied(err) != nil {
 			return err
 		}
 		indexes := make(map[string]uint64, len(live))

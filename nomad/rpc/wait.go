@@ -23,3 +23,8 @@ func (c *Client) Wait(ctx context.Context, table structs.Table, index uint64, ti
 	// Index 0 would not block the next time.
 	return max(reply.Index, 1), err
 }
+
+// AllocIndex is the index of the allocations now.
+func (c *Client) AllocIndex(ctx context.Context) (uint64, error) {
+	return c.Wait(ctx, structs.TableAllocs, 0, 0)
+}

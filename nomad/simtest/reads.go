@@ -138,6 +138,10 @@ func (c *conn) Allocs(_ context.Context, _ int, statuses ...structs.AllocStatus)
 	})
 }
 
+func (c *conn) AllocIndex(ctx context.Context) (uint64, error) {
+	return c.Wait(ctx, structs.TableAllocs, 0, 0)
+}
+
 func (c *conn) Alloc(_ context.Context, _, id string) (*structs.Alloc, error) {
 	return read(c, func(w *World) (*structs.Alloc, error) {
 		return append(w.visibleAllocs(func(a *alloc) bool { return a.id == id }), nil)[0], nil

@@ -91,6 +91,9 @@ func (s *State) Plugin(_ context.Context, id string) (*structs.Plugin, error) {
 	return s.plugins[id], nil
 }
 
+// AllocIndex implements mirror.Source.
+func (*State) AllocIndex(context.Context) (uint64, error) { return 1, nil }
+
 // Allocs implements mirror.Source.
 func (s *State) Allocs(_ context.Context, _ int, statuses ...structs.AllocStatus) ([]structs.AllocStub, error) {
 	return s.stubsWhere(func(a structs.AllocStub) bool { return slices.Contains(statuses, a.Status) }), nil
