@@ -31,7 +31,7 @@ func (s Scene) cure(c *decide.Case) (cure, line string) {
 		return "Wait for the node's plugin to start. If it never will, force the release.", detach("-force")
 	case decide.Moving:
 		return "Wait: the plugin gets one detach at a time.", ""
-	case decide.StillListed, decide.NeedsListing:
+	case decide.StillListed:
 		return "If it stays so, the controller's log says what the storage answers.", s.controllerLogs(c.Disk().Plugin)
 	case decide.UnknownHost:
 		return "Look up the storage's ID for the machine, and give it in place of HOST.", detach("-force -external-node-id HOST")

@@ -63,7 +63,8 @@ func (w *World) judgeWrite(by *conn, what string, freed *claim) {
 		w.require(!d.plugin.attaches() || !d.plugin.NoController || w.forced(), "3: we began the release of %s with no controller", c.alloc.id)
 		nomadDetaches := d.plugin.attaches() && !d.plugin.NoController && n.status != structs.NodeGone && n.hasPlugins && !spared(c)
 		for _, other := range w.writersOn(d, n.host.ID) {
-			w.require(!nomadDetaches || w.mayLoseDisk(by, other, true), "4: we began a detach from under %s", other.id)
+			nomadTookIt := other.claim == nil || other.claim.phase != ""
+			w.require(!nomadDetaches || nomadTookIt || w.mayLoseDisk(by, other, true), "4: we began a detach from under %s", other.id)
 		}
 		if n.status == structs.NodeGone && !w.forced() {
 			w.requireRecord(c)
@@ -125,7 +126,7 @@ func (w *World) judgeDetach(by *conn, op *call) {
 		})
 		w.require(wanted, "4: we detached %s, which no job wants", op.disk.ExternalID)
 		w.require(p.Kind != Linstor || w.wasOwed(op), "4: we detached a replica of %s", op.disk.ExternalID)
-		hostCanAttach := !target.silent() && !claimed(func(c *claim) bool { return c.alloc.wanted() })
+		hostCanAttach := !target.silent() && target.hasPlugins && !claimed(func(c *claim) bool { return c.alloc.wanted() })
 		w.require(!hostCanAttach, "4: we sent a detach to %s, which has a ready node, while nothing keeps the volume from it", op.host)
 	}
 }

@@ -248,8 +248,9 @@ func (h *history) help() {
 func TestNeverLaterThanStock(t *testing.T) {
 	const giveUp = 12 * time.Minute
 	eachSeed(t, func(seed int) string {
-		outage := func(watched bool) (time.Duration, *history) {
-			h := newHistory(seed)
+		// lastWrite is how long a task that had been told to stop, or lost, went on writing under its claim.
+		outage := func(watched bool) (took, lastWrite time.Duration, h *history) {
+			h = newHistory(seed)
 			defer h.Close()
 			if watched {
 				h.Watch()
@@ -265,18 +266,23 @@ func TestNeverLaterThanStock(t *testing.T) {
 				if busy && time.Since(start)%(5*time.Second) == 0 {
 					h.Stir()
 				}
+				if slices.ContainsFunc(h.allocs, func(a *alloc) bool { return a.writing && a.claim != nil && !a.wanted() }) {
+					lastWrite = time.Since(start)
+				}
 				return h.AllRun()
 			})
-			return time.Since(start), h
+			return time.Since(start), lastWrite, h
 		}
-		stock, _ := outage(false)
-		ours, h := outage(true)
+		stock, _, _ := outage(false)
+		ours, lastWrite, h := outage(true)
 		// Where calls wait in the lock, their order is luck, and one that misses a client's retry waits for the next.
 		luck := time.Duration(0)
 		if slices.ContainsFunc(h.plugins, func(p *Plugin) bool { return p.DetachTime+p.Lag > 0 }) {
 			luck = time.Minute + 5*time.Second
 		}
-		h.require(ours <= stock+luck+time.Second, "13: the jobs ran after %s, and with stock Nomad after %s", ours, stock)
+		// Stock can win by taking the volume of a live writer. Then our replacement comes at its next retry.
+		waitedForWriter := lastWrite > stock && ours <= lastWrite+time.Minute+luck+time.Second
+		h.require(ours <= stock+luck+time.Second || waitedForWriter, "13: the jobs ran after %s, and with stock Nomad after %s", ours, stock)
 		return h.Broken()
 	})
 }

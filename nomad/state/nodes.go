@@ -16,6 +16,7 @@ func (t *Txn) PutNode(read *structs.Node) {
 	} else if ok {
 		node.Seen.FellSilent = t.now // the servers' clocks may be off
 	}
+	node.Seen.ChangedAt = t.now
 	nodes.put(t.txn, &node)
 }
 
@@ -38,7 +39,7 @@ func (t *Txn) NodeGone(id structs.NodeID, name string) {
 	if !node.Silent() {
 		node.Seen, node.StatusTime = structs.NodeSeen{Since: t.now, FellSilent: t.now}, time.Time{}
 	}
-	node.Status = structs.NodeGone
+	node.Status, node.Seen.ChangedAt = structs.NodeGone, t.now
 	nodes.put(t.txn, &node)
 }
 

@@ -25,11 +25,12 @@ func (t *Txn) PutVolume(read *structs.Volume) {
 		if lastTaskDied(before.Alloc, claim.Alloc) {
 			claim.EndedAt = t.now
 		}
-		claim.PhaseAt, claim.WrittenAt = t.now, t.now
+		claim.PhaseAt = t.now
 		if claim.Phase == before.Phase {
-			claim.PhaseAt, claim.WrittenAt, claim.Rewrites = before.PhaseAt, before.WrittenAt, before.Rewrites
+			claim.PhaseAt, claim.Rewrites = before.PhaseAt, before.Rewrites
 			if claim.Phase.Begun() && old.ModifyIndex != volume.ModifyIndex {
-				claim.WrittenAt, claim.Rewrites = t.now, before.Rewrites+1
+				claim.Rewrites[0] = t.now
+				copy(claim.Rewrites[1:], before.Rewrites[:])
 			}
 		}
 	}

@@ -49,6 +49,8 @@ type Node struct {
 // NodeSeen is what this process has seen of a node's present outage, or of its present time up.
 type NodeSeen struct {
 	Since time.Time
+	// ChangedAt is when it was last seen to change at all.
+	ChangedAt time.Time
 	// FellSilent is the best known start of the outage, by the wall clock.
 	FellSilent time.Time
 	// StormUntil is when the storm that the node fell in ends, unless it goes on.

@@ -129,10 +129,9 @@ type Claim struct {
 	EndedAt time.Time
 	// PhaseAt is when the claim was first seen in its phase.
 	PhaseAt time.Time
-	// Rewrites counts the writes to the volume that were seen in this phase of a release, and
-	// WrittenAt is the last of them, or PhaseAt. Each try of Nomad's is such a write.
-	Rewrites  int
-	WrittenAt time.Time
+	// Rewrites are the last writes to the volume that were seen in this phase of a release, latest
+	// first. Each try of Nomad's is such a write, and a release in which nothing fails makes fewer.
+	Rewrites [3]time.Time
 }
 
 // Ended reports whether the allocation is finished, lost or gone. Its tasks may still be writing.
@@ -142,6 +141,9 @@ func (c *Claim) Ended() bool { return c.Alloc == nil || c.Alloc.Status.Ended() }
 func (c *Claim) Past(node *Node) bool {
 	return c.Ended() || node.Status == NodeDown || node.Status == NodeGone
 }
+
+// RetryingSince is zero unless the release has failed and been tried again.
+func (c *Claim) RetryingSince() time.Time { return c.Rewrites[len(c.Rewrites)-1] }
 
 // Wanted reports whether the allocation is pending or running, and is meant to be.
 func (c *Claim) Wanted() bool { return c.AllocStatus().Active() && !c.Alloc.Stopping }

@@ -31,9 +31,6 @@ const (
 	ForgetAfter = 7 * 24 * time.Hour
 )
 
-// retriesToBeSure is more writes than a release makes in one phase when nothing fails.
-const retriesToBeSure = 3
-
 // AnyPlugin is the key of the rules for plugins that have none of their own.
 const AnyPlugin = "*"
 

@@ -25,8 +25,8 @@ var paceRules = []rule{
 	{"slot is taken", func(s subject) bool { return s.slotIsTaken(s.plugin()) }, hold(Moving)},
 	// Ours must not wait behind Nomad's.
 	{"Nomad's come first", subject.nomadIsAhead, hold(Moving)},
-	// Some storage answers before it is done.
-	{"just answered", subject.justAnswered, subject.holdForListing},
+	// Some storage answers a detach before it is done, so a stray counts only if it is listed again.
+	{"stray may be going", subject.strayMayBeGoing, subject.holdForListing},
 	// Such a detach would pull the disk from the replacement, once that has it.
 	{"detaches any host", subject.needsListing, subject.askForListing},
 }
@@ -110,26 +110,29 @@ func (s subject) nomadIsAhead() bool {
 			if !c.Claim.Phase.Begun() {
 				return c.Method == Wake
 			}
-			return c.Claim.Rewrites < retriesToBeSure && s.within(2*LongestCall, c.Claim.PhaseAt)
+			return c.Claim.RetryingSince().IsZero() && s.within(2*LongestCall, c.Claim.PhaseAt)
 		})
 		s.nomadAhead[s.plugin()] = ahead
 	}
 	return ahead
 }
 
+// settlesAt is when any detach that could explain a stray has had time to end.
 func (s subject) settlesAt() time.Time {
 	answered, _ := s.view.Answered(s.Attachment())
-	return answered.At.Add(StallAfter)
+	return latest(answered.At, s.Owed.Since).Add(StallAfter)
 }
 
-func (s subject) justAnswered() bool {
-	listing := s.view.Listing(s.plugin())
-	_, stray := listing.Strays[s.Attachment()]
-	return s.Claim == nil && stray && listing.TakenAt.Before(s.settlesAt())
+func (s subject) strayMayBeGoing() bool {
+	return s.stray && s.view.Listing(s.plugin()).TakenAt.Before(s.settlesAt())
 }
 
 func (s subject) holdForListing() {
-	if s.Reason = StillListed; s.now.Before(s.settlesAt()) {
+	_, answered := s.view.Answered(s.Attachment())
+	if s.Reason = NeedsListing; answered {
+		s.Reason = StillListed
+	}
+	if s.now.Before(s.settlesAt()) {
 		s.Until = s.settlesAt()
 	} else {
 		s.plan.List = append(s.plan.List, s.plugin())
@@ -143,12 +146,20 @@ func (s subject) freshListing() *structs.Listing {
 	return &structs.Listing{}
 }
 
+// needsListing does not go by a listing from while the claim was there: Nomad may have detached since.
 func (s subject) needsListing() bool {
-	return s.storage().DetachesAnyHost && !slices.Contains(s.freshListing().Hosts[s.Disk().ExternalID], s.Host)
+	if !s.storage().DetachesAnyHost {
+		return false
+	}
+	listing := s.freshListing()
+	if s.Claim == nil {
+		return listing.Strays[s.Attachment()].IsZero()
+	}
+	return !slices.Contains(listing.Hosts[s.Disk().ExternalID], s.Host)
 }
 
 func (s subject) askForListing() {
-	if s.Reason = NeedsListing; s.freshListing().TakenAt.IsZero() {
+	if s.Reason = NeedsListing; !s.freshListing().Lacks(s.Attachment()) {
 		s.plan.List = append(s.plan.List, s.plugin())
 	}
 }

@@ -51,9 +51,10 @@ func (s subject) skipsUnmount() bool {
 }
 
 // retrying tells a release that keeps failing from one that waits for the storage: each of Nomad's
-// tries writes the volume, and a wait writes nothing.
+// tries writes the volume, and a wait writes nothing. Tries from before the node changed say nothing:
+// the last of them may still be in the leader's lock.
 func (s subject) retrying() bool {
-	return s.Claim.Rewrites >= retriesToBeSure && s.within(StallAfter, s.Claim.WrittenAt)
+	return s.Claim.RetryingSince().After(s.Node.Seen.ChangedAt) && s.within(StallAfter, s.Claim.Rewrites[0])
 }
 
 func (s subject) nomadIsReleasing() bool {
@@ -67,7 +68,7 @@ func (s subject) nomadIsReleasing() bool {
 
 // leaveToNomad wakes it only if it seems to have forgotten. That adds no second detach.
 func (s subject) leaveToNomad() {
-	if s.Method = Await; !s.within(LongestCall, s.Claim.WrittenAt) {
+	if s.Method = Await; !s.within(LongestCall, latest(s.Claim.PhaseAt, s.Claim.Rewrites[0])) {
 		s.Method = Wake
 	}
 }

@@ -85,7 +85,7 @@ func (d *decider) strayCase(listing *structs.Listing, stray structs.Attachment) 
 	if live := d.liveNodesOn(listing.Plugin, stray.Host); len(live) > 0 {
 		nodes = live
 	}
-	c := &Case{Owed: new(owedOn(volumes[0], stray.Host, answered.NodeID))}
+	c := &Case{Owed: new(owedOn(volumes[0], stray.Host, answered.NodeID)), stray: true}
 	if c.Owed.Since = listing.Strays[stray]; len(nodes) > 0 {
 		c.Owed.NodeID = nodes[len(nodes)-1].ID
 	}
@@ -179,7 +179,7 @@ func (s subject) findWriter() {
 // keepsJobOut reports whether a job wants the disk, and the attachment may be in its way. Storage
 // that lists a disk on several hosts lets one more have it, or is naming its replicas.
 func (s subject) keepsJobOut() bool {
-	if !s.recorded && len(s.view.Listing(s.plugin()).Hosts[s.Disk().ExternalID]) > 1 {
+	if s.stray && len(s.view.Listing(s.plugin()).Hosts[s.Disk().ExternalID]) > 1 {
 		return false
 	}
 	_, elsewhere := s.claimsOn(s.Attachment())

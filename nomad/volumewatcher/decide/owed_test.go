@@ -118,8 +118,11 @@ func TestStrayOnAReadyHost(t *testing.T) {
 		require.Equal(t, []string{"db: host-in-use"}, verdicts(r.force("db", "n1")))
 	}
 	r.allocs("n1")
+	r.expect(t, "db: needs-listing")
+	r.listing("h1")
 	r.expect(t, "db: detach-only on release_after")
 
+	r.wait(time.Second)
 	r.answered("h1")
 	r.expect(t)
 	r.wait(time.Second)

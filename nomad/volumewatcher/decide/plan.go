@@ -76,8 +76,8 @@ type Case struct {
 	// Urgent means that Nomad's own release would pull a disk in use, so this one must come first.
 	Urgent bool
 
-	// recorded tells an owed detach that we know Nomad to have skipped from one that was only listed.
-	recorded bool
+	// An owed detach is recorded if we know Nomad to have skipped it, and a stray if it was only listed.
+	recorded, stray bool
 	// carried is the evidence on which its claim was released, if that is of the present outage.
 	carried structs.Evidence
 }

@@ -67,7 +67,7 @@ var explanations = map[Reason]string{
 	NoController: "the plugin has no healthy controller, so the disk would stay attached",
 	NoNodePlugin: "the node is ready but its plugin has not registered, and Nomad needs that to detach",
 	StillListed:  "the detach was reported as done, but the storage still lists the disk on that host",
-	NeedsListing: "this storage detaches from whichever host has the disk, and no fresh listing names this one",
+	NeedsListing: "the detach waits for a new listing that names that host",
 	UnknownHost:  "the storage's ID for the node is not known, so the disk cannot be detached",
 	SharedDisk:   "Nomad's detach would pull the disk from another allocation on that host",
 	HostInUse:    "an allocation on that host may be using the disk",

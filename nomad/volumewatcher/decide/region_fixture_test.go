@@ -113,7 +113,8 @@ func onSharedDisk(v *structs.Volume, c *structs.Claim) {
 
 // retry has Nomad write the volume as often as it does when a release keeps failing.
 func (r *region) retry(id string) {
-	for range retriesToBeSure {
+	for range 3 {
+		r.wait(time.Second)
 		r.free(id, "no node")
 	}
 }
