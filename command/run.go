@@ -17,32 +17,32 @@ type command interface {
 	flagNames() []string
 }
 
-func commands(ui *console) map[string]command {
-	m := func() meta { return meta{ui: ui} }
-	wrapping := meta{ui: ui, runsStock: true}
+func commands(m meta) map[string]command {
+	wrapping := m
+	wrapping.runsStock = true
 	return map[string]command{
 		"csi":                 csiCommand{},
-		"csi doctor":          &csiDoctor{meta: m()},
-		"csi pause":           &csiPause{meta: m(), pause: true},
-		"csi resume":          &csiPause{meta: m()},
-		"csi version":         &csiVersion{ui: ui},
-		"csi watch":           &csiWatch{meta: m()},
-		"node out-of-service": &nodeOutOfService{meta: m()},
-		"plugin deregister":   &pluginDeregister{meta: m()},
+		"csi doctor":          &csiDoctor{meta: m},
+		"csi pause":           &csiPause{meta: m, pause: true},
+		"csi resume":          &csiPause{meta: m},
+		"csi version":         &csiVersion{ui: m.ui},
+		"csi watch":           &csiWatch{meta: m},
+		"node out-of-service": &nodeOutOfService{meta: m},
+		"plugin deregister":   &pluginDeregister{meta: m},
 		"plugin status":       &pluginStatus{meta: wrapping},
 		"volume create":       &volumeRegister{meta: wrapping, create: true},
 		"volume delete":       &volumeDelete{meta: wrapping},
-		"volume detach":       &volumeDetach{meta: m()},
+		"volume detach":       &volumeDetach{meta: m},
 		"volume register":     &volumeRegister{meta: wrapping},
 		"volume status":       &volumeStatus{meta: wrapping},
-		"volume validate":     &volumeValidate{meta: m()},
+		"volume validate":     &volumeValidate{meta: m},
 	}
 }
 
 // Run runs a command line and returns its exit code. For a stock command it does not return.
 func Run(args []string) int {
 	ui := newConsole()
-	ours := commands(ui)
+	ours := commands(meta{ui: ui})
 	switch {
 	case os.Getenv("COMP_LINE") != "":
 		return completeLine(ours, args)

@@ -30,11 +30,11 @@ func (w *World) Broken() string {
 	if len(w.broken) == 0 {
 		return ""
 	}
-	return w.broken[0] + "\n" + w.Story()
+	return w.broken[0] + "\n" + w.Log()
 }
 
-// Story is all that has happened.
-func (w *World) Story() string { return strings.Join(w.story, "\n") }
+// Log is all that has happened.
+func (w *World) Log() string { return strings.Join(w.story, "\n") }
 
 func (w *World) require(holds bool, format string, args ...any) {
 	if !holds {

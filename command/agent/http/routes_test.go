@@ -1,0 +1,140 @@
+package http
+
+import (
+	"context"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nomad-csi/nomad-csi/api"
+	"github.com/nomad-csi/nomad-csi/nomad/events"
+	"github.com/nomad-csi/nomad-csi/nomad/operations"
+	sim "github.com/nomad-csi/nomad-csi/nomad/simtest"
+	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher"
+)
+
+// site is a watcher's API in memory. The token "weak" may not write, and "slow" takes a minute to resolve.
+type site struct {
+	*sim.Story
+	*api.Client
+	job     *sim.Job
+	handler http.Handler
+	slow    atomic.Int32
+}
+
+func (s *site) RoundTrip(r *http.Request) (*http.Response, error) {
+	reply := httptest.NewRecorder()
+	s.handler.ServeHTTP(reply, r)
+	return reply.Result(), nil
+}
+
+func (s *site) send(method, path, token string) (status int, body string) {
+	request, reply := httptest.NewRequest(method, path, nil), httptest.NewRecorder()
+	request.Header.Set("Authorization", "Bearer "+token)
+	s.Await(func(context.Context) { s.handler.ServeHTTP(reply, request) })
+	return reply.Code, reply.Body.String()
+}
+
+// withHeldClaim serves a region in which the node of a share's writer has died.
+func withHeldClaim(t *testing.T, plot func(*site)) {
+	sim.Tell(t, "held", sim.Options{}, func(story *sim.Story) {
+		s, metrics := &site{Story: story, job: story.Start(1, sim.Job{Plugin: &sim.Plugin{Kind: sim.Share}})}, NewMetrics()
+		watcher := s.Watch(func(o *volumewatcher.Options) { o.Events = events.Both(o.Events, metrics.Count) })
+		s.Client = &api.Client{HTTP: &http.Client{Transport: s}}
+		s.handler = Routes{
+			Operator: func(_ context.Context, token, _ string) (*operations.Operator, error) {
+				if token == "slow" {
+					s.slow.Add(1)
+					time.Sleep(time.Minute)
+				}
+				return watcher.Caller(sim.Rights{NoReleases: token == "weak", NoRecordWrites: token == "weak"}), nil
+			},
+			Metrics: metrics.Handler(watcher.Status),
+			Proxy:   http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTeapot) }),
+		}.Handler()
+		s.Dies(s.Victim)
+		plot(s)
+	})
+}
+
+func TestStatusCodes(t *testing.T) {
+	withHeldClaim(t, func(s *site) {
+		mark := "/v1/node/" + s.Victim.NodeID() + "/out-of-service"
+		for _, c := range []struct {
+			method, path, token string
+			status              int
+			says                string
+		}{
+			{"GET", "/v1/volume/csi/j/claims?match=prefix", "", 200, `"j0"`},
+			{"GET", "/v1/volume/csi/j/claims", "", 404, "j0"},
+			{"GET", "/v1/csi/blockers", "", 200, `"j0"`},
+			{"GET", "/v1/csi/plugins?prefix=sh", "", 200, `"share"`},
+			{"DELETE", "/v1/plugin/csi/share", "", 409, "was not removed"},
+			{"DELETE", "/v1/volume/csi/j0/detach", "", 409, "Run: nomad-csi"},
+			{"DELETE", "/v1/volume/csi/j0/detach?force=true&dry_run=true", "", 409, "Nothing was written"},
+			{"DELETE", "/v1/volume/csi/j0/detach?force=true&accept=other", "", 409, "Nothing was written"},
+			{"DELETE", "/v1/volume/csi/j0/detach?force=maybe", "", 400, "true or false"},
+			{"DELETE", "/v1/volume/csi/j0/detach?wait=1h", "", 400, "up to 5m"},
+			{"DELETE", "/v1/volume/csi/j0/detach?force=true", "weak", 403, ""},
+			{"DELETE", "/v1/volume/csi/j0/delete", "", 409, "nothing was deleted"},
+			{"DELETE", "/v1/volume/csi/other/delete", "", http.StatusTeapot, ""},
+			{"PUT", mark, "weak", 403, ""},
+			{"PUT", mark + "?dry_run=true", "", 200, `"Marked":false`},
+			{"PUT", "/v1/csi/pause", "weak", 403, ""},
+			{"GET", "/v1/jobs", "", http.StatusTeapot, ""},
+		} {
+			status, body := s.send(c.method, c.path, c.token)
+			s.Equal(c.status, status, "%v: %s", c, body)
+			s.Contains(body, c.says, c)
+		}
+		s.Equal(1, s.job.Claims())
+		s.Story.Do(func() { s.ReadsFail = true })
+		status, _ := s.send("GET", "/v1/csi/findings", "")
+		s.Equal(http.StatusBadGateway, status)
+	})
+}
+
+func TestTheClientGetsRefusalsAsReplies(t *testing.T) {
+	withHeldClaim(t, func(s *site) {
+		release := sim.Ask(s.Story, func(ctx context.Context) (*api.Release, error) {
+			return s.Client.Detach(ctx, "j0", api.DetachOptions{})
+		})
+		s.Equal(api.StatusHeld, release.Status)
+		s.True(sim.Ask(s.Story, s.Pause).Paused)
+		s.False(sim.Ask(s.Story, s.Resume).Paused)
+		s.Empty(sim.Ask(s.Story, s.Fix).Fixed)
+		for _, change := range []func(context.Context, string) (*api.OutOfService, error){s.MarkOutOfService, s.UndoOutOfService} {
+			sim.Ask(s.Story, func(ctx context.Context) (*api.OutOfService, error) { return change(ctx, s.Victim.NodeID()) })
+		}
+		s.AllRunWithin(3 * time.Second)
+		s.Equal(1, sim.Ask(s.Story, s.Findings).Volumes)
+	})
+}
+
+func TestACrowdOfReadersLeavesRoomForARelease(t *testing.T) {
+	withHeldClaim(t, func(s *site) {
+		reader := &api.Client{HTTP: s.HTTP, Token: "slow"}
+		for range 100 {
+			s.Go(func(ctx context.Context) { _, _ = reader.Findings(ctx) })
+		}
+		status, _ := s.send("PUT", "/v1/node/"+s.Victim.NodeID()+"/out-of-service", "")
+		s.Equal(http.StatusOK, status)
+		s.EqualValues(maxReports, s.slow.Load())
+	})
+}
+
+func TestReleasedMetricsAreStillServed(t *testing.T) {
+	withHeldClaim(t, func(s *site) {
+		released, err := os.ReadFile("testdata/metrics-0.1.0.txt")
+		s.NoError(err)
+		_, served := s.send("GET", "/v1/csi/metrics", "")
+		for line := range strings.Lines(string(released)) {
+			s.Contains(served, line)
+		}
+		s.Regexp(`nomad_csi_held_claims\{reason="[a-z-]+"\} 1`, served)
+	})
+}
