@@ -1,12 +1,13 @@
 version: "2"
 
 run:
-  build-tags: [soak, guards]
+  build-tags: [soak, guards, compare]
 
 linters:
   enable:
     - bodyclose
     - copyloopvar
+    - depguard
     - errorlint
     - misspell
     - nilerr
@@ -15,6 +16,66 @@ linters:
     - unconvert
     - unparam
     - wastedassign
+  settings:
+    # Imports point down the table in docs/development.md.
+    depguard:
+      rules:
+        types:
+          list-mode: lax
+          files: ["${base-path}/api/*.go", "${base-path}/nomad/structs/*.go", "${base-path}/helper/*/*.go", "!$test"]
+          deny:
+            - pkg: github.com/nomad-csi/nomad-csi/
+        no-io:
+          list-mode: lax
+          files: ["${base-path}/nomad/state/*.go", "${base-path}/nomad/wire/*.go", "${base-path}/nomad/records/*.go", "${base-path}/nomad/volumewatcher/decide/*.go", "!$test"]
+          allow:
+            - github.com/nomad-csi/nomad-csi/nomad/structs
+            - github.com/nomad-csi/nomad-csi/nomad/state
+          deny:
+            - pkg: github.com/nomad-csi/nomad-csi/
+            - pkg: context
+            - pkg: net
+            - pkg: os
+        readers:
+          list-mode: lax
+          files: ["${base-path}/nomad/rpc/*.go", "${base-path}/nomad/mirror/*.go", "${base-path}/nomad/events/*.go", "${base-path}/nomad/evidence/*.go", "${base-path}/nomad/doctor/*.go", "${base-path}/nomad/snapshot/*.go", "${base-path}/nomad/volumespec/*.go", "!$test"]
+          deny:
+            - pkg: github.com/nomad-csi/nomad-csi/nomad/executor
+            - pkg: github.com/nomad-csi/nomad-csi/nomad/plugins
+            - pkg: github.com/nomad-csi/nomad-csi/nomad/volumewatcher$
+            - pkg: github.com/nomad-csi/nomad-csi/nomad/operations
+            - pkg: github.com/nomad-csi/nomad-csi/command
+        writers:
+          list-mode: lax
+          files: ["${base-path}/nomad/executor/*.go", "${base-path}/nomad/plugins/*.go", "!$test"]
+          deny:
+            - pkg: github.com/nomad-csi/nomad-csi/nomad/volumewatcher$
+            - pkg: github.com/nomad-csi/nomad-csi/nomad/operations
+            - pkg: github.com/nomad-csi/nomad-csi/command
+        loop:
+          list-mode: lax
+          files: ["${base-path}/nomad/volumewatcher/*.go", "!$test"]
+          deny:
+            - pkg: github.com/nomad-csi/nomad-csi/nomad/operations
+            - pkg: github.com/nomad-csi/nomad-csi/command
+        operations:
+          list-mode: lax
+          files: ["${base-path}/nomad/operations/*.go", "!$test"]
+          deny:
+            - pkg: github.com/nomad-csi/nomad-csi/command
+        commands:
+          list-mode: lax
+          files: ["${base-path}/command/*.go", "!$test"]
+          deny:
+            - pkg: github.com/nomad-csi/nomad-csi/nomad/executor
+            - pkg: github.com/nomad-csi/nomad-csi/nomad/mirror
+            - pkg: github.com/nomad-csi/nomad-csi/nomad/volumewatcher
+        product:
+          list-mode: lax
+          files: ["$all", "!${base-path}/e2e/**", "!$test"]
+          deny:
+            - pkg: github.com/nomad-csi/nomad-csi/e2e
+            - pkg: github.com/nomad-csi/nomad-csi/nomad/simtest
   exclusions:
     presets:
       - std-error-handling

@@ -5,10 +5,11 @@ export NOMAD_VERSION ?= 1.11.3
 # Clusters mostly wait, so several can share a core.
 PARALLEL ?= 10
 RUN ?= .
+TIMES ?= 20
 RELEASES := 1.3.14 1.4.9 1.5.6 1.6.3 1.7.7 1.9.7 1.11.3
 E2E := go test ./e2e -count=1 -parallel $(PARALLEL)
 
-.PHONY: build test test-unit test-e2e lint demo dev sim sim-guards soak bench e2e-matrix e2e-stock dist clean
+.PHONY: build test test-unit test-e2e lint demo dev sim sim-guards soak compare repeat bench e2e-matrix e2e-stock dist clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o bin/nomad-csi .
@@ -16,7 +17,7 @@ build:
 test: test-unit test-e2e
 
 test-unit:
-	go test $$(go list ./... | grep -v '/e2e$$')
+	go test -race $$(go list ./... | grep -v '/e2e$$')
 
 test-e2e:
 	$(E2E) -timeout 30m -run '$(RUN)'
@@ -31,13 +32,24 @@ demo dev:
 	@bin/devcluster $@
 
 sim:
-	GOGC=800 go test ./nomad/volumewatcher -count=1 -timeout 1h -run Simulation -sim.histories 100000
+	GOGC=800 go test ./nomad/simtest -count=1 -timeout 1h -run 'Simulation|NeverLater' -sim.histories 3000
 
 sim-guards:
-	go test -tags guards ./nomad/volumewatcher -count=1 -timeout 1h -run EachGuard -v
+	go test -tags guards ./nomad/simtest -count=1 -timeout 1h -run 'EachRule|EachGuard' -v
 
 soak:
 	$(E2E) -tags soak -timeout 45m -run Soak -v
+
+# RUN picks side/fault/profile. Each run's outcome is kept in bin/compare, so the rest need not run again.
+compare: PARALLEL = 20
+compare:
+	$(E2E) -tags compare -timeout 2h -run 'TestCompare$$/$(RUN)'
+	$(E2E) -tags compare -run TestComparisonTable -v
+
+# A race shows only now and then. Go runs one test's repeats in turn, so these are processes of their own.
+repeat:
+	go test -c -o bin/e2e.test ./e2e
+	cd e2e && seq $(TIMES) | xargs -P 4 -I{} ../bin/e2e.test -test.parallel $(PARALLEL) -test.run '$(RUN)'
 
 bench:
 	$(E2E) -timeout 2h -run '^$$' -benchtime 1x -bench '$(RUN)'

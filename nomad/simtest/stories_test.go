@@ -317,8 +317,8 @@ func TestStoriesOfTheWholeRegion(t *testing.T) {
 	heldBeside := func(s *Story, namespace string) {
 		s.Start(1, Job{Plugin: &Plugin{Kind: Share}, On: s.Second, Namespace: namespace})
 		s.Start(1, Job{Plugin: &Plugin{Kind: Cloud}})
+		s.HiddenNamespace = "team"
 		s.StartWatcher()
-		s.Change(func() { s.HiddenNamespace = "team" })
 		s.IsCutOff(s.Second)
 		s.Dies(s.Victim)
 		s.Pass(time.Minute)

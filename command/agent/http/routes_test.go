@@ -92,7 +92,7 @@ func TestStatusCodes(t *testing.T) {
 			s.Contains(body, c.says, c)
 		}
 		s.Equal(1, s.job.Claims())
-		s.Story.Do(func() { s.ReadsFail = true })
+		s.Do(func() { s.ReadsFail = true })
 		status, _ := s.send("GET", "/v1/csi/findings", "")
 		s.Equal(http.StatusBadGateway, status)
 	})
