@@ -2,6 +2,10 @@
 groups:
   - name: nomad-csi
     rules:
+      - alert: NomadCSIDiskMissing
+        expr: max(nomad_csi_missing_disks) > 0
+        annotations:
+          summary: A running task has lost its disk. Run "nomad-csi csi doctor".
       - alert: NomadCSIClaimHeld
         expr: max(nomad_csi_oldest_held_claim_seconds) > 600
         annotations:

@@ -139,7 +139,7 @@ func TestEveryShapeOfClaimMoves(t *testing.T) {
 
 		watcher := c.Watch(detachFences)
 		c.killVictim("reader")
-		// No replacement has been placed, so nothing but the watcher can set these releases off.
+		// No replacement has been placed, so nothing but the watcher can start these releases.
 		for _, disk := range append(disks, "books") {
 			c.Await(disk+" to be detached", func() bool { return len(c.Hosts(disk)) == 0 })
 		}

@@ -118,9 +118,9 @@ func TestSecuredCluster(t *testing.T) {
 			"denied":   c.leastPolicy() + `namespace "team" { policy = "deny" }`,
 			"narrower": strings.Replace(c.leastPolicy(), `namespace "*"`, `namespace "default"`, 1),
 		} {
-			blind := as(c.Token(name, rules), nil, "volume", "detach", "-config", c.WriteFile("fences.hcl", detachFences), "db", victim)
-			c.NotZero(blind.Code)
-			c.Regexp("cannot see every claim|every namespace", blind.Output())
+			refused := as(c.Token(name, rules), nil, "volume", "detach", "-config", c.WriteFile("fences.hcl", detachFences), "db", victim)
+			c.NotZero(refused.Code)
+			c.Regexp("cannot see every claim|every namespace", refused.Output())
 		}
 		c.Equal(before, c.VolumeIndex())
 

@@ -24,7 +24,7 @@ const (
 	listingLasts = 10 * time.Second
 )
 
-// admit turns away a token that may read nothing, before it can set off a read of the whole region.
+// admit turns away a token that may read nothing, before it can cause a read of the whole region.
 func (r *request) admit() error {
 	if r.viewer.Nodes() || r.viewer.Plugins() {
 		return nil

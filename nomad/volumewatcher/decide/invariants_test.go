@@ -140,7 +140,7 @@ func TestInvariant4NeverDetachFromAHostThatUsesTheDisk(t *testing.T) {
 		r.expect(t, "db: wake on operator", "old: free-only on operator", "older: free-only on operator")
 		require.Equal(t, Free, r.plan().Steps[0].Method, "a wake would bring on the next retry")
 		r.claim("odd", "n1", structs.AllocLost, onSharedDisk)
-		require.Equal(t, "odd", r.plan().Steps[0].Key().ID, "the one that is not yet set off comes first")
+		require.Equal(t, "odd", r.plan().Steps[0].Key().ID, "the one whose release has not begun comes first")
 	})
 	t.Run("no storage ID, no detach", func(t *testing.T) {
 		r := newRegion()
