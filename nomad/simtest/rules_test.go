@@ -33,7 +33,7 @@ var guards = []struct{ name, file, with, without string }{
 	{"release_after", decideDir + "writer.go", "s.after(wait, Timer", "s.after(0, Timer"},
 	{"empty attach steps", decideDir + "storage.go", "case driver.emptyAttach:", "case false:"},
 	{"replica listings", decideDir + "storage.go", " && !driver.replicates &&", " &&"},
-	{"remembered attach step", decideDir + "storage.go", "case remembered:\n\t\ts.Att", "case false:\n\t\ts.Att"},
+	{"remembered attach step", decideDir + "storage.go", "case remembered:\n\t\ts.Att", "case remembered && false:\n\t\ts.Att"},
 	{"evidence of one outage", decideDir + "outage.go", "node.Silent() && outage == node.Outage", "true"},
 	{"a purged node's outage", decideDir + "outage.go", " && max(node.ModifyIndex, d.holders()[node.ID]) <= d.view.Memory.ByPath[record.Path()].MadeAt", ""},
 	{"idle nodes are no storm", decideDir + "storm.go", "slices.DeleteFunc(nodes, d.wasIdle)", "nodes"},
@@ -67,7 +67,7 @@ func buildWith(t *testing.T, file string, edits ...string) string {
 
 var failure = regexp.MustCompile(`(?m)^\s*--- FAIL: (\S+/\S+)|^panic: .*`)
 
-// mustFail tries the stories first, since they are quick.
+// mustFail tries the stories first, since they are quick. With -short it tries nothing else.
 func mustFail(t *testing.T, binary string, env ...string) {
 	for _, tests := range []string{"Stories", "Simulation|NeverLater"} {
 		cmd := exec.Command(binary, "-test.failfast", "-test.run", tests)
@@ -76,6 +76,8 @@ func mustFail(t *testing.T, binary string, env ...string) {
 			require.Regexp(t, failure, string(out))
 			t.Log(strings.TrimSpace(failure.FindString(string(out))))
 			return
+		} else if testing.Short() {
+			break
 		}
 	}
 	t.Error("the simulation passes without it")

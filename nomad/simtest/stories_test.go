@@ -75,6 +75,15 @@ func TestStoriesOfADeadNode(t *testing.T) {
 		s.Elect()
 		s.AllRunWithin(70 * time.Second)
 	})
+	Tell(t, "the answer to a detach is lost", Options{Fenced: true}, func(s *Story) {
+		s.Start(2, Job{Plugin: &Plugin{Kind: SAN, DetachTime: 20 * time.Second}, Strict: true})
+		s.StartWatcher()
+		s.LosesAnswers = true
+		s.Dies(s.Victim)
+		s.Pass(10 * time.Second)
+		s.Change(func() { s.LosesAnswers = false })
+		s.AllRunWithin(4 * time.Minute)
+	})
 	Tell(t, "the controller dies too", Options{}, func(s *Story) {
 		plugin := &Plugin{Kind: Cloud, NoListing: true}
 		s.Start(2, Job{Plugin: plugin})
@@ -241,9 +250,11 @@ func TestStoriesOfAReadyNode(t *testing.T) {
 		plugin := &Plugin{Kind: SAN}
 		job := s.Start(1, Job{Plugin: plugin})
 		s.Start(1, Job{Plugin: plugin, SharesWith: job})
+		unrelated := s.Start(1, Job{Plugin: plugin})
 		s.StartWatcher()
 		s.LosesReleases = true
 		s.SetStopped(job, true)
+		s.SetStopped(unrelated, true)
 		s.Pass(time.Minute)
 		s.Zero(job.Claims())
 		s.True(job.AttachedTo(s.Victim))

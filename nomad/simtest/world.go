@@ -197,6 +197,8 @@ type World struct {
 	Jobs  []*Job
 	// ReadsFail fails every read, and LosesReleases every release of a client's own.
 	ReadsFail, LosesReleases bool
+	// LosesAnswers breaks the connection once a detach of ours has reached the leader.
+	LosesAnswers bool
 	// HiddenNamespace and RecordsDenied take rights from every token.
 	HiddenNamespace string
 	RecordsDenied   bool

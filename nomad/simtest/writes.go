@@ -10,6 +10,8 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
+var errNoAnswer = fmt.Errorf("%w: %w", rpc.ErrUnreachable, rpc.ErrNoAnswer)
+
 func (c *conn) write(denied bool, change func(w *World) error) error {
 	c.w.mu.Lock()
 	defer c.w.mu.Unlock()
@@ -61,7 +63,9 @@ func (c *conn) Detach(ctx context.Context, key structs.Key, host structs.HostID)
 		} else {
 			v.disk.plugin.queue = append(v.disk.plugin.queue, op)
 		}
-		w.write(v)
+		if w.write(v); w.LosesAnswers {
+			return errNoAnswer
+		}
 		return nil
 	})
 	if err != nil {
@@ -73,7 +77,7 @@ func (c *conn) Detach(ctx context.Context, key structs.Key, host structs.HostID)
 	case <-ctx.Done():
 	case <-c.process.Done():
 	}
-	return fmt.Errorf("%w: %w", rpc.ErrUnreachable, rpc.ErrNoAnswer)
+	return errNoAnswer
 }
 
 func (c *conn) Evaluate(_ context.Context, key structs.Key) error {
