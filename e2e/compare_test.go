@@ -187,5 +187,5 @@ func TestComparisonTable(t *testing.T) {
 		}
 		fmt.Println()
 	}
-	require.Empty(t, lost, "stock wins")
+	require.Empty(t, lost, "stock wins: run these again on both sides, to tell chance from a fault of ours")
 }
