@@ -20,7 +20,7 @@ test-unit:
 	go test -race $$(go list ./... | grep -v '/e2e$$')
 
 test-e2e:
-	$(E2E) -timeout 30m -run '$(RUN)'
+	$(E2E) -timeout 30m -run '$(RUN)' -skip '$(SKIP)'
 
 lint:
 	go vet ./...
@@ -46,10 +46,9 @@ compare:
 	$(E2E) -tags compare -timeout 2h -run 'TestCompare$$/$(RUN)'
 	$(E2E) -tags compare -run TestComparisonTable -v
 
-# A race shows only now and then. Go runs one test's repeats in turn, so these are processes of their own.
+# A race shows only now and then.
 repeat:
-	go test -c -o bin/e2e.test ./e2e
-	cd e2e && seq $(TIMES) | xargs -P 4 -I{} ../bin/e2e.test -test.parallel $(PARALLEL) -test.run '$(RUN)'
+	$(E2E) -timeout 4h -run '$(RUN)' -count $(TIMES)
 
 bench:
 	$(E2E) -timeout 2h -run '^$$' -benchtime 1x -bench '$(RUN)'

@@ -16,7 +16,7 @@ import (
 	"github.com/nomad-csi/nomad-csi/e2e/storage"
 )
 
-func TestNothingOfOursSetsOffAHeldClaim(t *testing.T) {
+func TestNothingOfOursReleasesAHeldClaim(t *testing.T) {
 	scenario(t, twoWorkers, func(c *lab) {
 		c.start(db, storage.Share.Flag())
 		c.Submit(jobs.Writer{Name: "early", Volume: "late", Only: survivor})

@@ -28,8 +28,8 @@ func TestRebootLeavesNoDiskBehind(t *testing.T) {
 	})
 }
 
+// This runs apart from the other scenarios: starting so many tasks takes the cores for long enough to miss heartbeats.
 func TestNodeReturnsWhileDetachesAreSlow(t *testing.T) {
-	t.Parallel()
 	for name, fault := range map[string]struct {
 		volumes        int
 		each           time.Duration
@@ -79,6 +79,8 @@ func TestNodeReturnsWhileDetachesAreSlow(t *testing.T) {
 				if fault.strict {
 					// Allocations that reconnect fail if their node plugin is not back yet, and Nomad does not replace them.
 					c.Await("them to run or fail", func() bool { return len(c.Allocs("parts", "unknown"))+len(c.Allocs("parts", "pending")) == 0 })
+					// Nomad's client and its leader both detach for an update, and with slow storage that races with no help from us.
+					c.Inject(storage.Detach, storage.Fault{})
 					job.Revision++
 					c.Submit(job)
 				}
