@@ -26,7 +26,9 @@ var guards = []struct{ name, file, with, without string }{
 	{"exit that the client saw", "../structs/alloc.go", " && !a.ExitUnseen", ""},
 	{"gate for evaluations", decideDir + "region.go", `if plan.Gate == "" {`, "if true {"},
 	{"waking jobs", decideDir + "region.go", "plan.Evaluate = Wakeable(d.view)", ""},
-	{"stopping allocations before 1.11", decideDir + "method.go", "claim.Alloc.Stopping && !d.view.Region.KeepsStoppingClaims", "false"},
+	// A server lists such a claim as past, and a snapshot does not, so the two tests stand in for each other.
+	{"stopping allocations before 1.11", decideDir + "method.go",
+		"claim.Phase != structs.PhaseTaken || claim.Ended() || claim.Alloc.Stopping && !d.view.Region.KeepsStoppingClaims", "claim.Phase.Begun() || claim.Ended()"},
 	{"a wait is no retry", decideDir + "method.go", "return !goesWrong || !s.retrying()", "return !goesWrong"},
 	{"missed purge", decideDir + "writer.go", "bounded && (s.Writer.Stopping || s.Writer.Status == structs.AllocLost)", "bounded"},
 	{"poststop tasks", decideDir + "writer.go", " || s.Writer.Group.StopUnbounded", ""},

@@ -129,7 +129,7 @@ func (h *history) disturb() {
 		{1, toggle("failing listing", &job.Plugin.ListingFails)},
 		{1, forAWhile(toggle("failing reads", &h.ReadsFail), toggle("failing reads", &h.ReadsFail))},
 		{1, forAWhile(hide("team"), hide(""))},
-		{2, func() { h.tell("fault: watcher crash"); h.watcher.Kill(); h.watcher = h.Watch() }},
+		{2, func() { h.fault("watcher crash", "", h.watcher.Kill); h.watcher = h.Watch() }},
 		{8, func() { h.operate(host, job) }},
 	} {
 		bag = append(bag, slices.Repeat([]func(){fault.cause}, fault.weight)...)
@@ -143,7 +143,9 @@ func (h *history) operate(host *Host, job *Job) {
 	o := pick(h.random, h.Command(Rights{}), h.watcher.Caller(Rights{}))
 	o.Namespace = job.Namespace
 	action := h.random.IntN(10)
-	h.tell("operator's action %d on %s and %s, as a command: %t", action, host.ID, job.Name, o.Loop.Config.OneOff)
+	h.Do(func() {
+		h.tell("operator's action %d on %s and %s, as a command: %t", action, host.ID, job.Name, o.Loop.Config.OneOff)
+	})
 	node, off := host.NodeID(), !host.on
 	h.Go(func(ctx context.Context) {
 		switch action {

@@ -292,7 +292,11 @@ func (w *World) Change(change func()) {
 // Pass lets time go by.
 func (w *World) Pass(d time.Duration) {
 	for end := time.Now().Add(d); time.Now().Before(end); {
-		time.Sleep(tick)
+		// A timer orders nothing, so the lock puts what the caller has touched before what others do meanwhile.
+		w.mu.Lock()
+		ticked := time.After(tick)
+		w.mu.Unlock()
+		<-ticked
 		w.Do(w.advance)
 	}
 }
