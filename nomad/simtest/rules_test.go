@@ -72,7 +72,7 @@ var failure = regexp.MustCompile(`(?m)^\s*--- FAIL: (\S+/\S+)|^panic: .*`)
 // mustFail tries the stories first, since they are quick. With -short it tries nothing else.
 func mustFail(t *testing.T, binary string, env ...string) {
 	for _, tests := range []string{"Stories", "Simulation|NeverLater"} {
-		cmd := exec.Command(binary, "-test.failfast", "-test.run", tests)
+		cmd := exec.Command(binary, "-test.failfast", "-sim.histories=400", "-test.run", tests)
 		cmd.Env = append(os.Environ(), env...)
 		if out, err := cmd.CombinedOutput(); err != nil {
 			require.Regexp(t, failure, string(out))

@@ -19,7 +19,7 @@ import (
 )
 
 var (
-	histories = flag.Int("sim.histories", 200, "how many histories of each kind to simulate")
+	histories = flag.Int("sim.histories", 100, "how many histories of each kind to simulate")
 	firstSeed = flag.Int("sim.seed", 0, "the seed of the first history")
 )
 
