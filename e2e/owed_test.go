@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	nomad "github.com/hashicorp/nomad/api"
+
 	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/e2e/cluster"
 	"github.com/nomad-csi/nomad-csi/e2e/jobs"
@@ -12,6 +14,12 @@ import (
 )
 
 func (c *lab) owedRecords() int { return len(c.variables("owed/")) }
+
+func (c *lab) detachIsInFlight() bool {
+	slot, _, err := c.API.Variables().Read(c.variables("detach/")[0].Path, &nomad.QueryOptions{Namespace: "nomad-csi"})
+	c.NoError(err)
+	return strings.Contains(slot.Items["record"], `"host"`)
+}
 
 func TestControllerDiesWithTheNode(t *testing.T) {
 	scenario(t, twoWorkers, func(c *lab) {
@@ -71,7 +79,13 @@ func TestOwedDetachSurvivesAWatcherCrash(t *testing.T) {
 		c.Inject(storage.Detach, storageRefuses)
 		c.succeeds(c.Ours("csi", "resume"))
 		c.AwaitLog(watcher, "operation locked")
+		// A watcher that dies with a detach in flight makes the next one wait 150 s, so this one dies between two tries.
+		c.succeeds(c.Ours("csi", "pause"))
+		c.Await("the last try to end", func() bool {
+			return strings.Count(watcher.Log(), "paused: writing nothing") == 2 && !c.detachIsInFlight()
+		})
 		watcher.Kill()
+		c.succeeds(c.Ours("csi", "resume"))
 		c.Equal(1, c.owedRecords())
 		c.Equal([]string{cluster.Host(victim)}, c.Hosts("db"))
 
