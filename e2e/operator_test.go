@@ -152,9 +152,10 @@ func TestOneBadRecordStopsNothingElse(t *testing.T) {
 	})
 }
 
+// No job runs here: the frozen server also cuts off the clients that use it, and they are marked down.
 func TestServerThatStopsAnsweringIsLeft(t *testing.T) {
-	scenario(t, cluster.Options{Servers: 3, Workers: 2}, func(c *lab) {
-		c.start(db)
+	scenario(t, cluster.Options{Servers: 3, Workers: 1}, func(c *lab) {
+		c.RunPlugin(survivor)
 		watcher := c.Watch(detachFences)
 		c.AwaitLog(watcher, "remembered a plugin")
 		peers, err := c.API.Status().Peers()
