@@ -81,6 +81,7 @@ const (
 	KindOutOfService      Kind = "out-of-service"
 	KindPaused            Kind = "paused"
 	KindFence             Kind = "fence"
+	KindGuard             Kind = "guard"
 	KindConfig            Kind = "config"
 	KindAccess            Kind = "access"
 )

@@ -41,6 +41,8 @@ type Hold struct {
 	// NodeStatus and ExternalNodeID are empty unless the token may read nodes.
 	NodeStatus     string `json:",omitempty"`
 	ExternalNodeID string `json:",omitempty"`
+	// Guard is "armed", "unarmed" or "window-too-long" if the node has a guard, and the token may read nodes.
+	Guard string `json:",omitempty"`
 	// Mode is "read" or "write".
 	Mode string `json:",omitempty"`
 	// State is "taken", "past", "unmounting" or "detaching" for a claim, and "owed" for a detach.

@@ -26,6 +26,7 @@ Usage: nomad-csi csi <subcommand> [options]
   Beside the subcommands below, it adds or mends these. Each has its own -help.
 
       agent                 The stock agent, with a watcher beside it on servers
+      job stop              With -purge, waits for the tasks that hold volumes
       node out-of-service   Free the volumes of a machine that is off
       plugin deregister     Remove a plugin that nothing live refers to
       plugin status         Also shows true counts and references

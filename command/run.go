@@ -23,10 +23,13 @@ func commands(m meta) map[string]command {
 	return map[string]command{
 		"csi":                 csiCommand{},
 		"csi doctor":          &csiDoctor{meta: m},
+		"csi guard":           &csiGuard{meta: m},
 		"csi pause":           &csiPause{meta: m, pause: true},
 		"csi resume":          &csiPause{meta: m},
 		"csi version":         &csiVersion{ui: m.ui},
 		"csi watch":           &csiWatch{meta: m},
+		"job stop":            &jobStop{meta: wrapping, name: "job stop"},
+		"stop":                &jobStop{meta: wrapping, name: "stop"},
 		"node out-of-service": &nodeOutOfService{meta: m},
 		"plugin deregister":   &pluginDeregister{meta: m},
 		"plugin status":       &pluginStatus{meta: wrapping},
@@ -48,7 +51,7 @@ func Run(args []string) int {
 		return completeLine(ours, args)
 	case len(args) > 0 && args[0] == "agent":
 		return runAgent(ui, args[1:])
-	case len(args) > 0 && args[0] == "csi", len(args) > 1 && ours[strings.Join(args[:2], " ")] != nil:
+	case len(args) > 0 && ours[args[0]] != nil, len(args) > 1 && ours[strings.Join(args[:2], " ")] != nil:
 	default:
 		return ui.exit(stock.Become(args))
 	}

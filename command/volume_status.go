@@ -97,7 +97,10 @@ func (c *volumeStatus) print(volume *api.VolumeClaims) {
 }
 
 func verdictCell(hold api.Hold) string {
-	if hold.Verdict == api.VerdictInUse {
+	switch {
+	case hold.Verdict == api.VerdictInUse && hold.Guard != "":
+		return "in use (guard: " + hold.Guard + ")"
+	case hold.Verdict == api.VerdictInUse:
 		return "in use"
 	}
 	return string(hold.Verdict) + ": " + hold.Why

@@ -10,7 +10,7 @@ import (
 )
 
 // stockValueFlags are the flags of the wrapped stock commands that take a value.
-var stockValueFlags = []string{"t", "type", "secret", "id", "node", "node-pool", "filter", "page-token", "per-page"}
+var stockValueFlags = []string{"t", "type", "secret", "id", "node", "node-pool", "filter", "page-token", "per-page", "eval-priority"}
 
 // stockLine is the command line of a stock command that we wrap. Its flags differ from release to
 // release, so unknown ones are left for the stock binary to judge.

@@ -65,6 +65,9 @@ func addOutsideChecks(dir string) error {
 	if _, err := os.Stat(fenceDummy); err != nil {
 		return fmt.Errorf("the tests need %s: install the fence-agents package", fenceDummy)
 	}
+	if err := cluster.GetDocker(); err != nil {
+		return err
+	}
 	cache, err := os.UserCacheDir()
 	if err != nil {
 		return err

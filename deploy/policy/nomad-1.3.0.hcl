@@ -10,3 +10,8 @@ node {
 plugin {
   policy = "read"
 }
+
+# The servers' heartbeat settings, to check the guards against.
+agent {
+  policy = "read"
+}

@@ -21,3 +21,8 @@ node {
 plugin {
   policy = "read"
 }
+
+# The servers' heartbeat settings, to check the guards against.
+agent {
+  policy = "read"
+}

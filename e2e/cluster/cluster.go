@@ -2,6 +2,7 @@
 package cluster
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -49,6 +50,15 @@ type Options struct {
 	Region string
 	// ServerConfig is added to each server's config.
 	ServerConfig string
+	// Heartbeats are the servers' min_heartbeat_ttl and heartbeat_grace: 2 s and 3 s unless set.
+	Heartbeats [2]time.Duration
+	// Guarded starts a guard on each worker before its agent, with any GuardSettings in its block.
+	Guarded       bool
+	GuardSettings string
+	// GuardWindow is what the guards assume: the servers' window unless set.
+	GuardWindow time.Duration
+	// Docker gives each worker an engine. GetDocker must have run.
+	Docker bool
 	// BeforeServers, if set, can put files in place once the certificates exist.
 	BeforeServers func(*Cluster)
 }
@@ -78,6 +88,7 @@ func Start(t T, tools Tools, options Options) *Cluster {
 	t.Helper()
 	require.True(t, sandbox.Inside(), "Nomad agents run only inside a sandbox")
 	options.Servers = max(options.Servers, 1)
+	options.Heartbeats = cmp.Or(options.Heartbeats, [2]time.Duration{2 * time.Second, 3 * time.Second})
 	if options.Region == "" {
 		options.Region = "global"
 	}
@@ -102,6 +113,9 @@ func Start(t T, tools Tools, options Options) *Cluster {
 	}
 	return c
 }
+
+// Window is the least time from a node's heartbeat to its being marked down.
+func (c *Cluster) Window() time.Duration { return c.options.Heartbeats[0] + c.options.Heartbeats[1] }
 
 // AtLeast reports whether the cluster runs this release or a later one.
 func (c *Cluster) AtLeast(release string) bool {

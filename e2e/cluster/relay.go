@@ -1,89 +1,127 @@
 package cluster
 
 import (
-	"io"
 	"net"
 	"sync"
 )
 
-// relay is a worker's only link to the servers. It listens on their addresses inside the worker's
+// Link is the state of a worker's way to the servers.
+type Link string
+
+// The states of a link.
+const (
+	Up Link = "up"
+	// Refusing resets every connection. The others lose packets with no word, in one direction or both.
+	Refusing      Link = "refusing"
+	Silent        Link = "silent"
+	LosesRequests Link = "loses-requests"
+	LosesReplies  Link = "loses-replies"
+)
+
+// Relay is a worker's only link to the servers. It listens on their addresses inside the worker's
 // own network namespace, so the addresses that the servers advertise lead through it too.
-type relay struct {
+type Relay struct {
 	listeners []net.Listener
 
-	mu    sync.Mutex
-	cut   bool
-	conns map[net.Conn]struct{}
+	mu   sync.Mutex
+	link Link
+	// conns says of each connection whether it has lost data, after which it is of no more use.
+	conns map[net.Conn]bool
 }
 
-func newRelay(servers int) (*relay, error) {
-	r := &relay{conns: map[net.Conn]struct{}{}}
-	for i := range servers {
-		listener, err := net.Listen("tcp", RPCAddress(i))
+// NewRelay listens on each key of the routes, for the server that is its value.
+func NewRelay(routes map[string]string) (*Relay, error) {
+	r := &Relay{link: Up, conns: map[net.Conn]bool{}}
+	for address, server := range routes {
+		listener, err := net.Listen("tcp", address)
 		if err != nil {
 			return nil, err
 		}
 		r.listeners = append(r.listeners, listener)
-		go r.accept(listener)
+		go r.accept(listener, server)
 	}
 	return r, nil
 }
 
-func (r *relay) accept(listener net.Listener) {
+func (r *Relay) accept(listener net.Listener, server string) {
 	for {
 		conn, err := listener.Accept()
 		if err != nil {
 			return
 		}
-		go r.carry(conn)
+		go r.carry(conn, server)
 	}
 }
 
-func (r *relay) carry(worker net.Conn) {
+func (r *Relay) carry(worker net.Conn, address string) {
 	defer worker.Close()
 	if !r.admit(worker) {
 		return
 	}
 	defer r.forget(worker)
-	server, err := net.Dial("tcp", worker.LocalAddr().String())
+	server, err := net.Dial("tcp", address)
 	if err != nil {
 		return
 	}
 	go func() {
-		_, _ = io.Copy(server, worker) // an error ends the link just as EOF does
+		r.pump(worker, server, worker, LosesRequests)
 		server.Close()
 	}()
-	_, _ = io.Copy(worker, server)
+	r.pump(server, worker, worker, LosesReplies)
 }
 
-func (r *relay) admit(conn net.Conn) bool {
+func (r *Relay) pump(from, to, worker net.Conn, lossy Link) {
+	buffer := make([]byte, 32<<10)
+	for {
+		n, err := from.Read(buffer)
+		if err != nil {
+			return
+		}
+		if !r.loses(worker, lossy) {
+			_, _ = to.Write(buffer[:n]) // the other pump sees a closed connection too
+		}
+	}
+}
+
+func (r *Relay) loses(worker net.Conn, lossy Link) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !r.cut {
-		r.conns[conn] = struct{}{}
+	lost := r.link == Silent || r.link == lossy
+	if lost {
+		r.conns[worker] = true
 	}
-	return !r.cut
+	return lost
 }
 
-func (r *relay) forget(conn net.Conn) {
+func (r *Relay) admit(conn net.Conn) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.link != Refusing {
+		r.conns[conn] = false
+	}
+	return r.link != Refusing
+}
+
+func (r *Relay) forget(conn net.Conn) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.conns, conn)
 }
 
-func (r *relay) setCut(cut bool) {
+// Set changes the state of the link.
+func (r *Relay) Set(link Link) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.cut = cut
-	if cut {
-		for conn := range r.conns {
+	r.link = link
+	for conn, damaged := range r.conns {
+		if damaged || link == Refusing {
 			conn.Close()
 		}
 	}
 }
 
-func (r *relay) close() {
-	r.setCut(true)
+func (r *Relay) close() {
+	r.Set(Refusing)
 	for _, listener := range r.listeners {
 		listener.Close()
 	}

@@ -83,14 +83,14 @@ ports {
 server {
   enabled           = true
   bootstrap_expect  = %d
-  min_heartbeat_ttl = "2s"
-  heartbeat_grace   = "3s"
+  min_heartbeat_ttl = "%s"
+  heartbeat_grace   = "%s"
   server_join {
     retry_join     = [%s]
     retry_interval = "1s"
   }
 }
-`, name, ServerDir(i), httpPort(i), httpPort(i)+1, httpPort(i)+2, c.options.Servers, strings.Join(peers, ", "))
+`, name, ServerDir(i), httpPort(i), httpPort(i)+1, httpPort(i)+2, c.options.Servers, c.options.Heartbeats[0], c.options.Heartbeats[1], strings.Join(peers, ", "))
 
 	argv := []string{Nomad, "agent"}
 	if c.options.DropIn != "" {

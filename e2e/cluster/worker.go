@@ -1,6 +1,8 @@
 package cluster
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -17,11 +19,17 @@ import (
 
 // worker is a machine that runs a Nomad client, in namespaces of its own.
 type worker struct {
-	name     string
-	installs int
-	process  *Process
-	link     *relay
+	name           string
+	installs       int
+	process, guard *Process
+	link           *Relay
 }
+
+// init is the machine's first process.
+func (w *worker) init() int { return Children(w.process.Pid())[0] }
+
+// agentHold is a file that keeps the agent from starting.
+func (w *worker) agentHold() string { return sandbox.Dir + "/" + w.name + ".hold" }
 
 func (w *worker) dataDir() string { return fmt.Sprintf("%s/%s.%d", sandbox.Dir, w.name, w.installs) }
 
@@ -29,7 +37,7 @@ func (w *worker) dataDir() string { return fmt.Sprintf("%s/%s.%d", sandbox.Dir, 
 func Host(name string) string { return "host-" + name }
 
 // keepRunning is a worker's first process. It starts the agent again when that is killed, and the tasks run on.
-const keepRunning = `while :; do "$@"; sleep 0.2; done`
+const keepRunning = `while :; do [ -e "$0" ] || "$@"; sleep 0.2; done`
 
 // PowerOn starts a worker that is off.
 func (c *Cluster) PowerOn(name string) {
@@ -41,8 +49,10 @@ func (c *Cluster) PowerOn(name string) {
 		return
 	}
 	var servers []string
+	routes := map[string]string{}
 	for i := range c.servers {
 		servers = append(servers, strconv.Quote(RPCAddress(i)))
+		routes[RPCAddress(i)] = RPCAddress(i)
 	}
 	writer, err := filepath.EvalSymlinks(BinDir + "/writer")
 	c.must(err)
@@ -68,14 +78,30 @@ client {
   }
 }
 `, name, w.dataDir(), strings.Join(servers, ", "), writer, journalDir, Host(name)))
+	flags = append(flags, "-config", markDir(name))
+	if c.options.Docker {
+		flags = append(flags, "-config", c.WriteFile(name+"-docker.hcl", w.dockerConfig()))
+	}
+	c.must(errors.Join(os.RemoveAll(markDir(name)), os.Mkdir(markDir(name), 0o755), os.WriteFile(w.agentHold(), nil, 0o644)))
 
 	c.must(sandbox.InNewNetwork(func() (err error) {
-		if w.link, err = newRelay(len(c.servers)); err != nil {
+		if w.link, err = NewRelay(routes); err != nil {
 			return err
 		}
-		w.process, err = Spawn(name, nil, append(sandbox.Machine("sh", "-c", keepRunning, "init", Nomad, "agent"), flags...)...)
+		w.process, err = Spawn(name, nil, append(sandbox.Machine("sh", "-c", keepRunning, w.agentHold(), Nomad, "agent"), flags...)...)
 		return err
 	}))
+	c.Await(name+" to boot", func() bool {
+		first := Children(w.process.Pid())
+		return len(first) > 0 && len(Children(first[0])) > 0
+	})
+	if c.options.Docker {
+		c.startDocker(w)
+	}
+	if c.options.Guarded {
+		c.startGuard(w, fmt.Sprintf("window = %q\n%s", cmp.Or(c.options.GuardWindow, c.Window()).String(), c.options.GuardSettings))
+	}
+	c.must(os.Remove(w.agentHold()))
 	c.endOutage(name)
 }
 
@@ -95,6 +121,7 @@ func (c *Cluster) PowerOff(name string) {
 		for _, first := range Children(w.process.Pid()) {
 			_ = syscall.Kill(first, syscall.SIGKILL) // it may be dying already
 		}
+		sandbox.ThawKilled()
 		return !w.process.Running()
 	})
 	c.must(c.Storage.DropMounts(Host(name)))
@@ -105,11 +132,21 @@ func (c *Cluster) RestartAgent(name string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.t.Logf("restarting the agent of %s", name)
-	for _, pid := range Children(Children(c.workers[name].process.Pid())[0]) {
+	for _, pid := range Children(c.workers[name].init()) {
 		if line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)); strings.HasPrefix(string(line), Nomad+"\x00agent") {
 			c.must(syscall.Kill(pid, syscall.SIGKILL))
 		}
 	}
+}
+
+// StopAgent kills it until the returned function is called.
+func (c *Cluster) StopAgent(name string) (start func()) {
+	c.mu.Lock()
+	hold := c.workers[name].agentHold()
+	c.mu.Unlock()
+	c.must(os.WriteFile(hold, nil, 0o644))
+	c.RestartAgent(name)
+	return func() { c.must(os.Remove(hold)) }
 }
 
 // Children lists the processes that a process started.
@@ -137,12 +174,15 @@ func (c *Cluster) PoweredOn(name string) bool {
 }
 
 // Partition cuts a worker off from the servers. Its tasks go on writing.
-func (c *Cluster) Partition(name string) {
+func (c *Cluster) Partition(name string) { c.Cut(name, Refusing) }
+
+// Cut is a partition of the given kind.
+func (c *Cluster) Cut(name string, link Link) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.t.Logf("cutting off %s", name)
+	c.t.Logf("cutting off %s: %s", name, link)
 	c.outages = append(c.outages, checker.Outage{Node: name, Start: time.Now()})
-	c.workers[name].link.setCut(true)
+	c.workers[name].link.Set(link)
 }
 
 // Heal ends a partition.
@@ -150,7 +190,7 @@ func (c *Cluster) Heal(name string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.t.Logf("healing %s", name)
-	c.workers[name].link.setCut(false)
+	c.workers[name].link.Set(Up)
 	c.endOutage(name)
 }
 

@@ -14,6 +14,7 @@ var files embed.FS
 
 var templates = template.Must(template.New("").Funcs(template.FuncMap{
 	"quote": func(s string) string { return strings.ReplaceAll(strconv.Quote(s), "${", "$${") },
+	"image": func() string { return Image },
 	// Nomad would interpolate such an ID in a task's arguments. Those plugins mount nothing.
 	"directory": strings.NewReplacer("$", "", `"`, "").Replace,
 }).ParseFS(files, "*.tmpl"))
@@ -60,7 +61,14 @@ type Writer struct {
 	// Poststop is how long a poststop task goes on writing.
 	Poststop time.Duration
 	Secret   string
+	// Docker runs it from Image.
+	Docker bool
+	// Keeps holds the file open and locked, and never flushes it.
+	Keeps bool
 }
+
+// Image holds the test workload.
+const Image = "writer:1"
 
 // HCL is the job file.
 func (w Writer) HCL() (string, error) { return render("writer.nomad.tmpl", w) }

@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -33,7 +35,19 @@ func Run(cmd *exec.Cmd) error {
 	// The death signal follows the thread that forked, not the process.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	return cmd.Run()
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	ended := make(chan error)
+	go func() { ended <- cmd.Wait() }()
+	for {
+		select {
+		case err := <-ended:
+			return err
+		case <-time.After(time.Second):
+			group.thawOnceEnded(cmd.Process.Pid)
+		}
+	}
 }
 
 // Prepare furnishes a new sandbox from the inside.
@@ -50,7 +64,20 @@ func Prepare() error {
 		os.MkdirAll(Dir, 0o755),
 		cgroup(os.Getenv(marker)).enter(),
 		raiseLoopback(),
+		hideResets(),
 	)
+}
+
+// hideResets takes from everything inside the ways to reset this machine: its watchdogs, the module
+// that would add one, and sysrq.
+func hideResets() error {
+	paths, _ := filepath.Glob("/dev/watchdog*") // the pattern is valid
+	var faults []error
+	for _, path := range append(paths, "/proc/sysrq-trigger") {
+		faults = append(faults, syscall.Mount("/dev/null", path, "", syscall.MS_BIND, ""))
+	}
+	faults = append(faults, syscall.Mount("tmpfs", "/lib/modules", "tmpfs", syscall.MS_RDONLY, ""))
+	return errors.Join(slices.DeleteFunc(faults, os.IsNotExist)...)
 }
 
 // InNewNetwork calls f in a new network namespace that has only loopback. The sockets that f opens

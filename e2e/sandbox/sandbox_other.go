@@ -15,3 +15,6 @@ func Machine(argv ...string) []string { return argv }
 
 // InNewNetwork needs Linux.
 func InNewNetwork(func() error) error { return Check() }
+
+// ThawKilled needs Linux.
+func ThawKilled() {}

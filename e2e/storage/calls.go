@@ -20,6 +20,7 @@ const (
 	Detach   Method = "ControllerUnpublishVolume"
 	Validate Method = "ValidateVolumeCapabilities"
 	Delete   Method = "DeleteVolume"
+	Mount    Method = "NodePublishVolume"
 	Unmount  Method = "NodeUnpublishVolume"
 	List     Method = "ListVolumes"
 	Probe    Method = "Probe"

@@ -83,6 +83,9 @@ func (s Scene) Hold(c *decide.Case) api.Hold {
 	}
 	if s.Viewer.Nodes() {
 		hold.NodeStatus, hold.ExternalNodeID = string(c.Node.Status), string(c.Host)
+		if c.Node.Guard.Mode != "" {
+			hold.Guard = string(c.Node.Guard.State(s.View.Windows))
+		}
 	}
 	if claim := c.Claim; claim != nil {
 		hold.AllocID, hold.AllocStatus, hold.Mode, hold.State = claim.AllocID, string(claim.AllocStatus()), string(claim.Mode), string(claim.Phase)

@@ -132,34 +132,3 @@ func (e *examination) addJob(kind api.Kind, job structs.Key, finding api.Finding
 		e.addWaited(finding, []structs.Key{job})
 	}
 }
-
-// examineUsers gives advice on the jobs that write to storage that cannot cut a node off.
-func (e *examination) examineUsers() {
-	advised := map[structs.Key]bool{}
-	fences := map[string]bool{}
-	for _, volume := range e.View.Volumes {
-		plugin := volume.Disk.Plugin
-		if _, known := fences[plugin]; !known {
-			fences[plugin] = decide.StorageOf(e.View, e.Config, plugin).Fences()
-		}
-		for _, claim := range volume.Claims {
-			exposed := !fences[plugin] && claim.Mode == structs.ClaimWrite && claim.AccessMode.SingleWriter() &&
-				claim.AllocStatus().Active() && !claim.Alloc.Group.Strict
-			if !exposed || advised[claim.Alloc.Job] || !e.Viewer.Jobs(volume.Namespace) {
-				continue
-			}
-			job := claim.Alloc.Job
-			advised[job] = true
-			setting := `a disconnect block with lost_after = "24h" and reconcile = "keep_replacement"`
-			if !e.View.Region.HasDisconnectBlock {
-				setting = `max_client_disconnect = "24h"`
-			}
-			e.add(api.Finding{
-				Kind: api.KindUnfencedWriter, Severity: api.Advice, Namespace: job.Namespace, JobID: job.ID, VolumeID: volume.ID, PluginID: plugin,
-				What: Sentence(named("job", job) + " could get two writers if its node is cut off"),
-				Why:  fmt.Sprintf("A detach by plugin %q is not known to stop a node's writes, and Nomad frees a lost allocation's claim without asking.", plugin),
-				Cure: fmt.Sprintf("Add %s to the group, and fail over with a fence or node out-of-service. If the detach does cut a node off, set detach_fences.", setting),
-			})
-		}
-	}
-}

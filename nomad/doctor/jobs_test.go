@@ -51,18 +51,3 @@ func TestCureForAnUnreplacedAllocationDependsOnItsNode(t *testing.T) {
 		require.Contains(t, onlyFinding(t, m.Store(), api.KindUnreplacedAlloc).Command, cure)
 	}
 }
-
-func TestAdviceForAnUnfencedWriterFitsTheRelease(t *testing.T) {
-	for setting, region := range map[string]structs.Region{
-		`lost_after = "24h" and reconcile = "keep_replacement"`: {HasDisconnectBlock: true},
-		`max_client_disconnect = "24h"`:                         {},
-	} {
-		store := state.New()
-		store.Update(now, func(txn *state.Txn) {
-			txn.SetRegion(region)
-			txn.PutNode(&structs.Node{ID: "n1", Status: structs.NodeReady})
-			txn.PutVolume(volumeOf(db, "n1", structs.AllocRunning))
-		})
-		require.Contains(t, onlyFinding(t, store, api.KindUnfencedWriter).Cure, setting)
-	}
-}

@@ -18,6 +18,7 @@ func (e *examination) examineRegion(probes Probes) {
 		return
 	}
 	e.examineFences(probes)
+	e.examineGuards()
 	for _, storm := range e.Plan.Storms {
 		if !e.Viewer.Plugins() {
 			break

@@ -17,6 +17,7 @@ import (
 // is known not to exist.
 type Source interface {
 	Region(context.Context) (structs.Region, error)
+	Windows(context.Context) (structs.Windows, error)
 	Volumes(context.Context) ([]structs.VolumeStub, error)
 	Volume(context.Context, structs.Key) (*structs.Volume, error)
 	Nodes(context.Context) (map[structs.NodeID]uint64, error)

@@ -71,3 +71,17 @@ func (r *refresh) readNodes(ctx context.Context, ids []structs.NodeID) (map[stru
 	}
 	return read, err
 }
+
+// readWindows asks nothing of the servers in a region that has no guard.
+func (r *refresh) readWindows(ctx context.Context) error {
+	for _, nodes := range []map[structs.NodeID]*structs.Node{r.before.Nodes, r.nodes} {
+		for _, node := range nodes {
+			if node != nil && node.Guard.Mode != "" {
+				windows, err := r.source.Windows(ctx)
+				r.change(func(txn *state.Txn) { txn.SetWindows(windows) })
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -31,7 +31,9 @@ type link struct {
 	pool        pool
 	// pulses holds a *pulse for each address.
 	pulses sync.Map
-	http   httpTransport
+	// windows holds a *serverWindow for each server's name.
+	windows sync.Map
+	http    httpTransport
 }
 
 // New checks the config and loads its files. It connects only when a call is made.

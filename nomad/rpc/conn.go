@@ -32,8 +32,9 @@ var handle = wire.NewHandle()
 // conn serves one call at a time.
 type conn struct {
 	address string
-	socket  net.Conn
-	codec   netrpc.ClientCodec
+	// raw is the socket beneath any TLS.
+	socket, raw net.Conn
+	codec       netrpc.ClientCodec
 	// credentials are those that it was opened with.
 	credentials *credentials
 	broken      bool
@@ -41,7 +42,7 @@ type conn struct {
 
 func (c *conn) call(ctx context.Context, m method, req request, reply any) error {
 	// The protocol has no way to cancel a call but to close the socket.
-	stop := context.AfterFunc(ctx, func() { c.socket.Close() })
+	stop := context.AfterFunc(ctx, func() { c.raw.Close() })
 	err := msgpackrpc.CallWithCodec(c.codec, m.name, req, reply)
 	c.broken = !stop()
 
@@ -90,7 +91,7 @@ func (l *link) dial(ctx context.Context, address, region string) (*conn, error) 
 	stop := context.AfterFunc(ctx, func() { socket.Close() })
 	defer stop()
 
-	c := &conn{address: address, socket: socket, credentials: l.credentials.Load()}
+	c := &conn{address: address, socket: socket, raw: socket, credentials: l.credentials.Load()}
 	if l.UsesTLS() {
 		_, err = socket.Write([]byte{byteTLS})
 		c.socket = tls.Client(socket, l.rpcTLS(c.credentials, address, region))

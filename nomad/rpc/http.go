@@ -35,19 +35,24 @@ func (t *httpTransport) reset() {
 	}
 }
 
-func (l *link) newTransport(certs []tls.Certificate) *http.Transport {
-	dialer := &net.Dialer{Timeout: dialTimeout}
-	transport := &http.Transport{
-		Proxy: http.ProxyFromEnvironment, DialContext: dialer.DialContext,
+var httpDialer = &net.Dialer{Timeout: dialTimeout}
+
+func (l *link) tcpTransport(certs []tls.Certificate) *http.Transport {
+	return &http.Transport{
+		Proxy: http.ProxyFromEnvironment, DialContext: httpDialer.DialContext,
 		TLSHandshakeTimeout: lookupTimeout, IdleConnTimeout: time.Minute, DisableCompression: true,
 		TLSClientConfig: &tls.Config{
 			MinVersion: tls.VersionTLS12, RootCAs: l.credentials.Load().roots, Certificates: certs,
 			ServerName: l.config.ServerName, InsecureSkipVerify: l.config.SkipVerify,
 		},
 	}
+}
+
+func (l *link) newTransport(certs []tls.Certificate) *http.Transport {
+	transport := l.tcpTransport(certs)
 	if l.address.Scheme == "unix" {
 		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return dialer.DialContext(ctx, "unix", l.address.Path)
+			return httpDialer.DialContext(ctx, "unix", l.address.Path)
 		}
 	}
 	return transport
@@ -90,13 +95,23 @@ func (l *link) ServesTLS() bool {
 func (l *link) AdmitsStrangers(ctx context.Context) bool {
 	transport := l.newTransport(nil)
 	defer transport.CloseIdleConnections()
-	_, err := l.fetch(ctx, transport, "/v1/regions", "")
+	_, err := l.fetch(ctx, transport, l.URL().JoinPath("/v1/regions"))
 	return err == nil && l.address.Scheme == "https"
+}
+
+// AgentAnswers calls the agent at the configured address. It needs no token, and no server.
+func (l *link) AgentAnswers(ctx context.Context) error {
+	target := l.URL().JoinPath("/v1/agent/health")
+	target.RawQuery = "type=client"
+	_, err := l.fetch(ctx, l.Transport(), target)
+	return err
 }
 
 func get[Reply any](ctx context.Context, l *link, path, query string) (Reply, error) {
 	var reply Reply
-	body, err := l.fetch(ctx, l.Transport(), path, query)
+	target := l.URL().JoinPath(path)
+	target.RawQuery = query
+	body, err := l.fetch(ctx, l.Transport(), target)
 	if err == nil && json.Unmarshal(body, &reply) != nil {
 		err = errors.New("the answer is not Nomad's")
 	}
@@ -106,16 +121,13 @@ func get[Reply any](ctx context.Context, l *link, path, query string) (Reply, er
 	return reply, nil
 }
 
-func (l *link) fetch(ctx context.Context, transport http.RoundTripper, path, query string) ([]byte, error) {
+func (l *link) fetch(ctx context.Context, transport http.RoundTripper, target *url.URL) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
-	target := l.URL().JoinPath(path)
-	target.RawQuery = query
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
 	if err != nil {
 		return nil, err
 	}
-	// These routes need no token, except through a task's API socket.
 	req.Header.Set("X-Nomad-Token", l.credentials.Load().token)
 	reply, err := (&http.Client{Transport: transport}).Do(req)
 	if wrapped, ok := errors.AsType[*url.Error](err); ok {

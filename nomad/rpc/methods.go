@@ -28,6 +28,7 @@ const (
 	readJob    = `the "read-job" capability in the namespace`
 	readNode   = `node { policy = "read" }`
 	readPlugin = `plugin { policy = "read" }`
+	nodeSecret = "to be the secret of a registered node"
 	management = "to be a management token"
 	variables  = `variables { path "*" { capabilities = ["list", "read", "write", "destroy"] } } in the namespace "` + structs.RecordNamespace + `"`
 )
@@ -35,6 +36,7 @@ const (
 var (
 	rpcPing         = method{name: "Status.Ping"}
 	rpcLeader       = method{name: "Status.Leader"}
+	rpcPeers        = method{name: "Status.Peers"}
 	rpcMembers      = method{name: "Status.Members", right: readNode}
 	rpcRegions      = method{name: "Region.List"}
 	rpcNamespaces   = method{name: "Namespace.ListNamespaces", right: readJob}
@@ -53,6 +55,8 @@ var (
 	rpcNodes        = method{name: "Node.List", right: readNode}
 	rpcNode         = method{name: "Node.GetNode", right: readNode}
 	rpcNodeAllocs   = method{name: "Node.GetAllocs", right: readNode}
+	rpcHeartbeat    = method{name: "Node.UpdateStatus", right: nodeSecret}
+	rpcNodeEvents   = method{name: "Node.EmitEvents", right: nodeSecret}
 	rpcAllocs       = method{name: "Alloc.List", right: readJob}
 	rpcAlloc        = method{name: "Alloc.GetAlloc", right: readJob}
 	rpcEvals        = method{name: "Eval.List", right: readJob}

@@ -16,15 +16,17 @@ var (
 
 type members struct {
 	ServerName, ServerRegion string
-	Members                  []struct {
-		Name, Status string
-		Addr         net.IP
-		Tags         struct {
-			Region  string `codec:"region"`
-			Build   string `codec:"build"`
-			RPCAddr string `codec:"rpc_addr"`
-			Port    string `codec:"port"`
-		}
+	Members                  []member
+}
+
+type member struct {
+	Name, Status string
+	Addr         net.IP
+	Tags         struct {
+		Region  string `codec:"region"`
+		Build   string `codec:"build"`
+		RPCAddr string `codec:"rpc_addr"`
+		Port    string `codec:"port"`
 	}
 }
 
@@ -60,7 +62,6 @@ func (c *Client) Region(ctx context.Context) (structs.Region, error) {
 	if oldest != nil {
 		region.KeepsStoppingClaims = oldest.GreaterThanOrEqual(nomad111)
 		region.PrunesPlugins = oldest.GreaterThanOrEqual(nomad18)
-		region.HasDisconnectBlock = region.PrunesPlugins
 	}
 	region.Unseen, err = c.unseen(ctx)
 	return region, err

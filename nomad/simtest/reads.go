@@ -63,6 +63,15 @@ func (c *conn) Region(context.Context) (structs.Region, error) {
 	})
 }
 
+func (c *conn) Windows(context.Context) (structs.Windows, error) {
+	return read(c, func(w *World) (structs.Windows, error) {
+		if w.WindowsUnread {
+			return structs.Windows{Unread: "denied"}, nil
+		}
+		return structs.Windows{Shortest: heartbeat}, nil
+	})
+}
+
 func (c *conn) Volumes(ctx context.Context) ([]structs.VolumeStub, error) {
 	return c.VolumesIn(ctx, "*")
 }

@@ -188,6 +188,8 @@ type Options struct {
 	// Fenced gives the watcher a fence for every machine.
 	Fenced, IncludeDisconnected bool
 	NoVariables                 bool
+	// WindowsUnread keeps the servers' heartbeat settings from us.
+	WindowsUnread bool
 }
 
 // World is one region. Its methods are for the goroutine that made it, and leave everything else at rest.

@@ -68,6 +68,9 @@ func (s *State) Volume(_ context.Context, key structs.Key) (*structs.Volume, err
 	return &volume, nil
 }
 
+// Windows knows nothing, since a snapshot holds no server's config.
+func (s *State) Windows(context.Context) (structs.Windows, error) { return structs.Windows{}, nil }
+
 // Nodes implements mirror.Source.
 func (s *State) Nodes(context.Context) (map[structs.NodeID]uint64, error) {
 	return indexes(s.nodes), nil

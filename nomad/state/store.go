@@ -31,6 +31,7 @@ var (
 
 type regionFacts struct {
 	region                 structs.Region
+	windows                structs.Windows
 	memoryFault            string
 	unsteadyAt, jobsReadAt time.Time
 }
@@ -78,6 +79,11 @@ func (t *Txn) SetRegion(region structs.Region) {
 		}
 		known.region = region
 	})
+}
+
+// SetWindows stores what is known of the servers' heartbeat settings.
+func (t *Txn) SetWindows(windows structs.Windows) {
+	t.changeFacts(func(known *regionFacts) { known.windows = windows })
 }
 
 // NoteUnsteady records that the servers could not be read.

@@ -13,6 +13,8 @@ import (
 // View is the store at one moment. It never changes.
 type View struct {
 	Region structs.Region
+	// Windows is read only while some node has a guard.
+	Windows structs.Windows
 	// Volumes is in a fixed order.
 	Volumes []*structs.Volume
 	// Nodes has every node that a claim or record names, also those that are gone.
@@ -36,7 +38,7 @@ func (s *Store) View() *View {
 	txn := s.db.Txn(false)
 	known, _ := facts.get(txn, "")
 	return &View{
-		Region: known.region, Volumes: volumes.all(txn), Memory: newMemory(records.all(txn), known.memoryFault),
+		Region: known.region, Windows: known.windows, Volumes: volumes.all(txn), Memory: newMemory(records.all(txn), known.memoryFault),
 		Nodes:      keyed(nodes.all(txn), func(n *structs.Node) structs.NodeID { return n.ID }),
 		Plugins:    keyed(plugins.all(txn), func(p *structs.Plugin) string { return p.ID }),
 		NodeAllocs: keyed(nodeAllocs.all(txn), func(n NodeAllocs) structs.NodeID { return n.Node }),

@@ -39,6 +39,9 @@ type Node struct {
 	Reports []string
 	// Drained means that a drain has begun, and the node has not been made eligible since.
 	Drained bool
+	// Guard is what its mark promises. TimedOut means that the leader's own timer began this outage.
+	Guard    Guard
+	TimedOut bool
 	// ModifyIndex is the last that was seen, if the node is gone.
 	ModifyIndex uint64
 

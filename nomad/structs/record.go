@@ -81,6 +81,7 @@ type Evidence string
 const (
 	EvidenceOperator     Evidence = "operator"
 	EvidencePower        Evidence = "power"
+	EvidenceGuard        Evidence = "guard"
 	EvidenceDetachFences Evidence = "detach_fences"
 	EvidenceTimer        Evidence = "release_after"
 	EvidenceTasksDead    Evidence = "tasks_dead"
@@ -90,7 +91,7 @@ const (
 
 // AllEvidence lists them all.
 var AllEvidence = []Evidence{
-	EvidenceOperator, EvidencePower, EvidenceDetachFences, EvidenceTimer, EvidenceTasksDead, EvidenceClientBegan, EvidenceStopTime,
+	EvidenceOperator, EvidencePower, EvidenceGuard, EvidenceDetachFences, EvidenceTimer, EvidenceTasksDead, EvidenceClientBegan, EvidenceStopTime,
 }
 
 // OwedDetach is a disk that may stay attached to a host after its claim has gone.

@@ -8,8 +8,6 @@ type Region struct {
 	KeepsStoppingClaims bool
 	// PrunesPlugins is set from 1.8.0, where deleting a plugin drops references to purged jobs.
 	PrunesPlugins bool
-	// HasDisconnectBlock is set from 1.8.0, where lost_after replaces max_client_disconnect.
-	HasDisconnectBlock bool
 	// Leader is the leader's address.
 	Leader string
 	// Unseen says why some volumes may be hidden from the token. It is empty if none can be.

@@ -21,6 +21,8 @@ type Status struct {
 	// OldestHeld is zero if no claim is held or stuck in its release.
 	OldestHeld    time.Time
 	Owed, Missing int
+	// Guards counts the ready nodes that run a node plugin, by the state of their guard.
+	Guards map[structs.GuardState]int
 }
 
 // Status reports on the watcher.
@@ -88,6 +90,12 @@ func (j *journal) review(plan *decide.Plan, leading bool) {
 	defer j.mu.Unlock()
 	status := Status{
 		Leading: leading, Paused: plan.View.Memory.Pause != nil, LastSync: j.status.LastSync, Held: map[decide.Reason]int{}, Missing: len(plan.Missing),
+		Guards: map[structs.GuardState]int{},
+	}
+	for _, node := range plan.View.Nodes {
+		if !node.Silent() && len(node.Hosts) > 0 {
+			status.Guards[node.Guard.State(plan.View.Windows)]++
+		}
 	}
 	if status.Paused != j.status.Paused {
 		j.emit(events.Event{Kind: map[bool]events.Kind{true: events.Paused, false: events.Resumed}[status.Paused]})

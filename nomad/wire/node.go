@@ -18,7 +18,19 @@ type Node struct {
 	StatusUpdatedAt                       int64
 	LastMissedHeartbeatIndex, ModifyIndex uint64
 	CSINodePlugins, CSIControllerPlugins  map[string]fingerprint
+	Meta                                  struct {
+		Guard string `codec:"nomad-csi.guard"`
+	}
+	Events []nodeEvent
 }
+
+type nodeEvent struct {
+	Message     string
+	CreateIndex uint64
+}
+
+// missedHeartbeat is the event that the leader's timer leaves.
+const missedHeartbeat = "Node heartbeat missed"
 
 // Domain converts a whole node.
 func (n *Node) Domain() *structs.Node {
@@ -26,12 +38,14 @@ func (n *Node) Domain() *structs.Node {
 		ID: n.ID, Name: n.Name, Status: n.Status, ModifyIndex: n.ModifyIndex,
 		// Nomad keeps whole seconds. Rounding up keeps a timer from ending early.
 		StatusTime: time.Unix(n.StatusUpdatedAt+1, 0),
+		Guard:      structs.ParseGuard(n.Meta.Guard),
 		Hosts:      map[string]structs.HostID{},
 		Drained:    n.SchedulingEligibility == "ineligible" && (n.DrainStrategy != nil || n.LastDrain != nil),
 	}
 	if node.Silent() {
 		// ModifyIndex moves at least as often, so where the first is missing evidence only lapses sooner.
 		node.Outage = structs.Outage(cmp.Or(n.LastMissedHeartbeatIndex, n.ModifyIndex))
+		node.TimedOut = slices.Contains(n.Events, nodeEvent{missedHeartbeat, uint64(node.Outage)})
 	}
 	for plugin, info := range n.CSINodePlugins {
 		node.Hosts[plugin] = info.NodeInfo.ID

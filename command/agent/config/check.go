@@ -37,7 +37,7 @@ func (c *checker) check(f file) *Config {
 	config := &Config{
 		API: c.api(*cmp.Or(f.API, &apiBlock{})), Nomad: c.nomad(*cmp.Or(f.Nomad, &nomadBlock{})),
 		Rules: decide.Config{Plugins: map[string]decide.PluginRules{}}, Fences: map[string]*evidence.Agent{},
-		fenceAt: map[string]hcl.Range{},
+		Guard: c.guard(*cmp.Or(f.Guard, &guardBlock{})), fenceAt: map[string]hcl.Range{},
 	}
 	for _, block := range f.Plugins {
 		if _, again := config.Rules.Plugins[block.ID]; again {

@@ -28,6 +28,7 @@ type Config struct {
 	API API
 	// Nomad holds only what the file says.
 	Nomad  rpc.Config
+	Guard  Guard
 	Rules  decide.Config
 	Fences map[string]*evidence.Agent
 

@@ -6,6 +6,7 @@ import "github.com/hashicorp/hcl/v2"
 type file struct {
 	API     *apiBlock     `hcl:"api,block"`
 	Nomad   *nomadBlock   `hcl:"nomad,block"`
+	Guard   *guardBlock   `hcl:"guard,block"`
 	Plugins []pluginBlock `hcl:"plugin,block"`
 	Fences  []fenceBlock  `hcl:"fence,block"`
 }
@@ -30,6 +31,19 @@ type nomadBlock struct {
 	CAFile       string    `hcl:"ca_file,optional"`
 	CertFile     string    `hcl:"cert_file,optional"`
 	KeyFile      string    `hcl:"key_file,optional"`
+}
+
+type guardBlock struct {
+	AgentConfig  []string  `hcl:"agent_config,optional"`
+	DataDir      string    `hcl:"data_dir,optional"`
+	Watchdog     string    `hcl:"watchdog,optional"`
+	WatchdogAt   hcl.Range `hcl:"watchdog,attr_range"`
+	Mark         string    `hcl:"mark,optional"`
+	MarkAt       hcl.Range `hcl:"mark,attr_range"`
+	Window       *string   `hcl:"window,optional"`
+	WindowAt     hcl.Range `hcl:"window,attr_range"`
+	PauseLimit   *string   `hcl:"pause_limit,optional"`
+	PauseLimitAt hcl.Range `hcl:"pause_limit,attr_range"`
 }
 
 type pluginBlock struct {

@@ -28,7 +28,8 @@ type Stock struct {
 var wanted = map[string]bool{
 	"server.enabled": true, "region": true, "bind_addr": true, "addresses.http": true, "addresses.rpc": true,
 	"ports.http": true, "ports.rpc": true, "tls.http": true, "tls.rpc": true,
-	"tls.ca_file": true, "tls.cert_file": true, "tls.key_file": true,
+	"tls.ca_file": true, "tls.cert_file": true, "tls.key_file": true, "data_dir": true, "client.state_dir": true,
+	"server.min_heartbeat_ttl": true, "server.heartbeat_grace": true, "server.failover_heartbeat_ttl": true,
 }
 
 // ReadStock reads a stock agent's command line, and the files that it names.
@@ -85,7 +86,8 @@ func (s *Stock) readPath(path string) error {
 		if ext := filepath.Ext(name); entry.IsDir() || ext != ".hcl" && ext != ".json" || strings.HasPrefix(name, ".#") {
 			continue
 		}
-		if err := s.readFile(filepath.Join(path, name)); err != nil {
+		// The link to a guard's mark leads nowhere until the guard has started.
+		if err := s.readFile(filepath.Join(path, name)); err != nil && !os.IsNotExist(err) {
 			return err
 		}
 	}

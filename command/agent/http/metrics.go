@@ -18,6 +18,7 @@ var (
 	oldestHeld = prometheus.NewDesc("nomad_csi_oldest_held_claim_seconds", "How long the oldest claim that is not in use has been waiting to go.", nil, nil)
 	owed       = prometheus.NewDesc("nomad_csi_owed_detaches", "Disks that may still be attached after their claim has gone.", nil, nil)
 	missing    = prometheus.NewDesc("nomad_csi_missing_disks", "Running allocations whose disk the storage does not list on their host.", nil, nil)
+	guards     = prometheus.NewDesc("nomad_csi_guard_nodes", "Ready nodes that run a node plugin, by the state of their guard.", []string{"state"}, nil)
 	lastSync   = prometheus.NewDesc("nomad_csi_last_sync_timestamp_seconds", "Time of the last good read from Nomad, of the table that is furthest behind; 0 before the first.", nil, nil)
 	leading    = prometheus.NewDesc("nomad_csi_leading", "1 if this watcher is the one to act.", nil, nil)
 	paused     = prometheus.NewDesc("nomad_csi_paused", "1 while the watchers are paused.", nil, nil)
@@ -68,7 +69,7 @@ func (m *Metrics) Count(e events.Event) {
 
 // Describe implements prometheus.Collector.
 func (m *Metrics) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{heldClaims, oldestHeld, owed, missing, lastSync, leading, paused} {
+	for _, desc := range []*prometheus.Desc{heldClaims, oldestHeld, owed, missing, guards, lastSync, leading, paused} {
 		out <- desc
 	}
 }
@@ -81,6 +82,9 @@ func (m *Metrics) Collect(out chan<- prometheus.Metric) {
 	status := m.status()
 	for reason, count := range status.Held {
 		gauge(heldClaims, float64(count), string(reason))
+	}
+	for _, state := range structs.GuardStates {
+		gauge(guards, float64(status.Guards[state]), string(state))
 	}
 	var age, synced float64
 	if !status.OldestHeld.IsZero() {

@@ -47,7 +47,7 @@ func (s subject) hostCouldAttach() bool {
 
 func (s subject) hostMayUseDisk() bool {
 	return slices.ContainsFunc(s.nodesOn(s.plugin(), s.Host), func(node *structs.Node) bool {
-		knownOff := node.Silent() && (s.forced() || s.machineIsOff(node) != "" || node == s.Node && saysOff(s.Evidence))
+		knownOff := node.Silent() && (s.forced() || s.machineIsOff(node) != "" || node == s.Node && coversMachine(s.Evidence))
 		if node.Status == structs.NodeGone || knownOff {
 			return false
 		}

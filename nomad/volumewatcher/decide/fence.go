@@ -19,7 +19,7 @@ func (d *decider) orderFences() {
 	var nodes []*structs.Node
 	writes := map[structs.NodeID]bool{}
 	for _, c := range d.plan.Cases {
-		waits := c.Reason == AwaitsFence || c.Reason == Strict || c.Reason == InStorm || c.Reason == HostInUse
+		waits := slices.Contains([]Reason{AwaitsFence, GuardWindow, Strict, InStorm, HostInUse}, c.Reason)
 		if !c.Node.Silent() || !waits && c.Evidence != structs.EvidencePower {
 			continue
 		}

@@ -13,8 +13,9 @@ func (d *decider) machineIsOff(node *structs.Node) structs.Evidence {
 	return ""
 }
 
-func saysOff(evidence structs.Evidence) bool {
-	return evidence == structs.EvidenceOperator || evidence == structs.EvidencePower
+// coversMachine reports whether the evidence speaks for every task on the machine, whatever the storage.
+func coversMachine(evidence structs.Evidence) bool {
+	return evidence == structs.EvidenceOperator || evidence == structs.EvidencePower || evidence == structs.EvidenceGuard
 }
 
 func (d *decider) marked(node *structs.Node) bool {

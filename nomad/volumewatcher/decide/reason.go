@@ -21,6 +21,7 @@ const (
 	Timer       Reason = "release-after"
 	NoEvidence  Reason = "no-evidence"
 	AwaitsFence Reason = "fence"
+	GuardWindow Reason = "guard-window"
 	InStorm     Reason = "storm"
 	Strict      Reason = "strict"
 	Unsettled   Reason = "unsettled"
@@ -61,8 +62,9 @@ var explanations = map[Reason]string{
 	Timer:        "nothing shows that the writer has stopped, so release_after is running",
 	NoEvidence:   "nothing shows that the writer has stopped, and no timer runs",
 	AwaitsFence:  "the node's fence has not confirmed that the machine is off",
-	InStorm:      "many nodes fell silent together, so only power-off or an operator's word counts",
-	Strict:       "the allocation is unknown, so only power-off or an operator's word counts",
+	GuardWindow:  "the node's guard may still be stopping its writes",
+	InStorm:      "many nodes fell silent together, so only a guard, power-off or an operator's word counts",
+	Strict:       "the allocation is unknown, so only an armed guard, power-off or an operator's word counts",
 	Unsettled:    "the allocation and its node disagree, and Nomad has yet to settle it",
 	NoController: "the plugin has no healthy controller, so the disk would stay attached",
 	NoNodePlugin: "the node is ready but its plugin has not registered, and Nomad needs that to detach",
@@ -83,6 +85,7 @@ var explanations = map[Reason]string{
 var grounds = map[structs.Evidence]string{
 	structs.EvidenceOperator:     "an operator's word",
 	structs.EvidencePower:        "the machine is off",
+	structs.EvidenceGuard:        "the node's guard has stopped its writes",
 	structs.EvidenceDetachFences: "the detach cuts the node off",
 	structs.EvidenceTimer:        "release_after is over",
 	structs.EvidenceTasksDead:    "every task is dead",
@@ -107,7 +110,7 @@ func (c *Case) Explain(now time.Time) string {
 // Forceable reports whether an operator's -force overrides the case's own hold.
 func (c *Case) Forceable() bool {
 	switch c.Reason {
-	case Grace, StopTime, Timer, NoEvidence, AwaitsFence, InStorm, Strict:
+	case Grace, StopTime, Timer, NoEvidence, AwaitsFence, GuardWindow, InStorm, Strict:
 		return true
 	case Unsettled, HostInUse:
 		return c.Node.Silent()

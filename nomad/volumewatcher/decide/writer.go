@@ -28,12 +28,14 @@ var silentRules = []rule{
 	{"evidence carries over", subject.carriesEvidence, func(s subject) { s.Evidence = s.carried }},
 	// A machine that is off writes nothing, whatever the storage.
 	{"machine is off", func(s subject) bool { return s.machineIsOff(s.Node) != "" }, func(s subject) { s.Evidence = s.machineIsOff(s.Node) }},
+	// A guard stops its node's writes before the leader's timer can run out.
+	{"guarded", subject.guardSpeaks, subject.awaitGuard},
 	// The job's owner has asked for the task to outlast a partition.
 	{"strict", func(s subject) bool { return s.status() == structs.AllocUnknown }, hold(Strict)},
 	// The fault is more likely in the network or the servers, and the tasks write on.
 	{"storm", subject.inStorm, func(s subject) { s.Reason, s.Until = InStorm, s.storms[s.plugin()] }},
 	// A hypervisor takes the disk from a machine that still runs, provided that the detach is sent.
-	{"detach fences", func(s subject) bool { return s.storage().Fences() && !s.hostKeepsDisk() }, accept(structs.EvidenceDetachFences)},
+	{"detach fences", subject.detachFences, accept(structs.EvidenceDetachFences)},
 	// Where a fence can tell, we do not guess.
 	{"has a fence", func(s subject) bool { return s.fenced(s.Node) }, hold(AwaitsFence)},
 }
@@ -116,10 +118,12 @@ func (s subject) wasToldToStop() bool {
 	return bounded && (s.Writer.Stopping || s.Writer.Status == structs.AllocLost)
 }
 
+func (s subject) detachFences() bool { return s.storage().Fences() && !s.hostKeepsDisk() }
+
 func (s subject) inStorm() bool { return !s.storms[s.plugin()].IsZero() }
 
 func (s subject) carriesEvidence() bool {
-	return saysOff(s.carried) || s.carried != "" && !s.inStorm()
+	return coversMachine(s.carried) || s.carried != "" && !s.inStorm()
 }
 
 func (s subject) after(wait time.Duration, reason Reason, evidence structs.Evidence) {

@@ -1,0 +1,58 @@
+package lease
+
+// Kind is the kind of storage behind a mount.
+type Kind string
+
+// The kinds.
+const (
+	// Share is a kernel's network mount, or a directory of the machine's own.
+	Share Kind = "share"
+	// Block is a file system on a device. Its unmount writes the journal.
+	Block Kind = "block"
+	// FUSE has a daemon, which may hold writes that no flush reaches.
+	FUSE Kind = "fuse"
+	// Cluster is a file system that several machines have mounted. To freeze it would stop them all.
+	Cluster Kind = "cluster"
+	// Device is a raw device.
+	Device Kind = "device"
+)
+
+// Holding is a CSI volume that is mounted for writing.
+type Holding struct {
+	Path string
+	// Alloc is empty for a volume that is only staged.
+	Alloc  string
+	Volume string
+	Kind   Kind
+}
+
+// Verdict is what the servers say of a holding's claim.
+type Verdict int
+
+// The verdicts.
+const (
+	// Unsettled is for an allocation that Nomad has yet to hear from again.
+	Unsettled Verdict = iota
+	Claimed
+	Lost
+)
+
+// Node is the servers' record of this node.
+type Node struct {
+	Ready, Marked bool
+	// Stamp changes whenever the node falls silent or returns.
+	Stamp int64
+}
+
+// Audit is the leader's word on the node, and then on each holding, by its path.
+type Audit struct {
+	Sent     Instant
+	Node     Node
+	Verdicts map[string]Verdict
+}
+
+// Survey is what a look at the tasks found, by allocation.
+type Survey struct {
+	// Occupied has a task. Stirring had one that was not frozen, and so may have written.
+	Occupied, Stirring []string
+}

@@ -1,0 +1,98 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/nomad-csi/nomad-csi/client/guard/service"
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+)
+
+// The guard's defaults.
+const (
+	DefaultAgentConfig = "/etc/nomad.d"
+	DefaultMark        = "/run/nomad-csi/guard.hcl"
+	defaultWatchdog    = "/dev/watchdog"
+)
+
+// Guard is the guard block. Zero values are unset.
+type Guard struct {
+	DataDir, Watchdog, Mark string
+	AgentConfig             []string
+	Window, PauseLimit      time.Duration
+}
+
+func (c *checker) guard(b guardBlock) Guard {
+	guard := Guard{
+		DataDir: c.path(strings.TrimSpace(b.DataDir)), Watchdog: strings.TrimSpace(b.Watchdog), Mark: c.path(strings.TrimSpace(b.Mark)),
+		Window: c.duration(b.Window, b.WindowAt, ""), PauseLimit: max(0, c.timer(b.PauseLimit, b.PauseLimitAt)),
+	}
+	for _, path := range b.AgentConfig {
+		guard.AgentConfig = append(guard.AgentConfig, c.path(strings.TrimSpace(path)))
+	}
+	if word := strings.ToLower(guard.Watchdog); word == service.NoWatchdog || word == "softdog" {
+		guard.Watchdog = word
+	} else if word != "" && !strings.HasPrefix(guard.Watchdog, "/") {
+		c.fail(b.WatchdogAt, `watchdog is %q: write a device such as %q, or "softdog", or "none"`, b.Watchdog, defaultWatchdog)
+	}
+	if guard.Mark != "" && filepath.Ext(guard.Mark) != ".hcl" {
+		c.fail(b.MarkAt, "mark is %q: name a file that ends in .hcl, such as %q", b.Mark, DefaultMark)
+	}
+	return guard
+}
+
+// Settings fills in what the block leaves out from the agent's own config.
+func (g Guard) Settings() (service.Settings, error) {
+	settings := service.Settings{
+		Watchdog: cmp.Or(g.Watchdog, defaultWatchdog), Mark: cmp.Or(g.Mark, DefaultMark), Window: g.Window, PauseLimit: g.PauseLimit,
+	}
+	paths := g.AgentConfig
+	if _, err := os.Stat(DefaultAgentConfig); err == nil && paths == nil {
+		paths = []string{DefaultAgentConfig}
+	}
+	var args []string
+	for _, path := range paths {
+		args = append(args, "-config="+path)
+	}
+	agent, err := ReadStock(args)
+	if err == nil && len(paths) > 0 {
+		settings.Connection, err = agent.Connection()
+	}
+	if err != nil {
+		return settings, fmt.Errorf("reading the Nomad agent's config: %w. Mend it, or set agent_config in the guard block", err)
+	}
+	// The guard speaks to every server, and a client's certificate has a name of its own.
+	if settings.Connection.RPCAddress = ""; settings.Connection.ServerName != "" && !agent.IsServer() {
+		settings.Connection.ServerName = "client." + settings.Connection.Region + ".nomad"
+	}
+	settings.AgentWindow = agent.window()
+	switch dataDir := cmp.Or(g.DataDir, agent.settings["data_dir"]); {
+	case agent.settings["client.state_dir"] != "":
+		settings.StateDir = agent.settings["client.state_dir"]
+	case dataDir != "":
+		settings.StateDir = filepath.Join(dataDir, "client")
+	default:
+		return settings, errors.New("the Nomad client's data directory is not in " + cmp.Or(strings.Join(paths, " or "), DefaultAgentConfig) +
+			": set agent_config or data_dir in the guard block")
+	}
+	return settings, nil
+}
+
+// window is zero unless the agent is a server.
+func (s Stock) window() time.Duration {
+	if !s.IsServer() {
+		return 0
+	}
+	setting := func(name string) time.Duration {
+		d, _ := time.ParseDuration(s.settings["server."+name]) // unset is the default, and the agent refuses what is wrong
+		return d
+	}
+	return structs.Heartbeats{
+		MinHeartbeatTTL: setting("min_heartbeat_ttl"), HeartbeatGrace: setting("heartbeat_grace"), FailoverHeartbeatTTL: setting("failover_heartbeat_ttl"),
+	}.Window()
+}

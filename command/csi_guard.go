@@ -1,0 +1,68 @@
+package command
+
+import (
+	"cmp"
+	"flag"
+	"os"
+
+	guard "github.com/nomad-csi/nomad-csi/client/guard/service"
+	"github.com/nomad-csi/nomad-csi/command/agent/config"
+	"github.com/nomad-csi/nomad-csi/nomad/rpc"
+)
+
+type csiGuard struct {
+	meta
+	dryRun, logJSON bool
+}
+
+func (*csiGuard) Synopsis() string      { return "Stop this node's writes before its volumes can move" }
+func (c *csiGuard) flagNames() []string { return namesOf(c.flags()) }
+
+func (*csiGuard) Help() string {
+	return help(`
+Usage: nomad-csi csi guard [options]
+
+  Run the guard on a Nomad client, as root. If the node loses the servers, it
+  pauses the tasks that write to CSI volumes before Nomad can give those volumes
+  to another node. If it cannot, its watchdog RESETS THE MACHINE.
+
+  It finds the agent and its certificates in /etc/nomad.d, and writes a mark for
+  the agent's config. Restart Nomad once after the guard has started.
+
+  SIGTERM takes the mark down. The guard then goes on in the background until
+  Nomad has been restarted without it, or a new guard takes over. Never kill it.
+`, `
+Guard Options:
+
+  -dry-run
+    Check the machine, and log what the guard would do. It opens no watchdog,
+    sends no heartbeat, sets no mark and touches no task.
+
+  -log-json
+    Log in JSON.
+`)
+}
+
+func (c *csiGuard) flags() *flag.FlagSet {
+	flags := c.flagSet()
+	flags.BoolVar(&c.dryRun, "dry-run", false, "")
+	flags.BoolVar(&c.logJSON, "log-json", false, "")
+	return flags
+}
+
+func (c *csiGuard) Run(args []string) int {
+	if _, err := parse(c.flags(), args, "csi guard", "", 0, 0); err != nil {
+		return c.ui.fail(err)
+	}
+	file, err := config.Load(cmp.Or(c.configPath, os.Getenv(configSetting)))
+	if err != nil {
+		return c.ui.fail(err)
+	}
+	settings, err := file.Guard.Settings()
+	if err != nil {
+		return c.ui.fail(err)
+	}
+	// NOMAD_ADDR often names a server, and the guard must reach this machine's agent.
+	settings.Connection, settings.DryRun = c.connection.Or(file.Nomad).Or(settings.Connection).Or(rpc.FromEnvironment()), c.dryRun
+	return c.ui.exit(0, guard.Run(settings, newLog(c.ui, c.logJSON).Named("guard")))
+}

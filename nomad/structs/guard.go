@@ -1,0 +1,93 @@
+package structs
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+)
+
+// GuardMetaKey is the node meta key that carries a guard's mark.
+const GuardMetaKey = "nomad-csi.guard"
+
+// GuardMode says what a guard does when it cannot pause its node's writers.
+type GuardMode string
+
+// The modes. A node with no guard has the empty one.
+const (
+	// GuardWatchdog resets the machine.
+	GuardWatchdog GuardMode = "watchdog"
+	// GuardUnarmed can do no more.
+	GuardUnarmed GuardMode = "none"
+)
+
+// Guard is a node's promise to stop its writes within Window of the last heartbeat that the leader took.
+type Guard struct {
+	Mode   GuardMode
+	Window time.Duration
+}
+
+const guardFormat = "mode=%s window=%s"
+
+// String is the value of the mark.
+func (g Guard) String() string { return fmt.Sprintf(guardFormat, g.Mode, g.Window) }
+
+// ParseGuard reads a mark. One that it does not understand promises nothing.
+func ParseGuard(mark string) Guard {
+	var mode GuardMode
+	var text string
+	_, _ = fmt.Sscanf(mark, guardFormat, &mode, &text) // what is missing fails below
+	window, err := time.ParseDuration(text)
+	if err != nil || window <= 0 || mode != GuardWatchdog && mode != GuardUnarmed {
+		return Guard{}
+	}
+	return Guard{Mode: mode, Window: window}
+}
+
+// Heartbeats are a server's settings for finding dead nodes. Zero is Nomad's default.
+type Heartbeats struct {
+	MinHeartbeatTTL, HeartbeatGrace, FailoverHeartbeatTTL time.Duration
+}
+
+// Window is the least time from a heartbeat to such a server marking the node down.
+func (h Heartbeats) Window() time.Duration {
+	return min(cmp.Or(h.MinHeartbeatTTL, 10*time.Second)+cmp.Or(h.HeartbeatGrace, 10*time.Second), cmp.Or(h.FailoverHeartbeatTTL, 5*time.Minute))
+}
+
+// Windows is what is known of the servers' windows. The zero value knows nothing.
+type Windows struct {
+	// Shortest is among those that were read, and Server is the one that has it.
+	Shortest time.Duration
+	Server   string
+	// Unread says why some server's is not known.
+	Unread string
+}
+
+// Known reports whether every server's window was read.
+func (w Windows) Known() bool { return w.Shortest > 0 && w.Unread == "" }
+
+// GuardState is how far a node's guard can be relied on. The values appear in JSON and as metric labels.
+type GuardState string
+
+// The states of a guard.
+const (
+	GuardMissing       GuardState = "missing"
+	GuardArmed         GuardState = "armed"
+	GuardPausesOnly    GuardState = "unarmed"
+	GuardWindowTooLong GuardState = "window-too-long"
+)
+
+// GuardStates lists them all.
+var GuardStates = []GuardState{GuardMissing, GuardArmed, GuardPausesOnly, GuardWindowTooLong}
+
+// State judges the guard by the servers' windows.
+func (g Guard) State(servers Windows) GuardState {
+	switch {
+	case g.Mode == "":
+		return GuardMissing
+	case servers.Shortest > 0 && g.Window > servers.Shortest:
+		return GuardWindowTooLong
+	case g.Mode == GuardUnarmed:
+		return GuardPausesOnly
+	}
+	return GuardArmed
+}
