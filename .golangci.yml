@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [soak, guards, compare]
+  build-tags: [soak, guards, compare, guest]
 
 linters:
   enable:

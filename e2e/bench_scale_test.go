@@ -153,8 +153,8 @@ func BenchmarkManyVolumesOnADeadNode(b *testing.B) {
 }
 
 // cpuTime is what a process has used so far.
-func (c *lab) cpuTime(p *cluster.Process) time.Duration {
-	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.Pid()))
+func (c *lab) cpuTime(pid int) time.Duration {
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 	c.NoError(err)
 	var user, system time.Duration
 	_, err = fmt.Sscan(strings.Join(strings.Fields(string(stat))[13:15], " "), &user, &system)
@@ -163,7 +163,7 @@ func (c *lab) cpuTime(p *cluster.Process) time.Duration {
 }
 
 // loads returns each process's share of a core, in percent, over two of the watcher's sweeps.
-func (c *lab) loads(processes ...*cluster.Process) []float64 {
+func (c *lab) loads(processes ...int) []float64 {
 	const window = 64 * time.Second
 	var before []time.Duration
 	for _, p := range processes {
@@ -179,6 +179,14 @@ func (c *lab) loads(processes ...*cluster.Process) []float64 {
 
 var peakMemory = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
 
+func (c *lab) peakMB(pid int) float64 {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	c.NoError(err)
+	kB, err := strconv.ParseFloat(string(peakMemory.FindSubmatch(status)[1]), 64)
+	c.NoError(err)
+	return kB * 1024 / 1e6
+}
+
 func atScale(datacenters int) trial {
 	f := fleet{datacenters: datacenters, nodesEach: 10, volumesEach: 100}
 	// The mock nodes send no heartbeats, and Nomad's own claim GC would write to every claimed volume.
@@ -188,7 +196,7 @@ func atScale(datacenters int) trial {
 		c.claimVolumes(f, c.addNodes(f))
 		time.Sleep(10 * time.Second) // for the server to settle
 		index := c.lastWrite()
-		alone := c.loads(c.Server(0))[0]
+		alone := c.loads(c.Server(0).Pid())[0]
 		report("Raft writes, no watcher", float64(c.lastWrite()-index))
 
 		watcher := c.Watch("")
@@ -196,16 +204,12 @@ func atScale(datacenters int) trial {
 		c.Await("the node records", func() bool { return strings.Count(watcher.Log(), "remembered a node") > f.datacenters*f.nodesEach })
 		time.Sleep(5 * time.Second)
 		index, logged := c.lastWrite(), watcher.Log()
-		shares := c.loads(c.Server(0), watcher)
+		shares := c.loads(c.Server(0).Pid(), watcher.Pid())
 		report("leader, added % of a core", shares[0]-alone)
 		report("watcher, % of a core", shares[1])
 		report("Raft writes, with the watcher", float64(c.lastWrite()-index))
 		c.Equal(logged, watcher.Log(), "the watcher logs each of its writes")
-		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", watcher.Pid()))
-		c.NoError(err)
-		kB, err := strconv.ParseFloat(string(peakMemory.FindSubmatch(status)[1]), 64)
-		c.NoError(err)
-		report("watcher, peak MB", kB*1024/1e6)
+		report("watcher, peak MB", c.peakMB(watcher.Pid()))
 
 		start := time.Now()
 		c.Contains(cluster.Command{Argv: []string{cluster.Product, "csi", "doctor"}, Env: c.Env}.Run().Stdout, fmt.Sprint(f.datacenters*f.volumesEach, " volumes"))

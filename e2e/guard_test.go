@@ -26,6 +26,8 @@ const (
 	saysKilled  = "guard killed the tasks"
 )
 
+var defaultHeartbeats = [2]time.Duration{10 * time.Second, 10 * time.Second}
+
 // guarded has half of Nomad's usual window, which leaves a lease of 6 s.
 func guarded(change ...func(*cluster.Options)) cluster.Options {
 	options := cluster.Options{Workers: 2, Guarded: true, Heartbeats: [2]time.Duration{2 * time.Second, 8 * time.Second}}
@@ -97,7 +99,7 @@ func TestGuardMovesAShare(t *testing.T) {
 		c.NotContains(report.Output(), "two writers")
 
 		c.failsOver(cluster.Silent)
-		c.Contains(watcher.Log(), "guard has stopped its writes")
+		c.Contains(watcher.Log(), "evidence=guard")
 		metrics := c.get(watcherURL + "/v1/csi/metrics")
 		c.Contains(metrics, `nomad_csi_releases_total{evidence="guard"} 1`)
 		c.Contains(metrics, `nomad_csi_guard_nodes{state="unarmed"} 2`)
@@ -114,6 +116,7 @@ func TestGuardOnASecuredCluster(t *testing.T) {
 		c.Register(cluster.Volume{ID: "db", Namespace: "team"})
 		c.Submit(jobs.Writer{Name: "db", Volume: "db", Namespace: "team", Prefer: victim})
 		c.AwaitWriter("db", victim)
+		c.AwaitAlloc("db", "running")
 		token := c.Token("watcher", c.leastPolicy())
 		c.Watch("", "-token", token)
 		c.NotContains(c.Ours("csi", "doctor", "-token", token).Output(), "cannot be checked")
@@ -189,6 +192,31 @@ func TestGuardPausesForLessThanTheServersWait(t *testing.T) {
 		c.writesOn(before)
 		c.awaitNodeEvent(c.NodeID(victim), "no server took a heartbeat for 6s")
 	})
+}
+
+// The node comes back with its allocation still unknown. With ACLs, the guard cannot read the claim.
+func TestGuardAndAStrictJobThatReturns(t *testing.T) {
+	for name, secure := range map[string]bool{"claim is read": false, "claim is hidden": true} {
+		t.Run(name, func(t *testing.T) {
+			scenario(t, guarded(func(o *cluster.Options) { o.Secure = secure }), func(c *lab) {
+				job := strictDB
+				job.Only = victim
+				c.startOnShare(job)
+				c.Watch("")
+				before := c.lastLine("db")
+				c.Partition(victim)
+				c.AwaitAlloc("db", "unknown")
+				// A guard with no watchdog is too little for a strict job.
+				c.staysQuiet()
+				c.Heal(victim)
+				if secure {
+					c.AwaitGuardLog(victim, saysKilled)
+				} else {
+					c.writesOn(before)
+				}
+			})
+		})
+	}
 }
 
 func TestGuardUnderRandomPartitions(t *testing.T) {
@@ -351,8 +379,10 @@ func TestJobStopPurgesOnlyAfterItsWriter(t *testing.T) {
 
 		stopped := make(chan cluster.Result, 1)
 		go func() { stopped <- c.Ours("job", "stop", "-purge", "-detach", "db") }()
-		// Had it been purged at once, this would pull the disk from its task.
-		c.stirUntil(func() bool { return len(stopped) > 0 })
+		// Had it been purged at once, this would pull the disk from its task. An older Nomad does that after any stop.
+		if c.AtLeast("1.11.0") {
+			c.stirUntil(func() bool { return len(stopped) > 0 })
+		}
 		c.succeeds(<-stopped, "It is purged once")
 		purged := time.Now()
 		c.fails(c.Stock("job", "status", "db"))

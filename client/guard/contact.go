@@ -20,7 +20,7 @@ type Nomad interface {
 	Heartbeat(ctx context.Context, server string) (rpc.Beat, error)
 	Poll(ctx context.Context, server string) (rpc.Ballot, error)
 	Node(ctx context.Context, server string, after uint64, wait time.Duration) (*structs.Node, error)
-	Claim(ctx context.Context, server, allocID, volumeID string) (*structs.Claim, error)
+	Standing(ctx context.Context, server, allocID, volumeID string) (rpc.Standing, error)
 	Announce(ctx context.Context, server string, at time.Time, message string) error
 }
 
@@ -121,7 +121,11 @@ func (g *Guard) probeAgent(ctx context.Context, now lease.Instant) {
 
 // everyServer also looks for more, since those that are known have not served.
 func (g *Guard) everyServer(ctx context.Context) []string {
-	g.call(ctx, errand{what: "find"}, g.machine.Beat(), func(ctx context.Context, _ lease.Instant) func(lease.Instant) {
+	pause := g.machine.Window // each failed call sends the agent to another server
+	if len(g.servers)+len(g.found) == 0 {
+		pause = g.tick()
+	}
+	g.call(ctx, errand{what: "find"}, pause, func(ctx context.Context, _ lease.Instant) func(lease.Instant) {
 		found, err := g.Nomad.FindServers(ctx)
 		return func(lease.Instant) {
 			if g.learn(found); len(g.servers)+len(g.found) == 0 {
@@ -203,45 +207,4 @@ func (g *Guard) look(ctx context.Context, server string) {
 			}
 		}
 	})
-}
-
-func (g *Guard) audit(ctx context.Context, server string) {
-	holdings := g.machine.Holdings
-	g.call(ctx, errand{what: "audit"}, g.tick(), func(ctx context.Context, sent lease.Instant) func(lease.Instant) {
-		audit, err := g.readClaims(ctx, server, holdings)
-		audit.Sent = sent
-		return func(now lease.Instant) {
-			if !g.complain("cannot read the claims", err) {
-				g.machine.Audited(audit, now)
-			}
-		}
-	})
-}
-
-func (g *Guard) readClaims(ctx context.Context, server string, holdings []lease.Holding) (lease.Audit, error) {
-	node, err := g.Nomad.Node(ctx, server, 0, 0)
-	if err != nil {
-		return lease.Audit{}, err
-	}
-	audit := lease.Audit{Node: asLease(node), Verdicts: map[string]lease.Verdict{}}
-	for _, h := range holdings {
-		var claim *structs.Claim
-		if h.Alloc != "" {
-			if claim, err = g.Nomad.Claim(ctx, server, h.Alloc, h.Volume); err != nil {
-				return audit, err
-			}
-		}
-		audit.Verdicts[h.Path] = judge(claim, node)
-	}
-	return audit, nil
-}
-
-func judge(claim *structs.Claim, node *structs.Node) lease.Verdict {
-	switch {
-	case claim == nil || claim.NodeID != node.ID || claim.Ended() || claim.Phase != structs.PhaseTaken:
-		return lease.Lost
-	case claim.AllocStatus().Active() && node.Status == structs.NodeReady:
-		return lease.Claimed
-	}
-	return lease.Unsettled
 }

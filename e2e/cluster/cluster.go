@@ -48,8 +48,8 @@ type Options struct {
 	DropIn string
 	// Region is "global" unless set.
 	Region string
-	// ServerConfig is added to each server's config.
-	ServerConfig string
+	// ServerConfig is added to each server's config, and ExtraConfig to every agent's.
+	ServerConfig, ExtraConfig string
 	// Heartbeats are the servers' min_heartbeat_ttl and heartbeat_grace: 2 s and 3 s unless set.
 	Heartbeats [2]time.Duration
 	// Guarded starts a guard on each worker before its agent, with any GuardSettings in its block.

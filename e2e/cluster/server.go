@@ -108,7 +108,7 @@ server {
 func ServerDir(i int) string { return fmt.Sprintf("%s/server-%d", sandbox.Dir, i+1) }
 
 func (c *Cluster) configFlags(name, role, config string) []string {
-	config += fmt.Sprintf("region = %q\n", c.options.Region)
+	config += fmt.Sprintf("region = %q\n%s\n", c.options.Region, c.options.ExtraConfig)
 	if c.options.Secure {
 		config += secureConfig(role)
 	}

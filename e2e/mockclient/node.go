@@ -2,8 +2,10 @@ package mockclient
 
 import (
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"maps"
+	"os"
 )
 
 // Node is a client that runs nothing.
@@ -30,6 +32,11 @@ func (c *Conn) Clone(realID, name, datacenter, plugin string) (Node, error) {
 		return node, err
 	}
 	return node, c.Heartbeat(node)
+}
+
+// WriteCredential puts the node's ID and secret where a real client keeps them.
+func (n Node) WriteCredential(dir string) error {
+	return errors.Join(os.MkdirAll(dir, 0o700), os.WriteFile(dir+"/client-id", []byte(n.ID), 0o600), os.WriteFile(dir+"/secret-id", []byte(n.secret), 0o600))
 }
 
 // Heartbeat keeps a node ready.

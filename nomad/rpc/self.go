@@ -157,25 +157,46 @@ func (s *Self) Node(ctx context.Context, server string, after uint64, wait time.
 	return reply.Node.Domain(), nil
 }
 
-// Claim reads an allocation's claim on a volume from the leader. It returns nil if there is none.
-func (s *Self) Claim(ctx context.Context, server, allocID, volumeID string) (*structs.Claim, error) {
-	found, err := callAsNode[struct{ Alloc *wire.AllocStub }](ctx, s, server, rpcAlloc, func(h nodeHeader) request {
+// Standing is how an allocation stands with a volume.
+type Standing struct {
+	// Alloc is nil if it is gone. WasUnknown means that it has been unknown at some time.
+	Alloc      *structs.Alloc
+	WasUnknown bool
+	// Claim is nil if there is none, or if it is Hidden: with ACLs, a node may not read a volume.
+	Claim  *structs.Claim
+	Hidden bool
+}
+
+// Standing reads an allocation from the leader, and its claim with the configured token, if there is one.
+func (s *Self) Standing(ctx context.Context, server, allocID, volumeID string) (Standing, error) {
+	found, err := callAsNode[struct {
+		Alloc *struct {
+			wire.Alloc
+			AllocStates []struct{ Value structs.AllocStatus }
+		}
+	}](ctx, s, server, rpcAlloc, func(h nodeHeader) request {
 		return &struct {
 			nodeHeader
 			AllocID string
 		}{h, allocID}
 	})
 	if err != nil || found.Alloc == nil {
-		return nil, err
+		return Standing{}, err
+	}
+	standing := Standing{Alloc: found.Alloc.Domain()}
+	for _, state := range found.Alloc.AllocStates {
+		standing.WasUnknown = standing.WasUnknown || state.Value == structs.AllocUnknown
 	}
 	reply, err := callAsNode[struct{ Volume *wire.Volume }](ctx, s, server, rpcVolume, func(h nodeHeader) request {
-		h.Namespace = found.Alloc.Namespace
+		h.Namespace, h.AuthToken = found.Alloc.Namespace, cmp.Or(s.client.Token(), h.AuthToken)
 		return &byID{h.Header, volumeID}
 	})
-	if err != nil || reply.Volume == nil {
-		return nil, err
+	if standing.Hidden = errors.Is(err, ErrDenied); standing.Hidden {
+		return standing, nil
+	} else if err == nil && reply.Volume != nil {
+		standing.Claim = reply.Volume.Domain().Claim(allocID)
 	}
-	return reply.Volume.Domain().Claim(allocID), nil
+	return standing, err
 }
 
 // Announce adds an event to the node, for "nomad node status".

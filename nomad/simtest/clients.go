@@ -11,6 +11,16 @@ import (
 
 const rescheduleDelay = 30 * time.Second
 
+// runGuards stops, at the last moment, the writers of a guarded machine that has been cut off.
+func (w *World) runGuards() {
+	for _, a := range w.allocs {
+		if host := a.node.host; host.guarded && a.writing && !host.reachable && time.Since(host.troubleSince) >= heartbeat*9/10 {
+			a.writing, a.unaware = false, false
+			w.tell("the guard stops %s", a.id)
+		}
+	}
+}
+
 func (w *World) runTasks() {
 	for _, a := range w.allocs {
 		told := (a.stopping || a.ended()) && !a.unaware && !a.lostTrack

@@ -77,6 +77,12 @@ func (w *World) PurgeNodes(host *Host) {
 	})
 }
 
+// SetDown cuts a machine off, and marks its node down before the leader's timer would.
+func (w *World) SetDown(host *Host) {
+	w.Partition(host)
+	w.fault("set down", string(host.ID), func() { w.setStatus(host.node, structs.NodeDown) })
+}
+
 // Drain stops what runs on a machine, and keeps jobs away from it.
 func (w *World) Drain(host *Host) {
 	w.fault("drain", string(host.ID), func() {

@@ -186,6 +186,9 @@ func (c *conn) Node(_ context.Context, id structs.NodeID) (*structs.Node, error)
 		}
 		seen := &structs.Node{ID: id, Name: string(n.host.ID), Status: n.status, Outage: n.outage, StatusTime: n.statusTime,
 			ModifyIndex: n.index, Drained: n.drained, Hosts: map[string]structs.HostID{}}
+		if seen.TimedOut = n.silent() && n.timedOut; n.host.guarded {
+			seen.Guard = structs.Guard{Mode: structs.GuardWatchdog, Window: heartbeat}
+		}
 		for _, p := range w.plugins {
 			if n.hasPlugins {
 				seen.Hosts[string(p.Kind)] = n.host.ID

@@ -38,6 +38,7 @@ var guards = []struct{ name, file, with, without string }{
 	{"remembered attach step", decideDir + "storage.go", "case remembered:\n\t\ts.Att", "case remembered && false:\n\t\ts.Att"},
 	{"evidence of one outage", decideDir + "outage.go", "node.Silent() && outage == node.Outage", "true"},
 	{"a purged node's outage", decideDir + "outage.go", " && max(node.ModifyIndex, d.holders()[node.ID]) <= d.view.Memory.ByPath[record.Path()].MadeAt", ""},
+	{"the leader's own timer", decideDir + "guard.go", "s.Node.TimedOut && ", ""},
 	{"idle nodes are no storm", decideDir + "storm.go", "slices.DeleteFunc(nodes, d.wasIdle)", "nodes"},
 	{"power-off delay", decideDir + "fence.go", "d.now.Sub(node.Seen.Since) < PowerOffDelay", "false"},
 	{"machine with a ready node", decideDir + "fence.go", "installs := d.nodesOnMachine(node, machine)", "installs := []*structs.Node{node}"},

@@ -21,7 +21,7 @@ func (w *World) setStatus(n *node, status structs.NodeStatus) {
 	if status == structs.NodeReady {
 		n.outage, n.statusTime = 0, time.Now()
 	} else if !n.silent() {
-		n.outage, n.statusTime = structs.Outage(n.index), time.Now()
+		n.outage, n.statusTime, n.timedOut = structs.Outage(n.index), time.Now(), time.Since(n.host.troubleSince) >= heartbeat
 	}
 	n.status = status
 	w.tell("%s on %s is %s", n.id, n.host.ID, status)

@@ -54,7 +54,8 @@ func pick[T any](random *rand.Rand, among ...T) T { return among[random.IntN(len
 func newHistory(seed int) *history {
 	random := rand.New(rand.NewPCG(uint64(seed), 0))
 	oneIn := func(n int) bool { return random.IntN(n) == 0 }
-	h := &history{random: random, World: New(Options{Seed: uint64(seed), Old: oneIn(2), Hosts: pick(random, 3, 4, 6), Fenced: oneIn(3), IncludeDisconnected: oneIn(2)})}
+	h := &history{random: random, World: New(Options{Seed: uint64(seed), Old: oneIn(2), Hosts: pick(random, 3, 4, 6), Fenced: oneIn(3), IncludeDisconnected: oneIn(2),
+		Guarded: seed%3 == 0, WindowsUnread: seed%9 == 0})}
 	var plugins []*Plugin
 	for _, i := range random.Perm(len(Kinds))[:1+random.IntN(3)] {
 		plugins = append(plugins, &Plugin{Kind: Kinds[i], NoListing: oneIn(3) && Kinds[i] != Scaleway,

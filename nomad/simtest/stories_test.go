@@ -29,6 +29,19 @@ func TestStoriesOfADeadNode(t *testing.T) {
 		s.IsCutOff(s.Victim)
 		s.AllRunWithin(70 * time.Second)
 	})
+	Tell(t, "a guard moves shares and strict jobs at once, even in a storm", Options{Guarded: true}, func(s *Story) {
+		s.Start(2, Job{Plugin: &Plugin{Kind: Share}})
+		s.Start(2, Job{Plugin: &Plugin{Kind: Ceph}, Strict: true, On: s.Hosts[2]})
+		s.StartWatcher()
+		s.IsCutOff(s.Victim, s.Hosts[2])
+		s.AllRunWithin(3 * time.Second)
+	})
+	Tell(t, "a guard gets its window if someone else sets its node down", Options{Guarded: true}, func(s *Story) {
+		s.Start(1, Job{Plugin: &Plugin{Kind: Share}})
+		s.StartWatcher()
+		s.SetDown(s.Victim)
+		s.AllRunWithin(promptly)
+	})
 	Tell(t, "a strict job outlasts a partition", Options{Fenced: true}, func(s *Story) {
 		job := s.Start(1, Job{Plugin: &Plugin{Kind: Cloud}, Strict: true})
 		s.StartWatcher()

@@ -74,8 +74,8 @@ type Host struct {
 	on, reachable bool
 	troubleSince  time.Time
 	// booted means that its client has yet to register.
-	booted bool
-	node   *node
+	booted, guarded bool
+	node            *node
 }
 
 // NodeID is the ID of the machine's present installation.
@@ -90,6 +90,8 @@ type node struct {
 	index      uint64
 	drained    bool
 	hasPlugins bool
+	// timedOut means that the leader's timer began its outage.
+	timedOut bool
 	// pluginsAt is when its node plugins register, after a boot.
 	pluginsAt time.Time
 }
@@ -188,6 +190,8 @@ type Options struct {
 	// Fenced gives the watcher a fence for every machine.
 	Fenced, IncludeDisconnected bool
 	NoVariables                 bool
+	// Guarded gives every other machine, from the first on, an armed guard. Package guard has the model of that.
+	Guarded bool
 	// WindowsUnread keeps the servers' heartbeat settings from us.
 	WindowsUnread bool
 }
@@ -239,7 +243,7 @@ func New(options Options) *World {
 		options.Hosts = 4
 	}
 	for i := range options.Hosts {
-		host := &Host{ID: structs.HostID(fmt.Sprint("host-", i)), on: true, reachable: true}
+		host := &Host{ID: structs.HostID(fmt.Sprint("host-", i)), on: true, reachable: true, guarded: options.Guarded && i%2 == 0}
 		w.Hosts = append(w.Hosts, host)
 		w.install(host)
 		host.node.hasPlugins = true
@@ -316,6 +320,7 @@ func (w *World) Until(limit time.Duration, holds func() bool) bool {
 // advance does all that is due. Allocations follow their node one tick later, as in Nomad.
 func (w *World) advance() {
 	w.sameInstant = 0
+	w.runGuards()
 	w.followNodes()
 	w.checkHeartbeats()
 	w.runTasks()

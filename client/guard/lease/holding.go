@@ -34,6 +34,8 @@ const (
 	// Unsettled is for an allocation that Nomad has yet to hear from again.
 	Unsettled Verdict = iota
 	Claimed
+	// Doubtful is for a claim that cannot be read, and that may have gone if the node has been silent.
+	Doubtful
 	Lost
 )
 

@@ -1,6 +1,7 @@
 package lease
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -19,6 +20,8 @@ type State struct {
 	Stamp        int64
 	StampChanged Instant
 	Holdings     []Holding
+	// Mounted is when each was first seen, by its path.
+	Mounted map[string]Instant
 	// Strays are holdings whose mount has gone, until it is sure that their tasks have too.
 	Strays []Holding
 	Pause  *Pause
@@ -125,7 +128,13 @@ func (m *Machine) Observe(holdings []Holding, now Instant) {
 			m.unmounted(old)
 		}
 	}
-	m.Holdings = holdings
+	if !slices.Equal(m.Holdings, holdings) {
+		mounted := map[string]Instant{}
+		for _, h := range holdings {
+			mounted[h.Path] = cmp.Or(m.Mounted[h.Path], now)
+		}
+		m.Holdings, m.Mounted = holdings, mounted
+	}
 	// A first guard must not pause a healthy node while it looks for the servers.
 	m.Armed = m.Armed || m.Withdrawn == 0 && (m.Holds(now) || len(holdings) == 0)
 	if m.Armed && m.Pause == nil && !m.Holds(now) {

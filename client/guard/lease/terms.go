@@ -32,6 +32,9 @@ const (
 	ShortestArmedWindow = 15 * time.Second
 )
 
+// longestStart is how long a task is taken to need at most from its mount to its start.
+const longestStart = 10 * time.Minute
+
 // Check refuses terms that cannot be kept.
 func (t Terms) Check() error {
 	least := ShortestWindow

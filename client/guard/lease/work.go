@@ -118,12 +118,22 @@ func (m *Machine) verdict(h Holding, now Instant) Verdict {
 	switch {
 	case !read:
 		return Unsettled
-	case !wasSilent && m.Pause.Frozen != 0 && !slices.Contains(m.Pause.Occupied, h.Alloc):
-		return Claimed // a mount that Nomad left behind is as it was before the pause
+	case !wasSilent && m.leftBehind(h):
+		return Claimed
+	case verdict == Doubtful && wasSilent:
+		return Lost
+	case verdict == Doubtful:
+		return Claimed
 	case verdict == Claimed && wasSilent && audit.Sent.Sub(m.StampChanged) < m.settleTime():
 		return Unsettled
 	}
 	return verdict
+}
+
+// leftBehind knows a mount that Nomad failed to unmount long ago. It had no claim before the pause
+// either, and is no reason for a reset. A newer one may have had its unmount hidden by the pause.
+func (m *Machine) leftBehind(h Holding) bool {
+	return m.Pause.Frozen != 0 && !slices.Contains(m.Pause.Occupied, h.Alloc) && !m.Pause.Since.within(longestStart, m.Mounted[h.Path])
 }
 
 // mayThaw wants a lease with time left, so that a pause is not ended only to begin again.

@@ -13,6 +13,7 @@ import (
 	"syscall"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/moby/sys/mountinfo"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -80,6 +81,9 @@ func (p *plugin) NodeUnpublishVolume(_ context.Context, req *csi.NodeUnpublishVo
 }
 
 func (p *plugin) mountDisk(disk, target string) error {
+	if remote, ok := p.array.Remote(disk); ok {
+		return mountRemote(remote, p.onHost(target))
+	}
 	source := p.array.SharePath(disk)
 	if p.AttachStep == storage.Exclusive {
 		source = p.array.AttachmentPath(disk, p.host)
@@ -95,6 +99,16 @@ func (p *plugin) mountDisk(disk, target string) error {
 		source = mortal
 	}
 	return bind(source, p.onHost(target))
+}
+
+func mountRemote(remote storage.Remote, target string) error {
+	if err := os.MkdirAll(target, 0o755); err != nil {
+		return err
+	}
+	if mounted, err := mountinfo.Mounted(target); mounted || err != nil {
+		return err
+	}
+	return syscall.Mount(remote.Source, target, remote.Type, 0, remote.Options)
 }
 
 func bind(source, target string) error {

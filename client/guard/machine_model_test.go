@@ -1,0 +1,220 @@
+package guard_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/nomad-csi/nomad-csi/client/guard"
+	"github.com/nomad-csi/nomad-csi/client/guard/lease"
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+)
+
+// This file models the machine: its clock, watchdog, tasks and storage, and the guard's process.
+
+type machine struct {
+	// rate is how fast its clocks run.
+	rate            float64
+	bootedAt        time.Time
+	off             bool
+	covered, marked bool
+	flushTime       time.Duration
+	storageHangs    bool
+	pauseLimit      time.Duration
+
+	timeout time.Duration
+	resetAt time.Time
+	saved   []byte
+	guard   *process
+	running sync.WaitGroup
+
+	boots, resets, pauses, placed int
+}
+
+// process is one run of the guard, and every edge that it has.
+type process struct {
+	w       *world
+	life    context.Context
+	end     func()
+	opened  bool
+	stalled time.Time
+}
+
+func (w *world) boot() {
+	w.off, w.bootedAt = false, time.Now().Add(-time.Second)
+	w.startGuard()
+	w.after(2*time.Second, func() { w.agentUp = !w.off })
+}
+
+func (w *world) reset() {
+	w.tell("RESET")
+	w.killGuard()
+	w.resets++
+	w.boots++
+	w.off, w.agentUp, w.covered, w.marked, w.saved, w.resetAt = true, false, false, false, nil, time.Time{}
+	for _, a := range w.allocs {
+		*a = alloc{Holding: a.Holding, status: structs.AllocFailed}
+	}
+	w.after(10*time.Second, w.boot)
+}
+
+func (w *world) startGuard() {
+	if w.off || w.guard != nil {
+		return
+	}
+	p := &process{w: w}
+	p.life, p.end = context.WithCancel(context.Background())
+	w.guard = p
+	saved := guard.Saved{Terms: lease.Terms{
+		Guard: structs.Guard{Mode: structs.GuardWatchdog, Window: window}, ShortestTimeout: 2 * time.Second, PauseLimit: w.pauseLimit,
+	}}
+	if w.saved != nil {
+		w.require(json.Unmarshal(w.saved, &saved) == nil, "the state cannot be read")
+	}
+	g := guard.Guard{Host: p, Watchdog: p, Files: p, Nomad: p, Log: hclog.NewNullLogger(), Marked: func() {}}
+	w.running.Go(func() { _ = g.Run(p.life, saved) })
+}
+
+// killGuard closes the device, which feeds it.
+func (w *world) killGuard() {
+	if p := w.guard; p != nil {
+		if p.end(); p.opened {
+			w.feed(w.timeout)
+		}
+	}
+	w.guard = nil
+}
+
+func (w *world) feed(timeout time.Duration) {
+	w.timeout, w.resetAt = timeout, time.Now().Add(time.Duration(float64(timeout)/w.rate))
+}
+
+// act changes the machine, unless the process is dead. While that is stalled, it waits.
+func (p *process) act(change func()) {
+	var stall time.Duration
+	p.w.locked(func() { stall = time.Until(p.stalled) })
+	p.sleep(stall)
+	p.w.locked(func() {
+		if p.life.Err() == nil {
+			change()
+		}
+	})
+}
+
+func (p *process) sleep(d time.Duration) {
+	if d > 0 {
+		select {
+		case <-time.After(d):
+		case <-p.life.Done():
+		}
+	}
+}
+
+func (p *process) Now() (now lease.Instant) {
+	p.w.locked(func() { now = lease.Instant(float64(time.Since(p.w.bootedAt)) * p.w.rate) })
+	return now
+}
+
+func (p *process) Holdings() (holdings []lease.Holding, _ error) {
+	p.act(func() {
+		for _, a := range p.w.allocs {
+			if a.mounted {
+				holdings = append(holdings, a.Holding)
+			}
+		}
+	})
+	return holdings, nil
+}
+
+func (p *process) Changed() <-chan struct{}          { return nil }
+func (p *process) ShuttingDown(context.Context) bool { return false }
+
+func (p *process) Do(work lease.Work) (found lease.Survey, err error) {
+	w := p.w
+	each := func(change func(*alloc)) {
+		p.sleep(20 * time.Millisecond) // a guard can die between any two of these
+		p.act(func() {
+			for _, a := range w.allocs {
+				if slices.Contains(work.Holdings, a.Holding) {
+					change(a)
+				}
+			}
+		})
+	}
+	switch work.Verb {
+	case lease.Freeze:
+		p.act(func() { w.covered = true })
+		each(func(a *alloc) {
+			if a.running {
+				found.Occupied = append(found.Occupied, a.Alloc)
+			}
+			if a.running && !a.frozen {
+				found.Stirring, a.frozen = append(found.Stirring, a.Alloc), true
+				w.pauses++
+				w.tell("%s is frozen", a.Alloc)
+			}
+		})
+	case lease.Flush:
+		var takes time.Duration
+		p.act(func() { takes = w.upTo(w.flushTime) })
+		p.sleep(takes)
+		each(func(a *alloc) {
+			if w.storageHangs {
+				err = errors.New("the storage does not answer")
+			} else {
+				a.dirty, a.fileSystemFrozen = false, a.Kind == lease.Block
+			}
+		})
+	case lease.Thaw:
+		each(func(a *alloc) { a.fileSystemFrozen = false })
+		p.act(func() { w.covered = false })
+		each(func(a *alloc) { a.frozen = false })
+	case lease.Kill, lease.Evict:
+		each(func(a *alloc) {
+			w.require(!a.running || a.givenAway || a.wasUnknown || w.pauseLimit > 0, "the guard killed %s, which has its claim", a.Alloc)
+			w.tell("%s: %s", work.Verb, a.Alloc)
+			a.running, a.frozen, a.status = false, false, structs.AllocFailed
+		})
+		each(func(a *alloc) {
+			w.require(!a.mounted || work.Verb == lease.Kill || a.Kind == lease.Share && !a.dirty, "dropping the mount of %s writes", a.Alloc)
+			a.mounted = a.mounted && work.Verb == lease.Kill
+		})
+	}
+	return found, err
+}
+
+func (p *process) Feed(timeout time.Duration) error {
+	p.act(func() {
+		p.opened = true
+		p.w.feed(timeout)
+	})
+	return nil
+}
+
+func (p *process) Disarm() error { return errors.New("no history takes the guard off") }
+
+func (p *process) Save(saved guard.Saved) (err error) {
+	p.w.locked(func() {
+		if p.life.Err() == nil {
+			p.w.saved, err = json.Marshal(saved)
+		}
+	})
+	return err
+}
+
+func (p *process) SetMark(lease.Terms) error {
+	p.act(func() {
+		p.w.require(!p.w.resetAt.IsZero() || p.w.marked, "the mark is up with no watchdog behind it")
+		p.w.marked = true
+	})
+	return nil
+}
+
+func (p *process) RemoveMark() error { return nil }
+func (p *process) Note(string)       {}
+func (p *process) Clear() error      { return nil }

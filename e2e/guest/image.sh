@@ -1,0 +1,51 @@
+#!/usr/bin/env bash
+# Builds the guest's kernel and initramfs: systemd, Nomad, our programs and the units that we ship.
+set -euo pipefail
+out=$1 packages=$2 tools=$3 nomad=$4 deploy=$5 init=$6
+root=$(mktemp -d)
+trap 'rm -rf "$root"' EXIT
+chmod 755 "$root"
+mkdir -p "$root"/{usr/{bin,lib/systemd/system,lib64},etc/{systemd/system,nomad.d,nomad-csi},opt/bin,data,proc,sys,dev,run,tmp,mnt,var}
+for dir in bin lib lib64; do ln -s "usr/$dir" "$root/$dir"; done
+ln -s usr/bin "$root/sbin"
+
+program() {
+  install -D "$1" "$root/$2"
+  { ldd "$1" 2>/dev/null || true; } | { grep -o '/[^ ]*' || true; } | while read -r library; do install -D "$library" "$root/$library"; done
+}
+program "$packages/bin/busybox" usr/bin/busybox
+for applet in $("$packages/bin/busybox" --list); do [ -e "$root/usr/bin/$applet" ] || ln -s busybox "$root/usr/bin/$applet"; done
+for name in systemd systemd-shutdown; do program "/lib/systemd/$name" "lib/systemd/$name"; done
+program /bin/systemctl usr/bin/systemctl
+program "$nomad" usr/bin/nomad
+program "$tools/nomad-csi" usr/bin/nomad-csi
+for name in testplugin writer; do program "$tools/$name" "opt/bin/$name"; done
+
+release=$(ls "$packages/lib/modules")
+cp "$packages/boot/vmlinuz-$release" "$out/vmlinuz"
+[ -e "$packages/lib/modules/$release/modules.dep" ] || depmod -b "$packages" "$release"
+echo virtio_pci virtio_net virtio_blk crc32c_generic ext4 i6300esb cifs nls_utf8 nfsv4 cmac hmac sha512_generic md5 gcm ccm ctr ecb aes_generic \
+  ghash_generic seqiv drbg jitterentropy_rng >"$root/etc/modules"
+for module in softdog $(cat "$root/etc/modules"); do
+  modprobe -d "$packages" -S "$release" --show-depends "$module" | awk '$1 == "insmod" {print $2}'
+done | sort -u | while read -r file; do install -D "$file" "$root/${file#"$packages"}"; done
+depmod -b "$root" "$release" 2>/dev/null
+
+units=$root/usr/lib/systemd/system
+cp /lib/systemd/system/{shutdown,reboot,final,umount,network-online,remote-fs,remote-fs-pre}.target /lib/systemd/system/systemd-reboot.service "$units"
+for target in sysinit basic multi-user; do echo '[Unit]' >"$units/$target.target"; done
+cp "$deploy/nomad-csi-guard.service" "$units"
+install -D "$deploy/nomad-csi-guard.conf" "$units/nomad.service.d/nomad-csi-guard.conf"
+cp "$deploy/config.hcl" "$root/etc/nomad-csi/"
+# As in HashiCorp's package, a stop of the agent leaves its tasks.
+printf '[Service]\nExecStart=/usr/bin/nomad agent -config /etc/nomad.d\nKillMode=process\nKillSignal=SIGINT\n' >"$units/nomad.service"
+install -d "$units/multi-user.target.wants"
+ln -s ../nomad.service "$units/multi-user.target.wants/"
+printf '[Manager]\nDefaultStandardOutput=tty\nLogTarget=console\nLogLevel=notice\nShowStatus=no\n' >"$root/etc/systemd/system.conf"
+printf 'root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n' >"$root/etc/passwd"
+printf 'root:x:0:\nnogroup:x:65534:\n' >"$root/etc/group"
+echo 'ID=guest' >"$root/etc/os-release"
+printf '%032d\n' 1 >"$root/etc/machine-id"
+printf '%s' "$init" >"$root/init"
+chmod +x "$root/init"
+(cd "$root" && find . | cpio --quiet -o -H newc) >"$out/initrd"
