@@ -36,6 +36,20 @@ linters:
             - pkg: context
             - pkg: net
             - pkg: os
+        lease:
+          list-mode: strict
+          files: ["${base-path}/client/guard/lease/*.go", "!$test"]
+          allow: [cmp, fmt, slices, time, github.com/nomad-csi/nomad-csi/nomad/structs]
+        guard:
+          list-mode: lax
+          files: ["${base-path}/client/**", "!$test"]
+          allow:
+            - github.com/nomad-csi/nomad-csi/client
+            - github.com/nomad-csi/nomad-csi/helper
+            - github.com/nomad-csi/nomad-csi/nomad/rpc
+            - github.com/nomad-csi/nomad-csi/nomad/structs
+          deny:
+            - pkg: github.com/nomad-csi/nomad-csi/
         readers:
           list-mode: lax
           files: ["${base-path}/nomad/rpc/*.go", "${base-path}/nomad/mirror/*.go", "${base-path}/nomad/events/*.go", "${base-path}/nomad/evidence/*.go", "${base-path}/nomad/doctor/*.go", "${base-path}/nomad/snapshot/*.go", "${base-path}/nomad/volumespec/*.go", "!$test"]

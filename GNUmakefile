@@ -9,7 +9,7 @@ TIMES ?= 20
 RELEASES := 1.3.14 1.4.9 1.5.6 1.6.3 1.7.7 1.9.7 1.11.3
 E2E := go test ./e2e -count=1 -parallel $(PARALLEL)
 
-.PHONY: build test test-unit test-e2e lint demo dev sim sim-guards soak compare repeat bench e2e-matrix e2e-stock dist clean
+.PHONY: build test test-unit test-e2e test-guest lint demo dev sim sim-guards soak compare repeat bench e2e-matrix e2e-stock dist clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o bin/nomad-csi .
@@ -22,6 +22,11 @@ test-unit:
 test-e2e:
 	$(E2E) -timeout 30m -run '$(RUN)' -skip '$(SKIP)'
 
+# Each guest takes a core while it boots.
+test-guest: PARALLEL = 2
+test-guest:
+	$(E2E) -tags guest -timeout 1h -run 'TestGuest.*$(RUN)'
+
 lint:
 	go vet ./...
 	golangci-lint run ./...
@@ -33,9 +38,10 @@ demo dev:
 
 sim:
 	GOGC=800 go test ./nomad/simtest -count=1 -timeout 1h -run 'Simulation|NeverLater' -sim.histories 3000
+	go test ./client/guard -count=1 -timeout 1h -sim.histories 3000
 
 sim-guards:
-	go test -tags guards ./nomad/simtest -count=1 -timeout 1h -run 'EachRule|EachGuard' -v
+	go test -tags guards ./nomad/simtest ./client/guard -count=1 -timeout 1h -run 'EachRule|EachGuard' -v
 
 soak:
 	$(E2E) -tags soak -timeout 45m -run Soak -v

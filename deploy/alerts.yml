@@ -14,6 +14,10 @@ groups:
         expr: max(nomad_csi_held_claims{reason="storm"}) > 0
         annotations:
           summary: Many nodes fell silent together, and their volumes wait for an operator.
+      - alert: NomadCSIGuardDoesNotCount
+        expr: max(nomad_csi_guard_nodes{state="window-too-long"}) > 0
+        annotations:
+          summary: A guard would stop its node's writes too late. Run "nomad-csi csi doctor".
       - alert: NomadCSIDetachOwed
         expr: max(nomad_csi_owed_detaches) > 0
         for: 30m

@@ -8,3 +8,8 @@
 # plugin "*" {
 #   release_after = "5m"
 # }
+
+# guard {
+#   watchdog    = "/dev/watchdog"
+#   pause_limit = "never"
+# }

@@ -15,7 +15,9 @@ deb() {
   install -D -m 644 -t "$root/usr/share/nomad-csi" deploy/nomad-csi.conf deploy/nomad-csi.nomad.hcl deploy/alerts.yml
   install -D -m 644 -t "$root/usr/share/nomad-csi/policy" deploy/policy/*.hcl
   install -D -m 644 -t "$root/usr/share/doc/nomad-csi" README.md CHANGELOG.md LICENSE docs/*.md
-  install -d -m 755 "$root/DEBIAN"
+  install -D -m 644 -t "$root/usr/lib/systemd/system" deploy/nomad-csi-guard.service
+  install -D -m 644 -t "$root/usr/lib/systemd/system/nomad.service.d" deploy/nomad-csi-guard.conf
+  install -D -m 755 -t "$root/DEBIAN" deploy/debian/*
   echo /etc/nomad-csi/config.hcl >"$root/DEBIAN/conffiles"
   cat >"$root/DEBIAN/control" <<CONTROL
 Package: nomad-csi
@@ -40,6 +42,6 @@ for target in linux/amd64/amd64/amd64 linux/arm64/arm64/arm64 linux/arm/armv7/ar
   CGO_ENABLED=0 GOOS=$os GOARCH=$goarch GOARM=7 go build -trimpath -ldflags '-s -w' -o "$binary" .
   [ -z "$debian" ] || deb "$binary" "$debian"
 done
-cp deploy/nomad-csi.conf deploy/nomad-csi.nomad.hcl dist/
+cp deploy/nomad-csi.conf deploy/nomad-csi-guard.{service,conf} deploy/nomad-csi.nomad.hcl dist/
 (cd dist && sha256sum -- * >SHA256SUMS)
 ls dist

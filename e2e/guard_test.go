@@ -194,7 +194,7 @@ func TestGuardPausesForLessThanTheServersWait(t *testing.T) {
 	})
 }
 
-// The node comes back with its allocation still unknown. With ACLs, the guard cannot read the claim.
+// The node comes back with its allocation still unknown. With ACLs, the later releases hide the claim from the guard.
 func TestGuardAndAStrictJobThatReturns(t *testing.T) {
 	for name, secure := range map[string]bool{"claim is read": false, "claim is hidden": true} {
 		t.Run(name, func(t *testing.T) {
@@ -209,7 +209,7 @@ func TestGuardAndAStrictJobThatReturns(t *testing.T) {
 				// A guard with no watchdog is too little for a strict job.
 				c.staysQuiet()
 				c.Heal(victim)
-				if secure {
+				if secure && c.AtLeast("1.9.0") {
 					c.AwaitGuardLog(victim, saysKilled)
 				} else {
 					c.writesOn(before)

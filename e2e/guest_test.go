@@ -46,6 +46,7 @@ func inGuest(t *testing.T, options guest.Options, body func(r *rig)) {
 	scenario(t, cluster.Options{Heartbeats: defaultHeartbeats}, func(c *lab) {
 		options.Disks = guest.Disks
 		r := &rig{lab: c, nfs: guest.Serve(t, c.Cluster), Guest: guest.Start(t, options)}
+		defer func() { t.Logf("the guest's console:\n%s", r.Console.Log()) }()
 		r.awaitGuest(func(*nomad.Node) bool { return true })
 		c.Submit(jobs.Plugin{Name: "san", ID: cluster.Plugin, Type: jobs.Monolith, Args: []string{storage.Share.Flag()}})
 		c.AwaitPlugin(cluster.Plugin, 1, 1)
@@ -75,6 +76,7 @@ func (r *rig) awaitMark(mark string) {
 func (r *rig) setUp() {
 	r.sh("systemctl enable --now nomad-csi-guard && systemctl restart nomad && sync")
 	r.awaitMark("mode=watchdog window=20s")
+	r.AwaitPlugin(cluster.Plugin, 1, 1)
 }
 
 func (r *rig) runOn(strict bool, disks ...string) {
@@ -175,7 +177,6 @@ func TestGuestDropsSharesAndTheirLocks(t *testing.T) {
 	inGuest(t, guest.Options{}, func(r *rig) {
 		r.sh(`echo 'guard { pause_limit = "30s" }' >>/etc/nomad-csi/config.hcl`)
 		r.setUp()
-		r.runOn(false, "smb", "nfs")
 		for _, disk := range []string{"smb", "nfs"} {
 			// This mount stands in for the next node's.
 			r.sh(fmt.Sprintf("mkdir -p /mnt/%[1]s && mount -t %[2]s %[3]s /mnt/%[1]s -o %[4]s,%[5]s", disk, guest.Disks[disk].Type, guest.Disks[disk].Source,
@@ -185,6 +186,8 @@ func TestGuestDropsSharesAndTheirLocks(t *testing.T) {
 			_, ok := r.Try("flock -n /mnt/" + disk + "/data true")
 			return ok
 		}
+		r.True(lockable("smb") && lockable("nfs"))
+		r.runOn(false, "smb", "nfs")
 		r.Link.Set(cluster.Silent)
 		r.awaitSaid(saysProven, 1)
 		r.False(lockable("smb"))

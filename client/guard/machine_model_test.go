@@ -116,8 +116,12 @@ func (p *process) sleep(d time.Duration) {
 }
 
 func (p *process) Now() (now lease.Instant) {
-	p.w.locked(func() { now = lease.Instant(float64(time.Since(p.w.bootedAt)) * p.w.rate) })
+	p.w.locked(func() { now = p.w.instant(time.Now()) })
 	return now
+}
+
+func (w *world) instant(t time.Time) lease.Instant {
+	return lease.Instant(max(0, float64(t.Sub(w.bootedAt))*w.rate))
 }
 
 func (p *process) Holdings() (holdings []lease.Holding, _ error) {
@@ -201,6 +205,7 @@ func (p *process) Disarm() error { return errors.New("no history takes the guard
 func (p *process) Save(saved guard.Saved) (err error) {
 	p.w.locked(func() {
 		if p.life.Err() == nil {
+			p.w.require(saved.State.Renewed <= p.w.instant(p.w.answeredAt), "the lease begins later than the leader's timer")
 			p.w.saved, err = json.Marshal(saved)
 		}
 	})

@@ -70,7 +70,9 @@ type world struct {
 	stamp    time.Time
 	deadline time.Time
 	agentUp  bool
-	allocs   []*alloc
+	// answeredAt is when a server last gave an answer that can renew a lease.
+	agentUpAt, answeredAt time.Time
+	allocs                []*alloc
 	// slowMounts is the longest that a mount takes.
 	slowMounts time.Duration
 	machine
@@ -127,6 +129,9 @@ func (w *world) advance() {
 	}
 	if w.leader != nil && w.status == structs.NodeReady && !time.Now().Before(w.deadline) {
 		w.markSilent()
+	}
+	if w.agentUp {
+		w.agentUpAt = time.Now()
 	}
 	w.runAgent()
 	for _, a := range w.allocs {
@@ -310,7 +315,8 @@ func (p *process) Heartbeat(ctx context.Context, name string) (rpc.Beat, error) 
 			p.w.require(time.Since(p.w.stamp) < 9*time.Second, "the guard revived the node")
 			p.w.setStatus(structs.NodeReady)
 		}
-		p.w.deadline = time.Now().Add(window)
+		p.w.require(time.Since(p.w.agentUpAt) < 3*window, "the guard hides a dead agent")
+		p.w.deadline, p.w.answeredAt = time.Now().Add(window), time.Now()
 		return rpc.Beat{Node: nodeID, Leader: p.w.leader.name, Servers: p.w.names()}
 	})
 }
@@ -318,6 +324,7 @@ func (p *process) Heartbeat(ctx context.Context, name string) (rpc.Beat, error) 
 func (p *process) Poll(ctx context.Context, name string) (rpc.Ballot, error) {
 	return ask(ctx, p, name, false, func(s *server) rpc.Ballot {
 		if s.knows == nil {
+			p.w.answeredAt = time.Now()
 			return rpc.Ballot{Peers: p.w.names()}
 		}
 		return rpc.Ballot{Leader: s.knows.name, Peers: p.w.names()}

@@ -25,7 +25,9 @@ type told struct {
 	notices        []Notice
 	paused, doomed bool
 	proven         bool
-	mark           *structs.Guard
+	// killed has the allocations of the last eviction. The search for tasks with no mount may find them still dying.
+	killed []string
+	mark   *structs.Guard
 	// lastFault is why the last call for the lease failed.
 	lastFault  error
 	complaints map[string]lease.Instant
@@ -75,7 +77,7 @@ func (g *Guard) tell(now lease.Instant) {
 	}
 	if proven := g.told.paused && m.Proven(now); proven != g.told.proven {
 		if g.told.proven = proven; proven {
-			g.Log.Info("the pause is proven: the tasks are frozen and their writes flushed", "took", now.Sub(m.Pause.Since).Round(time.Millisecond))
+			g.Log.Info("the pause is proven: the tasks are frozen and their writes flushed", "paused_for", now.Sub(m.Pause.Since).Round(time.Millisecond))
 		}
 	}
 	if m.Doom != "" && !g.told.doomed {
@@ -115,12 +117,15 @@ func (g *Guard) tellDone(work lease.Work, found lease.Survey, err error) {
 		g.notify("resumed the tasks that write to %s: the servers are back, and the claims held", volumes(work.Holdings))
 	case work.Verb == lease.Evict || work.Verb == lease.Kill:
 		for _, h := range work.Holdings {
-			if slices.Contains(found.Occupied, h.Alloc) {
+			if slices.Contains(found.Occupied, h.Alloc) && (work.Verb == lease.Evict || !slices.Contains(g.told.killed, h.Alloc)) {
 				g.notify("killed the tasks of allocation %s: volume %q %s", structs.ShortID(h.Alloc), h.Volume, work.Why)
 			}
 			if work.Verb == lease.Evict && h.Kind != lease.Share {
 				g.notify("cannot drop volume %q safely without a watchdog: reboot this machine", h.Volume)
 			}
+		}
+		if work.Verb == lease.Evict {
+			g.told.killed = found.Occupied
 		}
 	}
 }

@@ -86,7 +86,7 @@ type Guest struct {
 const agentConfig = `
 name     = "` + Name + `"
 data_dir = "/data/nomad"
-log_level = "warn"
+log_level = "error"
 client {
   enabled                 = true
   servers                 = ["127.0.0.1:4647"]

@@ -8,6 +8,7 @@ chmod 755 "$root"
 mkdir -p "$root"/{usr/{bin,lib/systemd/system,lib64},etc/{systemd/system,nomad.d,nomad-csi},opt/bin,data,proc,sys,dev,run,tmp,mnt,var}
 for dir in bin lib lib64; do ln -s "usr/$dir" "$root/$dir"; done
 ln -s usr/bin "$root/sbin"
+ln -s ../run "$root/var/run"
 
 program() {
   install -D "$1" "$root/$2"
@@ -16,7 +17,7 @@ program() {
 program "$packages/bin/busybox" usr/bin/busybox
 for applet in $("$packages/bin/busybox" --list); do [ -e "$root/usr/bin/$applet" ] || ln -s busybox "$root/usr/bin/$applet"; done
 for name in systemd systemd-shutdown; do program "/lib/systemd/$name" "lib/systemd/$name"; done
-program /bin/systemctl usr/bin/systemctl
+for name in systemctl nice flock; do program "/bin/$name" "usr/bin/$name"; done
 program "$nomad" usr/bin/nomad
 program "$tools/nomad-csi" usr/bin/nomad-csi
 for name in testplugin writer; do program "$tools/$name" "opt/bin/$name"; done
@@ -24,8 +25,8 @@ for name in testplugin writer; do program "$tools/$name" "opt/bin/$name"; done
 release=$(ls "$packages/lib/modules")
 cp "$packages/boot/vmlinuz-$release" "$out/vmlinuz"
 [ -e "$packages/lib/modules/$release/modules.dep" ] || depmod -b "$packages" "$release"
-echo virtio_pci virtio_net virtio_blk crc32c_generic ext4 i6300esb cifs nls_utf8 nfsv4 cmac hmac sha512_generic md5 gcm ccm ctr ecb aes_generic \
-  ghash_generic seqiv drbg jitterentropy_rng >"$root/etc/modules"
+echo virtio_pci virtio_net virtio_blk crc32c_generic ext4 i6300esb cifs nls_utf8 nfsv4 cmac sha512_generic gcm ccm ctr ecb \
+  ghash_generic seqiv drbg >"$root/etc/modules"
 for module in softdog $(cat "$root/etc/modules"); do
   modprobe -d "$packages" -S "$release" --show-depends "$module" | awk '$1 == "insmod" {print $2}'
 done | sort -u | while read -r file; do install -D "$file" "$root/${file#"$packages"}"; done
@@ -35,7 +36,7 @@ units=$root/usr/lib/systemd/system
 cp /lib/systemd/system/{shutdown,reboot,final,umount,network-online,remote-fs,remote-fs-pre}.target /lib/systemd/system/systemd-reboot.service "$units"
 for target in sysinit basic multi-user; do echo '[Unit]' >"$units/$target.target"; done
 cp "$deploy/nomad-csi-guard.service" "$units"
-install -D "$deploy/nomad-csi-guard.conf" "$units/nomad.service.d/nomad-csi-guard.conf"
+install -D -m 644 "$deploy/nomad-csi-guard.conf" "$units/nomad.service.d/nomad-csi-guard.conf"
 cp "$deploy/config.hcl" "$root/etc/nomad-csi/"
 # As in HashiCorp's package, a stop of the agent leaves its tasks.
 printf '[Service]\nExecStart=/usr/bin/nomad agent -config /etc/nomad.d\nKillMode=process\nKillSignal=SIGINT\n' >"$units/nomad.service"

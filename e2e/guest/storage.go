@@ -54,7 +54,7 @@ func Serve(t cluster.T, c *cluster.Cluster) *cluster.Process {
 		"[global]\nmap to guest = bad user\nload printers = no\n[smb]\npath = %s\nguest ok = yes\nread only = no\nforce user = root\n", newShare(t, "smb"))))
 	require.NoError(t, err)
 	nfs, err := cluster.Spawn("ganesha", nil, "ganesha.nfsd", "-F", "-L", "STDOUT", "-p", "/run/ganesha/pid", "-f", c.WriteFile("ganesha.conf", fmt.Sprintf(`
-NFS_CORE_PARAM { Protocols = 4; Enable_NLM = false; Enable_RQUOTA = false; Bind_addr = 127.0.0.1; }
+NFS_CORE_PARAM { Protocols = 4; Enable_NLM = false; Enable_RQUOTA = false; }
 NFSV4 { Graceless = true; }
 EXPORT { Export_Id = 1; Path = %s; Pseudo = /nfs; Access_Type = RW; Squash = No_Root_Squash; SecType = sys; FSAL { Name = VFS; } }
 `, newShare(t, "nfs"))))

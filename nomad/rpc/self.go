@@ -162,7 +162,7 @@ type Standing struct {
 	// Alloc is nil if it is gone. WasUnknown means that it has been unknown at some time.
 	Alloc      *structs.Alloc
 	WasUnknown bool
-	// Claim is nil if there is none, or if it is Hidden: with ACLs, a node may not read a volume.
+	// Claim is nil if there is none, or if it is Hidden: with ACLs, the later releases let no node read a volume.
 	Claim  *structs.Claim
 	Hidden bool
 }

@@ -3,7 +3,6 @@
 package simtest
 
 import (
-	"encoding/json"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -12,6 +11,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/nomad-csi/nomad-csi/helper/mutant"
 )
 
 const decideDir = "../volumewatcher/decide/"
@@ -47,27 +48,6 @@ var guards = []struct{ name, file, with, without string }{
 	{"records only on change", decideDir + "records.go", "if !same && len(record.Hosts) > 0 {", "if same || len(record.Hosts) > 0 {"},
 }
 
-// buildWith builds the simulation with edits to one file of the product: each text, then its replacement.
-func buildWith(t *testing.T, file string, edits ...string) string {
-	path, err := filepath.Abs(file)
-	require.NoError(t, err)
-	source, err := os.ReadFile(path)
-	require.NoError(t, err)
-	for i := 0; i < len(edits); i += 2 {
-		require.Equal(t, 1, strings.Count(string(source), edits[i]), "the guard has moved")
-	}
-
-	dir := t.TempDir()
-	edited, overlay, binary := filepath.Join(dir, "edited.go"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "sim.test")
-	require.NoError(t, os.WriteFile(edited, []byte(strings.NewReplacer(edits...).Replace(string(source))), 0o600))
-	replacements, err := json.Marshal(map[string]map[string]string{"Replace": {path: edited}})
-	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(overlay, replacements, 0o600))
-	out, err := exec.Command("go", "test", "-c", "-vet=off", "-overlay", overlay, "-o", binary, ".").CombinedOutput()
-	require.NoError(t, err, string(out))
-	return binary
-}
-
 var failure = regexp.MustCompile(`(?m)^\s*--- FAIL: (\S+/\S+)|^panic: .*`)
 
 // mustFail tries the stories first, since they are quick. With -short it tries nothing else.
@@ -89,7 +69,7 @@ func mustFail(t *testing.T, binary string, env ...string) {
 var ruleName = regexp.MustCompile(`(?m)^\t\{"([^"]+)", `)
 
 func TestEachRuleIsNeeded(t *testing.T) {
-	binary := buildWith(t, decideDir+"rule.go", "import (", "import (\n\"os\"", "if r.applies(s) {", `if r.name != os.Getenv("WITHOUT") && r.applies(s) {`)
+	binary := mutant.Build(t, decideDir+"rule.go", "import (", "import (\n\"os\"", "if r.applies(s) {", `if r.name != os.Getenv("WITHOUT") && r.applies(s) {`)
 	files, err := filepath.Glob(decideDir + "*.go")
 	require.NoError(t, err)
 	found := 0
@@ -106,6 +86,6 @@ func TestEachRuleIsNeeded(t *testing.T) {
 
 func TestEachGuardIsNeeded(t *testing.T) {
 	for _, guard := range guards {
-		t.Run(guard.name, func(t *testing.T) { mustFail(t, buildWith(t, guard.file, guard.with, guard.without)) })
+		t.Run(guard.name, func(t *testing.T) { mustFail(t, mutant.Build(t, guard.file, guard.with, guard.without)) })
 	}
 }

@@ -27,7 +27,7 @@ The logs are in ` + cluster.LogDir + `.
 `
 
 func dev(tools cluster.Tools) {
-	c := start(tools, 3, "# The defaults: with no evidence, a dead node's claim is held for five minutes.")
+	c := start(tools, cluster.Options{Workers: 3, DropIn: "# The defaults: with no evidence, a dead node's claim is held for five minutes."})
 	c.WriteFile("bin/machine", fmt.Sprintf("#!/bin/sh\nprintf 'ip=%s\\naction=%%s\\nplug=%%s\\n' \"$1\" \"$2\" | fence_dev\n", cluster.PowerSwitch))
 	fmt.Print(devGuide)
 	if !term.IsTerminal(int(os.Stdin.Fd())) {

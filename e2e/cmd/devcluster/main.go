@@ -9,20 +9,28 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"strconv"
 	"syscall"
 
 	"github.com/nomad-csi/nomad-csi/e2e/cluster"
 	"github.com/nomad-csi/nomad-csi/e2e/sandbox"
 )
 
-var modes = map[string]func(cluster.Tools){"demo": demo, "dev": dev}
+// modes lists the scenes of each mode. A scene has a sandbox of its own.
+var modes = map[string][]func(cluster.Tools){
+	"demo": {powerCut, partitionWithStock, partitionWithGuard},
+	"dev":  {dev},
+}
+
+const sceneSetting = "DEVCLUSTER_SCENE"
 
 func main() {
 	err := errors.New("usage: devcluster demo|dev")
 	switch {
 	case len(os.Args) != 2 || modes[os.Args[1]] == nil:
 	case sandbox.Inside():
-		err = inside(modes[os.Args[1]])
+		scene, _ := strconv.Atoi(os.Getenv(sceneSetting)) // outside has set it
+		err = inside(modes[os.Args[1]][scene])
 	default:
 		err = outside()
 	}
@@ -57,20 +65,25 @@ func outside() error {
 	if err != nil {
 		return err
 	}
-	cmd := exec.CommandContext(terminated, self, os.Args[1])
-	cmd.Env = append(os.Environ(), tools.Setting())
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	defer fmt.Println("The cluster is gone, with all its processes and files.")
-	return sandbox.Run(cmd)
+	for scene := range modes[os.Args[1]] {
+		cmd := exec.CommandContext(terminated, self, os.Args[1])
+		cmd.Env = append(os.Environ(), tools.Setting(), fmt.Sprint(sceneSetting, "=", scene))
+		cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+		if err := sandbox.Run(cmd); err != nil || interrupted.Err() != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-func inside(mode func(cluster.Tools)) error {
+func inside(scene func(cluster.Tools)) error {
 	if err := sandbox.Prepare(); err != nil {
 		return err
 	}
 	tools, err := cluster.InheritedTools()
 	if err == nil {
-		mode(tools)
+		scene(tools)
 	}
 	return err
 }

@@ -1,0 +1,61 @@
+package e2e
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func put(t *testing.T, path, content string) {
+	require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o755))
+	require.NoError(t, os.WriteFile(path, []byte(content), map[bool]os.FileMode{true: 0o755, false: 0o644}[filepath.Base(filepath.Dir(path)) == "bin"]))
+}
+
+func TestSystemdTakesTheUnits(t *testing.T) {
+	root := t.TempDir()
+	units := root + "/usr/lib/systemd/system/"
+	for _, program := range []string{"/usr/bin/nomad", "/usr/bin/nomad-csi", "/bin/sh"} {
+		put(t, root+program, "")
+	}
+	put(t, units+"sysinit.target", "[Unit]\n")
+	put(t, units+"nomad.service", "[Service]\nExecStart=/usr/bin/nomad agent\n")
+	for name, dir := range map[string]string{"nomad-csi-guard.service": "", "nomad-csi-guard.conf": "nomad.service.d/", "nomad-csi.conf": "nomad.service.d/"} {
+		unit, err := os.ReadFile("../deploy/" + name)
+		require.NoError(t, err)
+		put(t, units+dir+name, string(unit))
+	}
+	verify := func() string {
+		// An unknown key is only a warning.
+		output, err := exec.Command("systemd-analyze", "verify", "--root", root, "nomad-csi-guard.service", "nomad.service").CombinedOutput()
+		require.NoError(t, err, string(output))
+		return string(output)
+	}
+	require.Empty(t, verify())
+	put(t, units+"nomad.service.d/slip.conf", "[Service]\nExecStrat=\n")
+	require.Contains(t, verify(), "ExecStrat", "the drop-ins are not read")
+}
+
+func TestPackageArmsNothingAndLeavesNoLink(t *testing.T) {
+	isolated(t, func() {
+		root := t.TempDir()
+		put(t, "/run/systemd/system/running", "")
+		put(t, root+"/bin/systemctl", "#!/bin/sh\necho \"$@\"\n")
+		t.Setenv("PATH", root+"/bin:"+os.Getenv("PATH"))
+		t.Setenv("DPKG_ROOT", root)
+		link := root + "/etc/nomad.d/nomad-csi-guard.hcl"
+		put(t, link, "")
+		calls := func(script, action string) string {
+			output, err := exec.Command("../deploy/debian/"+script, action).CombinedOutput()
+			require.NoError(t, err, string(output))
+			return string(output)
+		}
+		require.Empty(t, calls("prerm", "upgrade")+calls("postrm", "upgrade"))
+		require.Equal(t, "daemon-reload\ntry-restart nomad-csi-guard.service\n", calls("postinst", "configure"))
+		require.FileExists(t, link)
+		require.Equal(t, "disable --now nomad-csi-guard.service\ndaemon-reload\n", calls("prerm", "remove")+calls("postrm", "remove"))
+		require.NoFileExists(t, link)
+	})
+}
