@@ -67,9 +67,12 @@ func partition(tools cluster.Tools, options cluster.Options) (c *cluster.Cluster
 		t.event(time.Now(), "its guard pauses the task, and flushes its writes")
 	}
 	t.event(c.AwaitSilent(c.NodeID("worker-2")), "Nomad marks it down")
-	c.Register(cluster.Volume{ID: "unrelated"})
-	c.AwaitWriter("db", "worker-1")
-	first, _ := c.FirstWrite("db", "worker-1", t.fault)
+	var first checker.Line
+	c.Await("the job to move", func() (moved bool) {
+		c.Register(cluster.Volume{ID: "unrelated"})
+		first, moved = c.FirstWrite("db", "worker-1", t.fault)
+		return moved
+	})
 	t.event(first.Time, "the job writes to the same volume on worker-1")
 	time.Sleep(3 * time.Second)
 	return c, len(slices.DeleteFunc(c.Lines("db"), func(line checker.Line) bool { return line.Node != "worker-2" || line.Time.Before(first.Time) }))
