@@ -83,18 +83,20 @@ func BenchmarkManyGuards(b *testing.B) {
 	// The mock nodes send no heartbeats of their own, and all guards come from one address.
 	options := cluster.Options{Workers: 1, Heartbeats: [2]time.Duration{10 * time.Second, time.Hour},
 		ExtraConfig: "limits {\nrpc_max_conns_per_client = 0\nhttp_max_conns_per_client = 0\n}"}
-	measure(b, 1, trial{name: "100 guards", runs: 3, options: options, measure: func(c *lab) {
+	measure(b, 3, trial{name: "100 guards", runs: 3, options: options, measure: func(c *lab) {
 		c.runPluginOnOneNode(storage.Share.Flag())
 		nodes := c.addNodes(fleet{datacenters: 1, nodesEach: guards})
 		time.Sleep(10 * time.Second)
+		index := c.lastWrite()
 		alone := c.loads(c.Server(0).Pid())[0]
+		report("Raft writes, no guards", float64(c.lastWrite()-index))
 		for _, node := range nodes {
 			c.guardMockNode(node)
 		}
 		time.Sleep(15 * time.Second)
-		index := c.lastWrite()
+		index = c.lastWrite()
 		report("leader, added % of a core", c.loads(c.Server(0).Pid())[0]-alone)
-		report("Raft writes", float64(c.lastWrite()-index))
+		report("Raft writes, with the guards", float64(c.lastWrite()-index))
 		for id := range nodes {
 			state, err := os.ReadFile(filepath.Join(sandbox.Dir, id, "guard.hcl.state"))
 			c.NoError(err)
