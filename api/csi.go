@@ -82,6 +82,7 @@ const (
 	KindPaused            Kind = "paused"
 	KindFence             Kind = "fence"
 	KindGuard             Kind = "guard"
+	KindFailover          Kind = "failover"
 	KindConfig            Kind = "config"
 	KindAccess            Kind = "access"
 )

@@ -152,6 +152,9 @@ type Release struct {
 	NotConfirmed string `json:",omitempty"`
 	// Evaluated are the IDs of the blocked jobs that were woken.
 	Evaluated []string
+	// Done says in sentences what else was done to get the jobs placed again, and NotDone what Nomad refused.
+	Done    []string `json:",omitempty"`
+	NotDone []string `json:",omitempty"`
 }
 
 // Detach releases claims of the volume with exactly this ID. A refusal is not an error: see Status.

@@ -133,6 +133,11 @@ func (c *console) confirm(question string, yes bool) error {
 	if !isTerminal(c.in) {
 		return errors.New("nothing was changed: this needs a confirmation and there is no terminal to ask on. Add -yes")
 	}
+	return c.ask(question)
+}
+
+// ask also takes its answer from a pipe, as the stock binary does.
+func (c *console) ask(question string) error {
 	fmt.Fprintf(c.err, "%s [y/N] ", text.Printable(question))
 	answer, _ := bufio.NewReader(c.in).ReadString('\n') // no answer is a no
 	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {

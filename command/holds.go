@@ -89,4 +89,10 @@ func (c *console) listReleased(release *api.Release) {
 	for _, hold := range release.Released {
 		c.say("Released %s.", doctor.Phrase(hold))
 	}
+	for _, done := range release.Done {
+		c.say("%s", done)
+	}
+	for _, undone := range release.NotDone {
+		c.warn("%s", undone)
+	}
 }

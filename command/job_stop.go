@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/nomad-csi/nomad-csi/command/stock"
@@ -35,7 +34,7 @@ func (c *jobStop) Help() string {
 
 func (c *jobStop) Run(args []string) int {
 	line := readStockLine(c.flagSet(), args)
-	if purge, _ := strconv.ParseBool(line.values["purge"]); !purge || len(line.args) == 0 { // the stock binary reports a bad value
+	if !line.isSet("purge") || len(line.args) == 0 {
 		return c.ui.exit(stock.Become(append(strings.Fields(c.name), args...)))
 	}
 	ctx := context.Background()

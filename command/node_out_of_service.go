@@ -21,12 +21,13 @@ func (*nodeOutOfService) Help() string {
 	return help(`
 Usage: nomad-csi node out-of-service [options] <node>
 
-  Give your word that a silent node's machine is off, and free all its volumes.
-  The node is a name, an ID or a prefix. A ready node is refused, and the mark
+  Give your word that a node's machine is off, free all its volumes, and have its
+  jobs placed again. The node is a name, an ID or a prefix. One that answers is
+  refused, and one that Nomad still counts as ready is marked down. Your word
   lapses when the node returns. The exit code is 0 once its claims are gone.
 
   When ACLs are enabled, this command needs a token that can write Variables in
-  the nomad-csi namespace.
+  the nomad-csi namespace. To mark a node down, it must also write nodes.
 `, `
 Out-of-service Options:
 
@@ -81,7 +82,9 @@ func (c *nodeOutOfService) run(ctx context.Context, args []string) (int, error) 
 	if err != nil {
 		return 1, err
 	}
-	c.ui.say("Node %q is marked out of service until it returns.", name)
+	if marked.Marked {
+		c.ui.say("Node %q is marked out of service until it returns.", name)
+	}
 	if marked.Volatile {
 		c.ui.warn("This release of Nomad has no Variables, so the mark lasts only as long as the process that took it.")
 	}

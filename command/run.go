@@ -30,6 +30,7 @@ func commands(m meta) map[string]command {
 		"csi watch":           &csiWatch{meta: m},
 		"job stop":            &jobStop{meta: wrapping, name: "job stop"},
 		"stop":                &jobStop{meta: wrapping, name: "stop"},
+		"node drain":          &nodeDrain{meta: wrapping},
 		"node out-of-service": &nodeOutOfService{meta: m},
 		"plugin deregister":   &pluginDeregister{meta: m},
 		"plugin status":       &pluginStatus{meta: wrapping},

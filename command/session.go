@@ -21,6 +21,7 @@ type service interface {
 	Detach(ctx context.Context, id string, options api.DetachOptions) (*api.Release, error)
 	Plugins(ctx context.Context, prefix string) ([]api.Plugin, error)
 	DeregisterPlugin(ctx context.Context, id string) (*api.PluginRemoval, error)
+	NodeUse(ctx context.Context, id string) (*api.NodeUse, error)
 	MarkOutOfService(ctx context.Context, node string) (*api.OutOfService, error)
 	PlanOutOfService(ctx context.Context, node string) (*api.OutOfService, error)
 	UndoOutOfService(ctx context.Context, node string) (*api.OutOfService, error)

@@ -38,9 +38,9 @@ Usage: nomad-csi volume detach [options] <volume> [<node>]
   is meant. The volume's registration stays as it is.
 
   Without -force it does what is safe, or says why not. The claim of a running
-  allocation on a ready node is never released. The exit code is 0 only if, read
-  back from Nomad, the claim is gone and no detach is known to be owed. Where the
-  storage cannot confirm the detach, the command says so.
+  allocation on a node that answers is never released. The exit code is 0 only
+  if, read back from Nomad, the claim is gone and no detach is known to be owed.
+  Where the storage cannot confirm the detach, the command says so.
 
   When ACLs are enabled, this command needs the 'csi-mount-volume' capability in
   the volume's namespace, and to read plugins. Unless it goes through a watcher,
@@ -51,7 +51,8 @@ Detach Options:
   -force
     Give your word that the writer has stopped, and skip the timers. If it has
     not, the volume can get two writers. Nomad releases every other past claim
-    along with it, so the command lists those and asks.
+    along with it, so the command lists those and asks. If you name a node that
+    is still ready and does not answer, all its claims go and it is marked down.
 
   -yes
     Answer yes to the question of -force.
@@ -126,6 +127,9 @@ func (c *volumeDetach) confirm(ctx context.Context, s *session, volume string) e
 	c.ui.warn("Forcing a release is safe only if the writer has stopped. If it has not, it loses its disk or shares it with a second writer, and data can be damaged.")
 	for _, hold := range plan.Left {
 		c.ui.field(c.ui.err, "-", doctor.Sentence(doctor.Phrase(hold)))
+	}
+	if slices.ContainsFunc(plan.Left, func(hold api.Hold) bool { return hold.NodeStatus == string(structs.NodeOff) }) {
+		c.ui.warn("Nomad counts the node as ready, but it does not answer. This takes its machine for off, and marks the node down.")
 	}
 	if len(plan.Collateral) > 0 {
 		c.ui.warn("Nomad will release these other claims along with it, though nothing shows that their writers have stopped:")

@@ -10,7 +10,7 @@ import (
 )
 
 // stockValueFlags are the flags of the wrapped stock commands that take a value.
-var stockValueFlags = []string{"t", "type", "secret", "id", "node", "node-pool", "filter", "page-token", "per-page", "eval-priority"}
+var stockValueFlags = []string{"t", "type", "secret", "id", "node", "node-pool", "filter", "page-token", "per-page", "eval-priority", "deadline", "m", "meta"}
 
 // stockLine is the command line of a stock command that we wrap. Its flags differ from release to
 // release, so unknown ones are left for the stock binary to judge.
@@ -67,10 +67,15 @@ func (l stockLine) with(name string, args ...string) []string {
 	return append(words, args...)
 }
 
+// isSet reads a switch. The stock binary reports a bad value.
+func (l stockLine) isSet(name string) bool {
+	set, _ := strconv.ParseBool(l.values[name])
+	return set
+}
+
 // machineReadable reports whether the output is for a program, and so must stay as stock has it.
 func (l stockLine) machineReadable() bool {
-	asJSON, _ := strconv.ParseBool(l.values["json"]) // unset is off
-	return asJSON || l.values["t"] != ""
+	return l.isSet("json") || l.values["t"] != ""
 }
 
 // isCSI reports whether -type leaves the command to be about CSI.

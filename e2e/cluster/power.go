@@ -15,6 +15,13 @@ func Fence(settings string) string {
 		BinDir+"/fence_dev", PowerSwitch, settings)
 }
 
+// PowerAsks counts the questions to the switch about a worker.
+func (c *Cluster) PowerAsks(name string) int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.workers[name].powerAsks
+}
+
 // servePowerSwitch answers fence_dev for as long as the sandbox lasts.
 func (c *Cluster) servePowerSwitch() {
 	listener, err := net.Listen("tcp", PowerSwitch)
@@ -23,7 +30,10 @@ func (c *Cluster) servePowerSwitch() {
 	mux.HandleFunc("POST /{plug}/{action}", func(w http.ResponseWriter, r *http.Request) {
 		name := r.PathValue("plug")
 		c.mu.Lock()
-		_, known := c.workers[name]
+		machine, known := c.workers[name]
+		if known && r.PathValue("action") == "status" {
+			machine.powerAsks++
+		}
 		c.mu.Unlock()
 		if !known {
 			http.Error(w, "no such machine", http.StatusNotFound)

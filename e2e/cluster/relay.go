@@ -27,6 +27,9 @@ type Relay struct {
 	link Link
 	// conns says of each connection whether it has lost data, after which it is of no more use.
 	conns map[net.Conn]bool
+	// orphans are the connections to the servers of a machine that has vanished, which get no word of that.
+	orphans  []net.Conn
+	vanished bool
 }
 
 // NewRelay listens on each key of the routes, for the server that is its value.
@@ -65,7 +68,13 @@ func (r *Relay) carry(worker net.Conn, address string) {
 	}
 	go func() {
 		r.pump(worker, server, worker, LosesRequests)
-		server.Close()
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if r.vanished {
+			r.orphans = append(r.orphans, server)
+		} else {
+			server.Close()
+		}
 	}()
 	r.pump(server, worker, worker, LosesReplies)
 }
@@ -118,6 +127,12 @@ func (r *Relay) Set(link Link) {
 			conn.Close()
 		}
 	}
+}
+
+func (r *Relay) vanish() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.vanished = true
 }
 
 func (r *Relay) close() {

@@ -93,11 +93,15 @@ func (c *Cluster) bootstrapACL() string {
 }
 
 // Token makes a token that has exactly these rules, and returns its secret.
-func (c *Cluster) Token(name, rules string) string {
+func (c *Cluster) Token(name string, policies ...string) string {
 	c.t.Helper()
-	_, err := c.API.ACLPolicies().Upsert(&nomad.ACLPolicy{Name: name, Rules: rules}, nil)
-	c.must(err)
-	token, _, err := c.API.ACLTokens().Create(&nomad.ACLToken{Name: name, Type: "client", Policies: []string{name}}, nil)
+	var names []string
+	for i, rules := range policies {
+		names = append(names, fmt.Sprint(name, "-", i))
+		_, err := c.API.ACLPolicies().Upsert(&nomad.ACLPolicy{Name: names[i], Rules: rules}, nil)
+		c.must(err)
+	}
+	token, _, err := c.API.ACLTokens().Create(&nomad.ACLToken{Name: name, Type: "client", Policies: names}, nil)
 	c.must(err)
 	// Some calls check a token on the server that gets them, which may lag behind the leader.
 	time.Sleep(time.Second)

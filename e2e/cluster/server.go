@@ -41,16 +41,16 @@ func (c *Cluster) startServers() {
 	for i := range c.servers {
 		c.StartServer(i)
 	}
-	c.use(0)
+	c.Use(0)
 	c.Leader()
 	if c.options.Secure {
 		c.token = c.bootstrapACL()
-		c.use(0)
+		c.Use(0)
 	}
 }
 
-// use points API and Env at a server.
-func (c *Cluster) use(server int) {
+// Use points API and Env at a server.
+func (c *Cluster) Use(server int) {
 	config := &nomad.Config{Address: c.Address(server), SecretID: c.token, TLSConfig: &nomad.TLSConfig{}}
 	c.Env = []string{"NOMAD_ADDR=" + config.Address}
 	if c.options.Secure {
@@ -138,5 +138,5 @@ func (c *Cluster) Leader() int {
 func (c *Cluster) KillServer(i int) {
 	c.t.Logf("killing server-%d", i+1)
 	c.servers[i].Kill()
-	c.use((i + 1) % len(c.servers))
+	c.Use((i + 1) % len(c.servers))
 }

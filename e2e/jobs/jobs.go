@@ -35,8 +35,10 @@ type Plugin struct {
 	Type     PluginType
 	// Prefer and Only name a node.
 	Prefer, Only string
-	Command      string
-	Args         []string
+	// Count makes it a service on so many nodes. A controller is one on one node unless that is set.
+	Count   int
+	Command string
+	Args    []string
 }
 
 // HCL is the job file.
@@ -55,7 +57,12 @@ type Writer struct {
 	// Strict keeps the allocation unknown, not lost, when its node falls silent.
 	Strict             bool
 	HasDisconnectBlock bool
-	ShutdownDelay      time.Duration
+	// NoReplace asks for no replacement of a strict job's allocation.
+	NoReplace bool
+	System    bool
+	// RescheduleDelay is 5 s unless set.
+	RescheduleDelay time.Duration
+	ShutdownDelay   time.Duration
 	// FailAfter makes the task fail for good.
 	FailAfter time.Duration
 	// Poststop is how long a poststop task goes on writing.

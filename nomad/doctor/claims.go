@@ -69,6 +69,9 @@ func (e *examination) caseFinding(c *decide.Case) api.Finding {
 	if justBegun || slices.Contains(passing, c.Reason) {
 		finding.Severity = api.Advice
 	}
+	if c.StrictEnded() {
+		finding.Severity = api.Critical
+	}
 	if c.Reason == decide.Blocked {
 		finding.Why += " Blocked by " + Blockers(e.Holds(e.Plan.Blockers)) + "."
 	}

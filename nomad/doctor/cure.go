@@ -22,6 +22,9 @@ func (s Scene) cure(c *decide.Case) (cure, line string) {
 
 	switch c.Reason {
 	case decide.Running:
+		if !c.Node.Seen.UnansweredAt.IsZero() {
+			return "Its node does not answer. If the machine is off, say so.", s.outOfService(c.Node)
+		}
 		return "Stop the allocation, or its job if it should not come back.", command("alloc stop -detach", key.Namespace, c.Claim.AllocID)
 	case decide.Stopping, decide.TasksAlive:
 		return "Wait for its tasks to end.", command("alloc status", key.Namespace, c.AllocID())
@@ -45,7 +48,13 @@ func (s Scene) cure(c *decide.Case) (cure, line string) {
 	case decide.Unregistered:
 		return "Register the volume again, or detach the disk with the storage's own tools.", ""
 	case decide.Blocked:
-		return "Wait for those claims, or force them along with this one.", detach("-force")
+		return s.blockedCure(detach("-force"))
+	case decide.FenceUnproven:
+		return "Check the fence's plug, since a wrong one can read as off. If the machine is off, say so.", s.outOfService(c.Node)
+	case decide.AwaitsFence:
+		if c.Node.Seen.Power.Failing {
+			return "The fence fails for this machine, as it does for one that was deleted. If the machine is off or gone, say so.", s.outOfService(c.Node)
+		}
 	case decide.PartialView, decide.NoRecords:
 		return "Use a token with the rights in docs/security.md.", ""
 	case decide.Paused:
@@ -66,6 +75,21 @@ func (s Scene) cure(c *decide.Case) (cure, line string) {
 		return "Make sure that no task there uses the disk, then force it.", detach("-force")
 	}
 	return "Wait a moment.", ""
+}
+
+func (s Scene) outOfService(node *structs.Node) string {
+	return command("node out-of-service", "", s.nodeArgument(node))
+}
+
+// blockedCure is the cure of the first blocker, which is often a share of the very node that the blocked disk is on.
+func (s Scene) blockedCure(force string) (cure, line string) {
+	blocker := s.Plan.Blockers[0]
+	first := s.Hold(blocker)
+	cure = Sentence(Phrase(first) + " must go first: " + first.Why)
+	if first.Hidden || !blocker.Node.Silent() || !blocker.Forceable() {
+		return cure + " Wait for that, or force it along with this one.", force
+	}
+	return cure + " If that machine is off, say so. A guard or a fence on it avoids this wait.", s.outOfService(blocker.Node)
 }
 
 func (s Scene) controllerCure(plugin, force string) (cure, line string) {
@@ -99,7 +123,7 @@ func (s Scene) nodeArgument(node *structs.Node) string {
 	return node.Name
 }
 
-// purgeNode is only ever advice: no repair of ours purges a node. Its empty input keeps the command from waiting for a body.
+// purgeNode has an empty input, which keeps the command from waiting for a body.
 func purgeNode(id string) string {
 	return command("operator api -X PUT", "", "/v1/node/"+id+"/purge") + " </dev/null"
 }

@@ -78,6 +78,9 @@ func (s Scene) Hold(c *decide.Case) api.Hold {
 	hold.Namespace, hold.VolumeID, hold.NodeID, hold.NodeName = c.Key().Namespace, c.Key().ID, string(c.Node.ID), c.Node.Name
 	hold.Evidence, hold.Forceable, hold.State = api.Evidence(c.Evidence), c.Forceable(), "owed"
 	hold.Cure, hold.Command = s.cure(c)
+	if c.StrictEnded() {
+		hold.Why += "; strict mode has ended, by an update or a stop of the job or by lost_after, so Nomad may free the claim at any write"
+	}
 	if !c.Until.IsZero() {
 		hold.SecondsLeft = max(1, int(math.Ceil(c.Until.Sub(s.Now).Seconds())))
 	}
@@ -124,6 +127,19 @@ func (s Scene) Claims(volume *structs.Volume) *api.VolumeClaims {
 		}
 	}
 	return reply
+}
+
+// ClaimsOn describes the claims of a node.
+func (s Scene) ClaimsOn(node *structs.Node) []api.Hold {
+	holds := []api.Hold{}
+	for _, volume := range s.View.Volumes {
+		for i := range volume.Claims {
+			if volume.Claims[i].NodeID == node.ID {
+				holds = append(holds, s.Hold(s.caseOf(volume, &volume.Claims[i])))
+			}
+		}
+	}
+	return holds
 }
 
 // caseOf finds a claim's case, or makes the one that the plan leaves out for a claim in use.

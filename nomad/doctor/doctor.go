@@ -14,6 +14,10 @@ import (
 type Probes struct {
 	// Fences are the answers about ready nodes.
 	Fences map[structs.NodeID]evidence.Answer
+	// FenceDoubts are what is wrong with each fence's options.
+	FenceDoubts map[string][]string
+	// MarkRefused says why Nomad would not let us mark a node down.
+	MarkRefused error
 	// MissingRights are those that the token which does the repairs lacks.
 	MissingRights []error
 }

@@ -119,7 +119,14 @@ func (e *examination) examineUnknown(alloc *structs.Alloc) {
 		Why:  "Nomad tries only once to replace an unknown allocation. That fails if, for one, the plugin's only controller died with the node.",
 		Cure: "If the machine is off, purge its node, which frees its other claims too. Run two controllers to prevent this.",
 	}
-	if e.View.Node(alloc.NodeID).Status == structs.NodeGone {
+	switch node := e.View.Node(alloc.NodeID); {
+	case alloc.Moved && node.Status == structs.NodeDisconnected: // the stop has not helped, and Nomad would not take the mark
+	case node.Status != structs.NodeGone:
+		if alloc.Group.NoReplace {
+			finding.Why = "Its job asks for none, with replace = false or prevent_reschedule_on_lost."
+		}
+		finding.Cure, finding.Command = "If the machine is off, say so, and the allocation is replaced.", e.outOfService(node)
+	default:
 		finding.Cure = "Its node is gone, so stop the allocation. If that does not help, stop the job and run it again."
 		finding.Command = command("alloc stop -detach", alloc.Job.Namespace, alloc.ID)
 	}

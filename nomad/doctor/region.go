@@ -19,6 +19,7 @@ func (e *examination) examineRegion(probes Probes) {
 	}
 	e.examineFences(probes)
 	e.examineGuards()
+	e.examineServers(probes)
 	for _, storm := range e.Plan.Storms {
 		if !e.Viewer.Plugins() {
 			break
@@ -32,7 +33,7 @@ func (e *examination) examineRegion(probes Probes) {
 			What:    fmt.Sprintf("Many nodes of plugin %q fell silent together: %s.", storm.Plugin, text.List(names)),
 			Why:     "The network or the servers may be at fault while the tasks go on writing, so nothing goes on a timer or is powered off until all has been calm for five minutes.",
 			Cure:    "Bring the nodes back, or mark each one that you know to be off.",
-			Command: command("node out-of-service", "", e.nodeArgument(storm.Nodes[0])),
+			Command: e.outOfService(storm.Nodes[0]),
 		})
 	}
 	if e.Viewer.Records() {
@@ -63,6 +64,12 @@ func (e *examination) examineAccess(probes Probes) {
 }
 
 func (e *examination) examineFences(probes Probes) {
+	for fence, doubts := range probes.FenceDoubts {
+		for _, doubt := range doubts {
+			e.add(api.Finding{Kind: api.KindFence, Severity: api.Warning, What: fmt.Sprintf("The options of fence %q look wrong.", fence),
+				Why: doubt + ".", Cure: "Mend its options, and restart the watcher."})
+		}
+	}
 	for _, node := range e.View.SortedNodes() {
 		_, machine := e.Config.FenceFor(node.Name)
 		finding := api.Finding{Kind: api.KindFence, NodeID: string(node.ID)}
@@ -75,7 +82,7 @@ func (e *examination) examineFences(probes Probes) {
 			finding.Why, finding.Cure = answer.Err.Error(), "Mend the fence's command and options. Until then, this node's claims wait for an operator if it dies."
 		case answer.Off:
 			finding.Severity, finding.What = api.Critical, fmt.Sprintf("Fence %q says that node %q is off, but it is ready.", machine.Fence, node.Name)
-			finding.Why = fmt.Sprintf("The plug %q must be another machine, so this node's claims could be freed while it writes.", machine.Plug)
+			finding.Why = fmt.Sprintf("The plug %q must be another machine. The fence is not believed until it says on.", machine.Plug)
 			finding.Cure = "Correct the fence's plugs."
 		default:
 			continue

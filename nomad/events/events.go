@@ -19,12 +19,24 @@ const (
 	Released     Kind = "released %s"
 	WentUnaided  Kind = "no longer holding %s: it went without a write of the watcher"
 	InUseAgain   Kind = "no longer holding %s: it is in use again"
+	StrictEnded  Kind = "strict mode has ended for %s, by an update or a stop of its job or by lost_after: Nomad may free it at any write"
 	DiskMissing  Kind = "a running task has lost its disk: the storage does not list it on that host"
 )
 
 // What happens to a job, a record, a machine or a plugin.
 const (
 	Evaluated         Kind = "evaluated a job that was blocked on a volume"
+	Rescheduled       Kind = "rescheduled an allocation that had failed only on its claim"
+	StoppedAlloc      Kind = "stopped an unknown allocation, so that it is replaced"
+	RestartedTimer    Kind = "gave a guarded node that does not answer an ordinary heartbeat timer"
+	MarkedDown        Kind = "marked a node down"
+	PurgedNode        Kind = "purged a node that is off, since Nomad would not take the mark"
+	MoveRefused       Kind = "the token may not %s, so the node's jobs move when Nomad gets to them"
+	WouldMove         Kind = "would %s"
+	FreedSchedulers   Kind = "replaced the leader's scheduler workers, since a server drops packets"
+	Unanswered        Kind = "a ready node does not answer"
+	FenceOptions      Kind = "a fence's options look wrong"
+	FenceDoubted      Kind = "not believing a fence that says off: it has yet to call that machine on"
 	Remembered        Kind = "remembered %s"
 	Forgot            Kind = "forgot %s"
 	RecordUnreadable  Kind = "doing without a record that cannot be read"
@@ -61,6 +73,7 @@ const (
 	OpSync     Operation = "sync"
 	OpRelease  Operation = "release"
 	OpEvaluate Operation = "evaluate"
+	OpMove     Operation = "move"
 	OpRecord   Operation = "record"
 	OpFence    Operation = "fence"
 	OpList     Operation = "list"
@@ -68,7 +81,7 @@ const (
 )
 
 // Operations lists them all.
-var Operations = []Operation{OpSync, OpRelease, OpEvaluate, OpRecord, OpFence, OpList, OpPlugin}
+var Operations = []Operation{OpSync, OpRelease, OpEvaluate, OpMove, OpRecord, OpFence, OpList, OpPlugin}
 
 // Event is one thing that happened. Only the fields that apply are set.
 type Event struct {
@@ -79,6 +92,7 @@ type Event struct {
 	Job      structs.Key
 	Record   structs.Record
 	Machine  *decide.FenceOrder
+	Move     *decide.Move
 	Plugin   string
 	Foreign  *decide.Attachment
 	// Evidence is what a case was released on, and Took the time since it was first seen.

@@ -20,6 +20,7 @@ const repeatAfter = 5 * time.Minute
 var lasting = map[Kind]hclog.Level{
 	DiskMissing: hclog.Error, Failed: hclog.Warn, RecordUnreadable: hclog.Warn, Foreign: hclog.Warn, SettingRefused: hclog.Warn,
 	NoVariables: hclog.Warn, PartialView: hclog.Warn, NoRecords: hclog.Warn, Storm: hclog.Warn,
+	StrictEnded: hclog.Warn, MoveRefused: hclog.Warn, FenceDoubted: hclog.Warn, FenceOptions: hclog.Warn, WouldMove: hclog.Info,
 }
 
 // Log returns a sink that writes each event as one line.
@@ -72,6 +73,8 @@ func (e Event) describe() (message string, f fields) {
 		f.quoted("node", e.Machine.Node.Label())
 		f.quoted("fence", e.Machine.Machine.Fence)
 		f.quoted("plug", e.Machine.Machine.Plug)
+	case e.Move != nil:
+		noun = f.addMove(e.Move)
 	case e.Foreign != nil:
 		f.key("volume", e.Foreign.Volume.Key)
 		f.quoted("host", string(e.Foreign.Host))
@@ -107,9 +110,27 @@ func (f *fields) addCase(e Event) (noun string) {
 		if c.Reason == decide.Blocked {
 			first := e.Blockers[0]
 			*f = append(*f, "blockers", len(e.Blockers), "blocker", hclog.Quote(first.Key().Namespace+"/"+first.Key().ID), "blocker_reason", first.Reason)
+			if f.quoted("blocker_node", first.Node.Label()); first.Node.Silent() {
+				f.quoted("cure", "if that machine is off, run nomad-csi node out-of-service for it. A guard or a fence avoids this wait")
+			}
 		}
 	}
 	return noun
+}
+
+var moveVerbs = map[decide.MoveKind]string{
+	decide.Reschedule: "reschedule an allocation", decide.StopAlloc: "stop an allocation",
+	decide.RestartTimer: "restart a node's timer", decide.MarkDown: "mark a node down",
+}
+
+func (f *fields) addMove(move *decide.Move) (verb string) {
+	if f.quoted("node", move.Node.Label()); move.Alloc != nil {
+		f.key("job", move.Alloc.Job)
+	}
+	if move.Evidence != "" {
+		*f = append(*f, "evidence", move.Evidence)
+	}
+	return moveVerbs[move.Kind]
 }
 
 func (f *fields) addRecord(record structs.Record) (noun string) {

@@ -2,7 +2,9 @@
 package evidence
 
 import (
+	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
@@ -35,14 +37,25 @@ type Agent struct {
 	Command string
 	// Options may hold passwords. They go to the agent's stdin and nowhere else.
 	Options map[string]string
-	// Timeout is for one run of the command.
+	// Timeout is for one run of the command. Zero is the default, to which a power-off adds the agent's own waits.
 	Timeout time.Duration
 	Retries int
 	// Shared means that these options serve several machines, so the plug must pick one.
 	Shared bool
 
-	// aims is set once the agent is known to honour the plug.
-	aims atomic.Bool
+	known atomic.Pointer[parameters]
+}
+
+func (a *Agent) timeout() time.Duration { return cmp.Or(a.Timeout, DefaultTimeout) }
+
+var secretName = regexp.MustCompile(`(?i)pass|secret|token|key|kg|community|credential`)
+
+// Digest changes with whatever may point the agent at another device. It is stored, so no secret goes into it.
+func (a *Agent) Digest() string {
+	open := maps.Clone(a.Options)
+	maps.DeleteFunc(open, func(name, _ string) bool { return secretName.MatchString(name) })
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q", a.Command, open))
+	return fmt.Sprintf("%x", sum[:4])
 }
 
 var optionName = regexp.MustCompile(`^[A-Za-z0-9_-]+$`)
@@ -81,7 +94,7 @@ var saysOff = regexp.MustCompile(`(?m)^Status: OFF\s*$`)
 // IsOff asks whether a machine is off. Some agents also exit 2 for bad arguments, so it takes both
 // that code and the words.
 func (a *Agent) IsOff(ctx context.Context, plug string) (bool, error) {
-	code, output, err := a.run(ctx, "status", plug)
+	code, output, err := a.run(ctx, "status", plug, a.timeout())
 	switch {
 	case err != nil:
 		return false, err
@@ -114,7 +127,7 @@ func (a *Agent) PowerOff(ctx context.Context, plug string, stillWanted func() bo
 }
 
 func (a *Agent) powerOff(ctx context.Context, plug string) error {
-	code, output, err := a.run(ctx, "off", plug)
+	code, output, err := a.run(ctx, "off", plug, a.offTimeout(ctx))
 	if err != nil {
 		return err
 	}
@@ -128,7 +141,7 @@ func (a *Agent) powerOff(ctx context.Context, plug string) error {
 	return err
 }
 
-func (a *Agent) run(ctx context.Context, action, plug string) (code int, output []byte, err error) {
+func (a *Agent) run(ctx context.Context, action, plug string, timeout time.Duration) (code int, output []byte, err error) {
 	if err := CheckPlug(plug); err != nil {
 		return 0, nil, err
 	}
@@ -142,12 +155,12 @@ func (a *Agent) run(ctx context.Context, action, plug string) (code int, output 
 		}
 		fmt.Fprintf(&input, "%s=%s\n", name, a.Options[name])
 	}
-	return a.execute(ctx, action, input.String()+"plug="+plug+"\n")
+	return a.execute(ctx, action, input.String()+"plug="+plug+"\n", timeout)
 }
 
 // execute passes no arguments: with any, an agent ignores its stdin and falls back to reboot.
-func (a *Agent) execute(ctx context.Context, action, options string) (code int, output []byte, err error) {
-	ctx, cancel := context.WithTimeout(ctx, a.Timeout)
+func (a *Agent) execute(ctx context.Context, action, options string, timeout time.Duration) (code int, output []byte, err error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	var kept tail
 	cmd := exec.CommandContext(ctx, a.Command)
@@ -157,16 +170,19 @@ func (a *Agent) execute(ctx context.Context, action, options string) (code int, 
 	err = cmd.Run()
 	switch {
 	case ctx.Err() != nil:
-		return 0, nil, fmt.Errorf("%s gave no answer to %q within %s: check that it can reach its device, or raise the fence's timeout", a.Command, action, a.Timeout)
+		return 0, nil, fmt.Errorf("%s gave no answer to %q within %s: check that it can reach its device, or raise the fence's timeout", a.Command, action, timeout)
 	case err != nil && !errors.As(err, new(*exec.ExitError)):
 		return 0, nil, fmt.Errorf("running the fence agent: %w", err)
 	}
 	return cmd.ProcessState.ExitCode(), kept, nil
 }
 
-// failure quotes the agent's last line, without the option values that it may have echoed.
+// usageHint follows the cause of most failures.
+var usageHint = regexp.MustCompile(`(?m)^.*Please use '-h' for usage.*$`)
+
+// failure quotes the agent's last line that says something, without the option values that it may have echoed.
 func (a *Agent) failure(action string, code int, output []byte) error {
-	said := strings.TrimSpace(string(output))
+	said := strings.TrimSpace(usageHint.ReplaceAllString(string(output), ""))
 	said = said[strings.LastIndexByte(said, '\n')+1:]
 	var pairs []string
 	for _, value := range slices.SortedFunc(maps.Values(a.Options), func(a, b string) int { return len(b) - len(a) }) {

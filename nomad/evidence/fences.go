@@ -2,6 +2,8 @@ package evidence
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -21,6 +23,7 @@ const (
 type Fencer interface {
 	IsOff(ctx context.Context, plug string) (bool, error)
 	PowerOff(ctx context.Context, plug string, stillWanted func() bool) error
+	Doubts(ctx context.Context, plug string) []string
 }
 
 // Fences runs the agents, and notes what they say in a store.
@@ -33,12 +36,26 @@ type Fences struct {
 	probing  sync.Mutex
 	probedAt time.Time
 	probed   map[structs.NodeID]Answer
+	doubts   func() map[string][]string
 }
 
 // NewFences takes the agents by the names of their fences.
 func NewFences(agents map[string]Fencer, config decide.Config, store *state.Store) *Fences {
-	return &Fences{agents: agents, config: config, store: store, asking: make(chan struct{}, maxAsks)}
+	f := &Fences{agents: agents, config: config, store: store, asking: make(chan struct{}, maxAsks)}
+	f.doubts = sync.OnceValue(func() map[string][]string {
+		doubts := map[string][]string{}
+		for _, fence := range config.Fences {
+			// The check reaches no device, so any plug serves.
+			plug := append(slices.Sorted(maps.Values(fence.Plugs)), "1")[0]
+			doubts[fence.Name] = agents[fence.Name].Doubts(context.Background(), plug)
+		}
+		return doubts
+	})
+	return f
 }
+
+// Doubts lists what is wrong with each fence's options, by its name.
+func (f *Fences) Doubts() map[string][]string { return f.doubts() }
 
 // Answer is what a fence said about a machine.
 type Answer struct {
@@ -55,7 +72,7 @@ func (f *Fences) Ask(ctx context.Context, node *structs.Node, machine decide.Mac
 		return Answer{Err: ctx.Err()}
 	}
 	off, err := f.agents[machine.Fence].IsOff(ctx, machine.Plug)
-	f.note(node, off)
+	f.note(node, machine, Answer{off, err})
 	return Answer{off, err}
 }
 
@@ -92,11 +109,11 @@ func (f *Fences) Probe(ctx context.Context, ready []*structs.Node) map[structs.N
 func (f *Fences) PowerOff(ctx context.Context, node *structs.Node, machine decide.Machine, stillWanted func() bool) error {
 	err := f.agents[machine.Fence].PowerOff(ctx, machine.Plug, stillWanted)
 	if err == nil {
-		f.note(node, true)
+		f.note(node, machine, Answer{Off: true})
 	}
 	return err
 }
 
-func (f *Fences) note(node *structs.Node, off bool) {
-	f.store.Update(time.Now(), func(txn *state.Txn) { txn.NotePower(node, off, time.Now()) })
+func (f *Fences) note(node *structs.Node, machine decide.Machine, answer Answer) {
+	f.store.Update(time.Now(), func(txn *state.Txn) { txn.NotePower(node, machine, answer.Off, answer.Err != nil) })
 }

@@ -22,6 +22,13 @@ type Writer interface {
 	Detach(ctx context.Context, volume structs.Key, host structs.HostID) error
 	Free(ctx context.Context, volume structs.Key, claim *structs.Claim) error
 	Evaluate(ctx context.Context, job structs.Key) error
+	Reschedule(ctx context.Context, job structs.Key) error
+	StopAlloc(ctx context.Context, namespace, id string) error
+	MarkDown(ctx context.Context, node structs.NodeID, why string) error
+	RestartTimer(ctx context.Context, node structs.NodeID) error
+	Purge(ctx context.Context, node structs.NodeID) error
+	FreeSchedulers(ctx context.Context) (freed bool, err error)
+	TidySchedulers(ctx context.Context) error
 	SetVariable(ctx context.Context, v structs.Variable) (uint64, error)
 	DeleteVariable(ctx context.Context, path string, index uint64) error
 	DeletePlugin(ctx context.Context, id string) (gone bool, err error)
@@ -61,10 +68,11 @@ func New(m *mirror.Mirror, config decide.Config, own Credential, changed func())
 type Actor struct {
 	Credential Credential
 	Events     events.Sink
-	// Wants and Wakes pick the steps and the jobs to act on. Approve has the last word on each
+	// Wants, Wakes and Makes pick the steps, the jobs and the moves to act on. Approve has the last word on each
 	// fresh plan. Any may be nil, for all.
 	Wants   func(*decide.Case) bool
 	Wakes   func(*structs.BlockedJob) bool
+	Makes   func(decide.Move) bool
 	Approve func(*decide.Plan) bool
 
 	pace  pace
@@ -88,8 +96,8 @@ func (e *Executor) Act(ctx context.Context, a *Actor, plan *decide.Plan, afresh 
 	}
 	e.abandonFlights(plan.View)
 	defer func() { e.freeSlots(ctx, a, plan.View) }()
-	steps, jobs := e.due(a, plan)
-	if len(steps)+len(jobs) == 0 {
+	due := e.due(a, plan)
+	if due.none() {
 		return nil
 	}
 	sending := e.Sending(a)
@@ -99,7 +107,7 @@ func (e *Executor) Act(ctx context.Context, a *Actor, plan *decide.Plan, afresh 
 		err = e.carryOut(ctx, a, plan)
 	}
 	if err != nil {
-		a.pace.putOff(steps, jobs)
+		a.pace.putOff(due)
 		return err
 	}
 	if sentDetach := !sending && e.Sending(a); !sentDetach { // else its answer calls for the next plan
@@ -108,29 +116,43 @@ func (e *Executor) Act(ctx context.Context, a *Actor, plan *decide.Plan, afresh 
 	return nil
 }
 
-func (e *Executor) due(a *Actor, plan *decide.Plan) (steps []*decide.Case, jobs []*structs.BlockedJob) {
+// work is what an actor is to do of a plan now.
+type work struct {
+	steps []*decide.Case
+	jobs  []*structs.BlockedJob
+	moves []decide.Move
+}
+
+func (w work) none() bool { return len(w.steps)+len(w.jobs)+len(w.moves) == 0 }
+
+func (e *Executor) due(a *Actor, plan *decide.Plan) (due work) {
 	for _, c := range plan.Steps {
 		justFreed := c.Method == decide.Free && !e.freed.Due(keyOfFree(c))
 		if (a.Wants == nil || a.Wants(c)) && !e.waitsForFlight(a, c) && !justFreed && a.pace.stepIsDue(c) {
-			steps = append(steps, c)
+			due.steps = append(due.steps, c)
 		}
 	}
 	for _, job := range plan.Evaluate {
 		if (a.Wakes == nil || a.Wakes(job)) && a.pace.evals.Due(job.EvalID) {
-			jobs = append(jobs, job)
+			due.jobs = append(due.jobs, job)
+		}
+	}
+	for _, move := range plan.Moves {
+		if (a.Makes == nil || a.Makes(move)) && a.pace.moveIsDue(move) {
+			due.moves = append(due.moves, move)
 		}
 	}
 	// An operator's token may be good for the ordered volume only.
-	slices.SortStableFunc(steps, func(x, y *decide.Case) int { return rank[x.Ordered] - rank[y.Ordered] })
-	return steps, jobs
+	slices.SortStableFunc(due.steps, func(x, y *decide.Case) int { return rank[x.Ordered] - rank[y.Ordered] })
+	return due
 }
 
 var rank = map[bool]int{true: 0, false: 1}
 
 func (e *Executor) carryOut(ctx context.Context, a *Actor, plan *decide.Plan) error {
 	approved := a.Approve == nil || a.Approve(plan)
-	steps, jobs := e.due(a, plan)
-	if !approved || len(steps)+len(jobs) == 0 {
+	due := e.due(a, plan)
+	if !approved || due.none() {
 		return nil
 	}
 	if len(plan.Owe) > 0 {
@@ -139,12 +161,16 @@ func (e *Executor) carryOut(ctx context.Context, a *Actor, plan *decide.Plan) er
 	if len(plan.Steps) > 0 && plan.Steps[0].Urgent {
 		// Whether or not it is due: any other write would let Nomad get to it first.
 		if !e.free(ctx, a, plan.Steps[:1]) {
-			a.pace.putOff(steps, jobs)
+			a.pace.putOff(due)
 		}
 		return nil
 	}
+	if len(due.moves) > 0 {
+		e.move(ctx, a, due.moves) // a node that is down changes how its claims go
+		return nil
+	}
 	by := map[decide.Method][]*decide.Case{}
-	for _, c := range steps {
+	for _, c := range due.steps {
 		by[c.Method] = append(by[c.Method], c)
 	}
 	e.wake(ctx, a, by[decide.Wake])
@@ -157,7 +183,7 @@ func (e *Executor) carryOut(ctx context.Context, a *Actor, plan *decide.Plan) er
 	}
 	// These come after the detach, since each lets a waiting attach into the leader's lock.
 	e.free(ctx, a, by[decide.Free][:min(len(by[decide.Free]), mostFrees)])
-	e.evaluate(ctx, a, jobs)
+	e.evaluate(ctx, a, due.jobs)
 	return nil
 }
 

@@ -30,9 +30,12 @@ type pace struct {
 	steps   backoff.Keyed[stepKey]
 	evals   backoff.Keyed[string]
 	records backoff.Keyed[recordKey]
+	moves   backoff.Keyed[moveKey]
 
 	mu       sync.Mutex
 	failures map[string]*rate.Limiter
+	// made counts the moves that must not go on for ever, and since when.
+	made map[moveKey]tally
 }
 
 type stepKey struct {
@@ -101,11 +104,14 @@ func (p *pace) evaluated(job *structs.BlockedJob, err error) {
 }
 
 // putOff is for work that could not be tried, because what must come first has failed.
-func (p *pace) putOff(steps []*decide.Case, jobs []*structs.BlockedJob) {
-	for _, c := range steps {
+func (p *pace) putOff(due work) {
+	for _, move := range due.moves {
+		p.moves.Wait(keyOfMove(move), time.Second)
+	}
+	for _, c := range due.steps {
 		p.steps.Wait(keyOfStep(c), time.Second)
 	}
-	for _, job := range jobs {
+	for _, job := range due.jobs {
 		p.evals.Wait(job.EvalID, time.Second)
 	}
 }

@@ -56,13 +56,15 @@ const (
 	Pending
 	// Jobs reads what refers to the plugins.
 	Jobs
+	// Settings reads the servers' settings, also where no guard needs them.
+	Settings
 
 	// BeforeWrite is all that a decision to write rests on.
 	BeforeWrite = Region | Records | Volumes | Claims | Plugins | Nodes
 	// References is all that counting a plugin's references needs.
 	References = Region | Volumes | Plugins | Nodes | Jobs
 	// Everything is what the doctor looks at.
-	Everything = BeforeWrite | Blocked | Pending | Jobs
+	Everything = BeforeWrite | Blocked | Pending | Jobs | Settings
 )
 
 // parallelReads stays well within the 100 connections that Nomad allows one address.
@@ -163,12 +165,22 @@ func inTurn(ctx context.Context, turn chan struct{}, f func() error) error {
 	}
 }
 
-// Inspect reads the allocations of the nodes.
-func (m *Mirror) Inspect(ctx context.Context, nodes []structs.NodeID) error {
+// Inspect reads the allocations of the nodes and of the jobs.
+func (m *Mirror) Inspect(ctx context.Context, nodes []structs.NodeID, jobs []structs.Key) error {
 	return inTurn(ctx, m.turn, func() error {
-		allocs, err := readAll(ctx, nodes, m.source.NodeAllocs)
+		byNode, err := readAll(ctx, nodes, m.source.NodeAllocs)
+		if err != nil {
+			return err
+		}
+		byJob, err := readAll(ctx, jobs, func(ctx context.Context, job structs.Key) ([]structs.AllocStub, error) {
+			stubs, err := m.source.JobAllocs(ctx, job)
+			return stubs, unlessDenied(err)
+		})
 		if err == nil {
-			m.store.Update(m.now(), func(txn *state.Txn) { txn.SetNodeAllocs(allocs) })
+			m.store.Update(m.now(), func(txn *state.Txn) {
+				txn.SetNodeAllocs(byNode)
+				txn.SetJobAllocs(byJob)
+			})
 		}
 		return err
 	})

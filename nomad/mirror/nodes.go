@@ -72,16 +72,18 @@ func (r *refresh) readNodes(ctx context.Context, ids []structs.NodeID) (map[stru
 	return read, err
 }
 
-// readWindows asks nothing of the servers in a region that has no guard.
+// readWindows asks nothing of the servers unless a guard or the doctor needs it.
 func (r *refresh) readWindows(ctx context.Context) error {
+	needed := r.scope&Settings != 0
 	for _, nodes := range []map[structs.NodeID]*structs.Node{r.before.Nodes, r.nodes} {
 		for _, node := range nodes {
-			if node != nil && node.Guard.Mode != "" {
-				windows, err := r.source.Windows(ctx)
-				r.change(func(txn *state.Txn) { txn.SetWindows(windows) })
-				return err
-			}
+			needed = needed || node != nil && node.Guard.Mode != ""
 		}
 	}
-	return nil
+	if !needed {
+		return nil
+	}
+	windows, err := r.source.Windows(ctx)
+	r.change(func(txn *state.Txn) { txn.SetWindows(windows) })
+	return err
 }

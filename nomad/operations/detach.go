@@ -69,6 +69,8 @@ func (r *request) detachOrder(id string, options api.DetachOptions) (*decide.Ord
 	if order.Node, err = r.detachNode(view, volume, options.Node); err != nil {
 		return nil, err
 	}
+	// The word about a writer that Nomad takes for running is about its whole machine, and so is that about an unknown one.
+	order.Off = order.Force && slices.ContainsFunc(volume.Claims, func(c structs.Claim) bool { return c.NodeID == order.Node && !c.Ended() })
 	return order, checkTypedHost(view, volume, order)
 }
 

@@ -50,6 +50,12 @@ func (r *request) findings() (*api.Report, error) {
 	// Running the fence agents uses the watcher's own credentials, so it is for administrators.
 	if len(r.Loop.Config.Fences) > 0 && r.viewer.Records() {
 		probes.Fences = r.Loop.Fences.Probe(r.ctx, slices.DeleteFunc(plan.View.SortedNodes(), func(n *structs.Node) bool { return n.Status != structs.NodeReady }))
+		probes.FenceDoubts = r.Loop.Fences.Doubts()
+	}
+	if len(plan.View.Windows.Servers) > 1 {
+		if probes.MarkRefused = r.Own.MayMarkNodes(r.ctx); probes.MarkRefused != nil && !errors.Is(probes.MarkRefused, rpc.ErrDenied) {
+			return nil, probes.MarkRefused
+		}
 	}
 	if probes.MissingRights, err = r.missingRights(plan.View.Volumes); err != nil {
 		return nil, err
@@ -137,6 +143,8 @@ func (r *request) repair() ([]string, error) {
 	for _, hold := range r.scene(run.plan).Holds(run.released()) {
 		fixed = append(fixed, "Released "+doctor.Phrase(hold)+".")
 	}
+	moved, _ := run.describeMoves() // what is left is in the findings
+	fixed = append(fixed, moved...)
 	woken, err := run.wakeJobs(func(*structs.BlockedJob) bool { return true })
 	if err != nil {
 		return nil, err

@@ -15,7 +15,7 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
-// MarkOutOfService gives the operator's word that a silent machine is off, and releases its volumes.
+// MarkOutOfService gives the operator's word that a machine is off, and releases its volumes.
 func (o *Operator) MarkOutOfService(ctx context.Context, node string) (*api.OutOfService, error) {
 	return serve(ctx, o, func(r *request) (*api.OutOfService, error) { return r.markOutOfService(node, false) })
 }
@@ -58,24 +58,33 @@ func (r *request) describeMark(node *structs.Node, marked bool) *api.OutOfServic
 }
 
 func (r *request) markOutOfService(word string, dryRun bool) (*api.OutOfService, error) {
-	view, node, err := r.nodeToMark(word, false)
+	_, node, err := r.nodeToMark(word, false)
 	if err != nil {
 		return nil, err
 	}
-	if !node.Silent() {
-		return nil, refuse(http.StatusConflict, "node %q is %s, so its machine is on. To move its volumes, drain it", word, node.Status)
-	}
-	reply, run := r.describeMark(node, !dryRun), r.newRun(&decide.Order{Node: node.ID}, DefaultWait)
+	reply, run := r.describeMark(node, false), r.newRun(&decide.Order{Node: node.ID, Off: true, Since: time.Now()}, DefaultWait)
 	run.extension, run.approve = DefaultWait, func(*decide.Plan) bool { return !dryRun }
-	// A watcher may be quicker to act on the mark than we are to look again.
-	run.note(decide.Decide(view, r.Loop.Config, time.Now(), run.order))
-	if !dryRun {
+	// A watcher may be quicker to act than we are to look again.
+	plan, err := r.Loop.Plan(r.ctx, run.order)
+	if err != nil {
+		return nil, err
+	}
+	if run.note(plan); !run.node().Silent() {
+		return nil, refuse(http.StatusConflict, "node %q is %s and answers, so its machine is on. To move its volumes, drain it", word, node.Status)
+	}
+	if run.node().Status == structs.NodeOff && !dryRun {
+		// A mark belongs to an outage, and Nomad has yet to begin one.
+		if err := run.release(); err != nil {
+			return nil, err
+		}
+	}
+	if node = run.node(); node.Silent() && node.Status != structs.NodeOff && !dryRun {
 		mark := structs.Mark{NodeID: node.ID, Name: node.Name, Outage: node.OutageToRecord(), Since: time.Now().UTC().Truncate(time.Second)}
-		durable, err := r.Loop.Executor.Save(r.ctx, r.Credential, view, mark)
+		durable, err := r.Loop.Executor.Save(r.ctx, r.Credential, run.plan.View, mark)
 		if err != nil {
 			return nil, err
 		}
-		reply.Volatile = !durable
+		reply.Marked, reply.Volatile = true, !durable
 	}
 	if err := run.release(); errors.Is(err, rpc.ErrDenied) && !dryRun {
 		reply.Release = &api.Release{Status: api.StatusUnfinished, Failure: err.Error(),

@@ -33,6 +33,7 @@ type Token interface {
 	MayReadRecords(context.Context) error
 	MayWriteRecords(context.Context) error
 	MayManage(context.Context) error
+	MayMarkNodes(context.Context) error
 }
 
 // Operator is one caller. Its methods are those of api.Client.

@@ -32,6 +32,7 @@ func (r *run) describe() *api.Release {
 		Blockers: []api.Hold{}, Consent: consent(r.plan.Cases), Evaluated: []string{}, Blind: scene.Unseen(),
 		Collateral: scene.Holds(slices.DeleteFunc(slices.Clone(r.plan.Cases), func(c *decide.Case) bool { return !c.Collateral })),
 	}
+	reply.Done, reply.NotDone = r.describeMoves()
 	for _, c := range r.left {
 		if err := r.failure(c); err != nil {
 			reply.Failure = err.Error()

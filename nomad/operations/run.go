@@ -35,11 +35,15 @@ type run struct {
 	// started are the other disks whose release our writes have begun, and that we see through.
 	started         map[structs.Disk]bool
 	acted, declined bool
-	began           time.Time
+	// tended means that the schedulers were seen to.
+	tended bool
+	began  time.Time
 
 	mu       sync.Mutex
 	failures map[structs.Disk]error
-	fatal    error
+	// moves are the outcomes of those that were tried, in order.
+	moves []events.Event
+	fatal error
 }
 
 func (r *request) newRun(order *decide.Order, wait time.Duration) *run {
@@ -49,10 +53,11 @@ func (r *request) newRun(order *decide.Order, wait time.Duration) *run {
 
 // release runs the loop until nothing is left that may go, and the storage has had its say. The store must be current.
 func (r *run) release() error {
-	actor := &executor.Actor{Credential: r.Credential, Events: r.hear, Wants: r.wants, Wakes: func(*structs.BlockedJob) bool { return false }}
+	actor := &executor.Actor{Credential: r.Credential, Events: r.hear, Wants: r.wants, Makes: r.makes, Wakes: func(*structs.BlockedJob) bool { return false }}
 	actor.Approve = func(fresh *decide.Plan) bool {
 		r.note(fresh)
 		r.acted = true
+		r.freeSchedulers(actor)
 		return r.approved()
 	}
 	goal := volumewatcher.Goal{Order: r.order, Actor: actor, Review: r.review, Failed: func(err error) volumewatcher.Next {
@@ -117,6 +122,10 @@ func (r *run) review(plan *decide.Plan) volumewatcher.Next {
 
 // outOfTime gives even the shortest wait one try.
 func (r *run) outOfTime() bool {
+	// Once some of a node's claims are gone, no later request would know to mark it down.
+	if node := r.node(); node.Status == structs.NodeOff && time.Since(r.began) < 2*decide.ReleaseFirstFor || slices.ContainsFunc(r.plan.Moves, r.makes) {
+		return false
+	}
 	return time.Now().After(r.deadline) && (r.acted || !slices.ContainsFunc(r.plan.Steps, r.wants))
 }
 
@@ -148,7 +157,9 @@ func (r *run) note(plan *decide.Plan) {
 	}
 }
 
-func (r *run) wants(c *decide.Case) bool { return r.order == nil || c.Ordered || r.started[c.Disk()] }
+func (r *run) wants(c *decide.Case) bool {
+	return r.order == nil || c.Ordered || r.started[c.Disk()] || r.order.Off && c.Node.ID == r.order.Node
+}
 
 func (r *run) mayGo(c *decide.Case) bool {
 	return c.Method == decide.Await || c.Method != "" && r.plan.Gate == ""
@@ -159,13 +170,19 @@ func (r *run) unfinished() bool { return slices.ContainsFunc(r.left, r.mayGo) }
 
 // working also counts the cases that went along, if Nomad cannot finish them.
 func (r *run) working() bool {
-	return r.unfinished() || slices.ContainsFunc(r.plan.Cases, func(c *decide.Case) bool {
-		needsUs := c.Method != decide.Await || c.Node.Status == structs.NodeGone
-		return r.started[c.Disk()] && r.mayGo(c) && needsUs && r.failure(c) == nil
+	return r.unfinished() || slices.ContainsFunc(r.plan.Moves, r.makes) || slices.ContainsFunc(r.plan.Cases, func(c *decide.Case) bool {
+		needsUs := c.Method != decide.Await || c.Node.Status == structs.NodeGone || c.Node.Status == structs.NodeOff
+		return (r.started[c.Disk()] || c.Collateral && c.Node.Status == structs.NodeOff) && r.mayGo(c) && needsUs && r.failure(c) == nil
 	})
 }
 
 func (r *run) hear(e events.Event) {
+	if e.Move != nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.moves = append(r.moves, e)
+		return
+	}
 	if e.Kind != events.Failed || e.Case == nil {
 		return
 	}
@@ -209,13 +226,14 @@ func (r *run) wakeJobs(wanted func(*structs.BlockedJob) bool) ([]string, error) 
 	ids, passes := []string{}, 0
 	var woken []structs.Key
 	var failure error
-	actor := &executor.Actor{Credential: r.Credential, Wants: func(*decide.Case) bool { return false }, Wakes: wanted, Events: func(e events.Event) {
-		if e.Kind == events.Evaluated {
-			ids, woken = append(ids, e.Job.ID), append(woken, e.Job)
-		} else if e.Operation == events.OpEvaluate && !errors.Is(e.Err, rpc.ErrDenied) {
-			failure = e.Err
-		}
-	}}
+	actor := &executor.Actor{Credential: r.Credential, Wants: func(*decide.Case) bool { return false }, Makes: func(decide.Move) bool { return false },
+		Wakes: wanted, Events: func(e events.Event) {
+			if e.Kind == events.Evaluated {
+				ids, woken = append(ids, e.Job.ID), append(woken, e.Job)
+			} else if e.Operation == events.OpEvaluate && !errors.Is(e.Err, rpc.ErrDenied) {
+				failure = e.Err
+			}
+		}}
 	r.Loop.Run(r.ctx, volumewatcher.Goal{Order: r.order, Actor: actor,
 		Review: func(plan *decide.Plan) volumewatcher.Next {
 			// The first pass may only record what a write could leave attached.

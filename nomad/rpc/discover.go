@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"net/url"
 	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
 )
 
 // servers are the RPC addresses of the region that the configured address belongs to. They forward
@@ -33,17 +36,41 @@ func (l *link) connect(ctx context.Context) (*conn, error) {
 	return l.dialAny(ctx, fresh)
 }
 
+// nextDialAfter is how long a server has to itself before the next is tried too.
+const nextDialAfter = 200 * time.Millisecond
+
+// dialAny takes the first server that answers, and passes over those before it from then on.
 func (l *link) dialAny(ctx context.Context, among *servers) (*conn, error) {
-	var first error
-	for _, address := range among.addresses {
-		c, err := l.dial(ctx, address, among.region)
-		if err == nil {
-			return c, nil
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var winner atomic.Pointer[conn]
+	var dials sync.WaitGroup
+	faults := make([]error, len(among.addresses))
+	for i, address := range among.addresses {
+		ended := make(chan struct{})
+		dials.Go(func() {
+			defer close(ended)
+			c, err := l.dial(ctx, address, among.region)
+			if faults[i] = err; err != nil {
+				l.demote(address)
+			} else if winner.CompareAndSwap(nil, c) {
+				cancel()
+			} else {
+				c.socket.Close()
+			}
+		})
+		select {
+		case <-ended:
+		case <-time.After(nextDialAfter):
 		}
-		first = cmp.Or(first, err)
-		l.demote(address)
+		if winner.Load() != nil {
+			break
+		}
 	}
-	return nil, first
+	if dials.Wait(); winner.Load() == nil {
+		return nil, cmp.Or(faults...)
+	}
+	return winner.Load(), nil
 }
 
 // demote makes a server the last to be tried.
@@ -66,6 +93,7 @@ func (l *link) discover(ctx context.Context) (*servers, error) {
 	return found, nil
 }
 
+// lookUp reads stale, since a server would forward any other read to a leader that may be dead.
 func (l *link) lookUp(ctx context.Context) (*servers, error) {
 	if l.config.RPCAddress != "" {
 		region, err := l.homeRegion(ctx)
@@ -78,7 +106,7 @@ func (l *link) lookUp(ctx context.Context) (*servers, error) {
 	if err != nil {
 		return nil, err
 	}
-	peers, err := get[[]string](ctx, l, "/v1/status/peers", "")
+	peers, err := get[[]string](ctx, l, "/v1/status/peers", "stale")
 	if err == nil && len(peers) == 0 {
 		err = ErrNoLeader
 	}
@@ -94,7 +122,7 @@ func (l *link) homeRegion(ctx context.Context) (string, error) {
 	if len(regions) == 1 {
 		return regions[0], nil
 	}
-	leader, err := get[string](ctx, l, "/v1/status/leader", "")
+	leader, err := get[string](ctx, l, "/v1/status/leader", "stale")
 	if err != nil {
 		return "", err
 	}

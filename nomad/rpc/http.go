@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -122,13 +123,17 @@ func get[Reply any](ctx context.Context, l *link, path, query string) (Reply, er
 }
 
 func (l *link) fetch(ctx context.Context, transport http.RoundTripper, target *url.URL) ([]byte, error) {
+	return l.send(ctx, transport, http.MethodGet, target, l.credentials.Load().token, nil)
+}
+
+func (*link) send(ctx context.Context, transport http.RoundTripper, verb string, target *url.URL, token string, content []byte) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
+	req, err := http.NewRequestWithContext(ctx, verb, target.String(), bytes.NewReader(content))
 	if err != nil {
 		return nil, err
 	}
-	req.Header.Set("X-Nomad-Token", l.credentials.Load().token)
+	req.Header.Set("X-Nomad-Token", token)
 	reply, err := (&http.Client{Transport: transport}).Do(req)
 	if wrapped, ok := errors.AsType[*url.Error](err); ok {
 		return nil, wrapped.Err

@@ -1,8 +1,10 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/wire"
@@ -40,17 +42,64 @@ func (c *Client) Evaluate(ctx context.Context, job structs.Key) error {
 	return err
 }
 
-// BlockedJobs lists the jobs with a blocked evaluation. It reads only those that known lacks.
+// Reschedule is Evaluate that also replaces the job's failed allocations without their delay.
+func (c *Client) Reschedule(ctx context.Context, job structs.Key) error {
+	type options struct{ ForceReschedule bool }
+	_, err := call[struct{}](ctx, c, rpcEvaluate, &struct {
+		byJob
+		EvalOptions options
+	}{*jobRequest(job), options{true}})
+	return err
+}
+
+// StopAlloc has an allocation stopped and replaced.
+func (c *Client) StopAlloc(ctx context.Context, namespace, id string) error {
+	_, err := call[struct{}](ctx, c, rpcStopAlloc, &byAlloc{Header{Namespace: namespace}, id})
+	return err
+}
+
+type byAlloc struct {
+	Header
+	AllocID string
+}
+
+type evalList struct{ Evaluations []wire.Eval }
+
+// skippedJobs finds the system jobs that their last evaluation left out for a volume. Nomad gives those no blocked one.
+func (c *Client) skippedJobs(ctx context.Context) (skipped []wire.Eval, err error) {
+	failed, err := call[evalList](ctx, c, rpcEvals, &Header{Namespace: allNamespaces, Filter: `Type == "system" and FailedTGAllocs is not empty`})
+	seen := map[structs.Key]bool{}
+	for _, eval := range failed.Evaluations {
+		if !eval.Skipped() || seen[eval.Job()] {
+			continue
+		}
+		seen[eval.Job()] = true
+		own, err := call[evalList](ctx, c, rpcJobEvals, jobRequest(eval.Job()))
+		if err != nil {
+			return nil, err
+		}
+		if last := slices.MaxFunc(append(own.Evaluations, eval), func(a, b wire.Eval) int { return cmp.Compare(a.CreateIndex, b.CreateIndex) }); last.Skipped() {
+			skipped = append(skipped, last)
+		}
+	}
+	return skipped, err
+}
+
+// BlockedJobs lists the jobs with a blocked evaluation, and the system jobs that were skipped. It reads only those that known lacks.
 func (c *Client) BlockedJobs(ctx context.Context, known map[string]*structs.BlockedJob) ([]*structs.BlockedJob, error) {
-	reply, err := call[struct{ Evaluations []wire.Eval }](ctx, c, rpcEvals, &struct {
+	reply, err := call[evalList](ctx, c, rpcEvals, &struct {
 		Header
 		FilterEvalStatus string
 	}{Header{Namespace: allNamespaces}, wire.EvalBlocked})
 	if err != nil {
 		return nil, err
 	}
+	skipped, err := c.skippedJobs(ctx)
+	if err != nil {
+		return nil, err
+	}
 	var all []*structs.BlockedJob
-	for _, eval := range reply.Evaluations {
+	for _, eval := range append(reply.Evaluations, skipped...) {
 		blocked := known[eval.ID]
 		if blocked == nil {
 			job, err := c.Job(ctx, eval.Job())
@@ -66,10 +115,7 @@ func (c *Client) BlockedJobs(ctx context.Context, known map[string]*structs.Bloc
 
 // Alloc reads an allocation. It returns nil if there is none.
 func (c *Client) Alloc(ctx context.Context, namespace, id string) (*structs.Alloc, error) {
-	reply, err := call[struct{ Alloc *wire.Alloc }](ctx, c, rpcAlloc, &struct {
-		Header
-		AllocID string
-	}{Header{Namespace: namespace}, id})
+	reply, err := call[struct{ Alloc *wire.Alloc }](ctx, c, rpcAlloc, &byAlloc{Header{Namespace: namespace}, id})
 	if err != nil || reply.Alloc == nil {
 		return nil, err
 	}

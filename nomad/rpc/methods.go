@@ -27,6 +27,7 @@ const (
 
 	readJob    = `the "read-job" capability in the namespace`
 	readNode   = `node { policy = "read" }`
+	writeNode  = `node { policy = "write" }`
 	readPlugin = `plugin { policy = "read" }`
 	nodeSecret = "to be the secret of a registered node"
 	management = "to be a management token"
@@ -57,6 +58,12 @@ var (
 	rpcNodeAllocs   = method{name: "Node.GetAllocs", right: readNode}
 	rpcHeartbeat    = method{name: "Node.UpdateStatus", right: nodeSecret}
 	rpcNodeEvents   = method{name: "Node.EmitEvents", right: nodeSecret}
+	rpcNodeStatus   = method{name: rpcHeartbeat.name, right: "to be a management token on Nomad 1.9 and 1.10, and later releases take none", write: true}
+	rpcEligibility  = method{name: "Node.UpdateEligibility", right: writeNode, write: true}
+	rpcPurgeNode    = method{name: "Node.Deregister", right: writeNode, write: true}
+	rpcNodeStats    = method{name: "ClientStats.Stats", right: readNode}
+	rpcStopAlloc    = method{name: "Alloc.Stop", right: `the "alloc-lifecycle" capability in the namespace`, write: true}
+	rpcJobEvals     = method{name: "Job.Evaluations", right: readJob}
 	rpcAllocs       = method{name: "Alloc.List", right: readJob}
 	rpcAlloc        = method{name: "Alloc.GetAlloc", right: readJob}
 	rpcEvals        = method{name: "Eval.List", right: readJob}

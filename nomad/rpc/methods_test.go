@@ -16,7 +16,7 @@ import (
 func TestInvariant8WeHaveNoCallThatDeletesOrCollects(t *testing.T) {
 	overRPC := regexp.MustCompile(`method\{name: "([^"]+)"`)
 	overHTTP := regexp.MustCompile(`\.(?:Jobs|Nodes|Allocations|CSIVolumes|CSIPlugins|System|Operator|Raw|Namespaces)\(\)\.(\w+)`)
-	reads := regexp.MustCompile(`(^|\.)(List\w*|Get\w*|Info|Read|Ping|Leader|Members|Peers|Allocations|Query)$`)
+	reads := regexp.MustCompile(`(^|\.)(List\w*|Get\w*|Info|Read|Ping|Leader|Members|Peers|Allocations|Evaluations|Stats|Query)$`)
 	var writes []string
 	require.NoError(t, filepath.WalkDir("../..", func(path string, _ fs.DirEntry, err error) error {
 		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") || strings.HasPrefix(filepath.ToSlash(path), "../../e2e/") {
@@ -34,6 +34,8 @@ func TestInvariant8WeHaveNoCallThatDeletesOrCollects(t *testing.T) {
 		"methods.go: CSIVolume.Unpublish", "methods.go: Job.Evaluate", "methods.go: CSIPlugin.Delete",
 		"methods.go: Variables.Apply", "methods.go: Namespace.UpsertNamespaces",
 		"methods.go: Node.UpdateStatus", "methods.go: Node.EmitEvents", // a guard, for its own node
+		"methods.go: Alloc.Stop", "methods.go: Node.Deregister", // for a machine that is known to be off
+		"methods.go: Node.UpdateEligibility", // of no node, to ask for the right
 		"placeholder.go: EnforceRegister", "placeholder.go: Deregister",
 	}, writes)
 }

@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"context"
+	"time"
 
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/wire"
@@ -39,4 +40,44 @@ func (c *Client) NodeAllocs(ctx context.Context, id structs.NodeID) ([]*structs.
 		allocs[i] = reply.Allocs[i].Domain()
 	}
 	return allocs, err
+}
+
+// MarkDown makes the call that the leader's timer would make. The node's events get the reason.
+func (c *Client) MarkDown(ctx context.Context, id structs.NodeID, why string) error {
+	return c.setStatus(ctx, id, structs.NodeDown, &nodeEvent{Message: why, Subsystem: "Cluster", Timestamp: time.Now()})
+}
+
+// RestartTimer gives a ready node an ordinary timer, in place of the long one that follows an election.
+func (c *Client) RestartTimer(ctx context.Context, id structs.NodeID) error {
+	return c.setStatus(ctx, id, structs.NodeReady, nil)
+}
+
+// MayMarkNodes checks that Nomad would take those two calls from the token.
+func (c *Client) MayMarkNodes(ctx context.Context) error {
+	return pastTheACL(c.setStatus(ctx, nothing, structs.NodeDown, nil))
+}
+
+type nodeEvent struct {
+	Message, Subsystem string
+	Timestamp          time.Time
+}
+
+func (c *Client) setStatus(ctx context.Context, id structs.NodeID, status structs.NodeStatus, event *nodeEvent) error {
+	// Before 1.9 Nomad checks no token for this call.
+	_, err := call[struct{}](ctx, c, rpcEligibility, &byNode{})
+	if err = pastTheACL(err); err != nil {
+		return err
+	}
+	_, err = call[struct{}](ctx, c, rpcNodeStatus, &struct {
+		nodeHeader
+		Status    structs.NodeStatus
+		NodeEvent *nodeEvent
+	}{nodeHeader{NodeID: id, Forwarded: true}, status, event})
+	return err
+}
+
+// Purge removes a node's record.
+func (c *Client) Purge(ctx context.Context, id structs.NodeID) error {
+	_, err := call[struct{}](ctx, c, rpcPurgeNode, &byNode{NodeID: id})
+	return err
 }

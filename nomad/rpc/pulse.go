@@ -11,6 +11,9 @@ import (
 // pulseEvery is how often a server that keeps a call waiting must show that it is alive.
 const pulseEvery = time.Second
 
+// firstPulse comes sooner, so that a new process learns who led when its call was forwarded.
+const firstPulse = 50 * time.Millisecond
+
 // errAbandoned ends a call that would otherwise hang until its timeout: its server is frozen or
 // drops packets, or has passed it on to a leader that does.
 var errAbandoned = errors.New("gave up on the call")
@@ -45,8 +48,11 @@ func (p *pulse) lastLeader() string {
 func (l *link) abandonIfHung(ctx context.Context, address string) (context.Context, func()) {
 	ctx, abandon := context.WithCancelCause(ctx)
 	p := l.pulseOf(address)
-	leader := p.lastLeader()
-	watch := time.AfterFunc(pulseEvery, func() {
+	leader, wait := p.lastLeader(), pulseEvery
+	if leader == "" {
+		wait = firstPulse
+	}
+	watch := time.AfterFunc(wait, func() {
 		for ticks := time.Tick(pulseEvery); ctx.Err() == nil; <-ticks {
 			err, now := l.takePulse(ctx, p, address), p.lastLeader()
 			switch {

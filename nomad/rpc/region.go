@@ -1,8 +1,10 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"net"
+	"slices"
 
 	"github.com/hashicorp/go-version"
 
@@ -11,6 +13,7 @@ import (
 
 var (
 	nomad111 = version.Must(version.NewVersion("1.11.0"))
+	nomad110 = version.Must(version.NewVersion("1.10.0"))
 	nomad18  = version.Must(version.NewVersion("1.8.0"))
 )
 
@@ -30,15 +33,28 @@ type member struct {
 	}
 }
 
+func (m member) isAt(address string) bool {
+	return address == net.JoinHostPort(m.Addr.String(), m.Tags.Port) || address == m.rpcAddress()
+}
+
+func (m member) host() string       { return cmp.Or(m.Tags.RPCAddr, m.Addr.String()) }
+func (m member) rpcAddress() string { return net.JoinHostPort(m.host(), m.Tags.Port) }
+
+// regionServers are those that have not left. A dead one counts as alive for its first 40 s.
+func (c *Client) regionServers(ctx context.Context) ([]member, error) {
+	region, err := c.RegionName(ctx)
+	if err != nil {
+		return nil, err
+	}
+	reply, err := call[members](ctx, c, rpcMembers, &Header{})
+	return slices.DeleteFunc(reply.Members, func(m member) bool { return m.Tags.Region != region || m.Status == "left" }), err
+}
+
 // Region finds out how the servers behave, going by the oldest of them since any may come to lead,
 // and whether the token sees every volume.
 func (c *Client) Region(ctx context.Context) (structs.Region, error) {
 	var region structs.Region
-	name, err := c.RegionName(ctx)
-	if err != nil {
-		return region, err
-	}
-	reply, err := call[members](ctx, c, rpcMembers, &Header{})
+	servers, err := c.regionServers(ctx)
 	if err != nil {
 		return region, err
 	}
@@ -46,10 +62,7 @@ func (c *Client) Region(ctx context.Context) (structs.Region, error) {
 		return region, err
 	}
 	var oldest *version.Version
-	for _, member := range reply.Members {
-		if member.Tags.Region != name || member.Status == "left" {
-			continue
-		}
+	for _, member := range servers {
 		build, err := version.NewVersion(member.Tags.Build)
 		if err != nil {
 			oldest = nil
@@ -69,15 +82,15 @@ func (c *Client) Region(ctx context.Context) (structs.Region, error) {
 
 // Leads reports whether the server at the configured RPC address is the leader.
 func (c *Client) Leads(ctx context.Context) (bool, error) {
-	leader, err := call[string](ctx, c, rpcLeader, &Header{})
+	// The server answers a stale read by itself, and would forward any other to a leader that may be dead.
+	leader, err := call[string](ctx, c, rpcLeader, &Header{AllowStale: true})
 	if err != nil {
 		return false, err
 	}
 	reply, err := call[members](ctx, c, rpcMembers, &Header{})
 	for _, member := range reply.Members {
 		if member.Name == reply.ServerName+"."+reply.ServerRegion {
-			return leader == net.JoinHostPort(member.Addr.String(), member.Tags.Port) ||
-				leader == net.JoinHostPort(member.Tags.RPCAddr, member.Tags.Port), err
+			return member.isAt(leader), err
 		}
 	}
 	return false, err

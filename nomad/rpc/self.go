@@ -201,15 +201,11 @@ func (s *Self) Standing(ctx context.Context, server, allocID, volumeID string) (
 
 // Announce adds an event to the node, for "nomad node status".
 func (s *Self) Announce(ctx context.Context, server string, at time.Time, message string) error {
-	type event struct {
-		Message, Subsystem string
-		Timestamp          time.Time
-	}
 	_, err := callAsNode[struct{}](ctx, s, server, rpcNodeEvents, func(h nodeHeader) request {
 		return &struct {
 			nodeHeader
-			NodeEvents map[structs.NodeID][]event
-		}{h, map[structs.NodeID][]event{h.NodeID: {{message, "Storage", at}}}}
+			NodeEvents map[structs.NodeID][]nodeEvent
+		}{h, map[structs.NodeID][]nodeEvent{h.NodeID: {{message, "Storage", at}}}}
 	})
 	return err
 }

@@ -3,45 +3,38 @@ package rpc
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
-	"net/url"
-	"slices"
-	"strconv"
+	"strings"
 	"sync"
 	"time"
+
+	"github.com/hashicorp/go-version"
 
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
 const (
 	// windowLasts can be long, since the settings change only with a restart.
-	windowLasts   = time.Minute
-	windowTimeout = 2 * time.Second
+	windowLasts    = time.Minute
+	usualKeepAlive = 30 * time.Second
 )
 
 // serverWindow is what is known of one server. A window that was read outlasts the server's death.
 type serverWindow struct {
-	mu      sync.Mutex
-	window  time.Duration
-	fault   error
-	askedAt time.Time
+	mu       sync.Mutex
+	settings structs.Server
+	fault    error
+	askedAt  time.Time
 }
 
 // Windows reads every server's heartbeat settings. Only a server's own HTTP API has them. Only the
 // first call waits for a server, and later ones answer from memory.
 func (c *Client) Windows(ctx context.Context) (structs.Windows, error) {
-	region, err := c.RegionName(ctx)
+	servers, err := c.regionServers(ctx)
 	if err != nil {
 		return structs.Windows{}, err
 	}
-	reply, err := call[members](ctx, c, rpcMembers, &Header{})
-	if err != nil {
-		return structs.Windows{}, err
-	}
-	servers := slices.DeleteFunc(reply.Members, func(m member) bool { return m.Tags.Region != region || m.Status == "left" })
 	known := make([]*serverWindow, len(servers))
 	var first sync.WaitGroup
 	for i, server := range servers {
@@ -71,58 +64,32 @@ func (s *serverWindow) ask() (last time.Time, due bool) {
 	return last, due
 }
 
-func (s *serverWindow) note(window time.Duration, err error) {
+func (s *serverWindow) note(settings structs.Server, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.window, s.fault = cmp.Or(window, s.window), err
+	s.settings, s.fault = cmp.Or(settings, s.settings), err
 }
 
 func (s *serverWindow) addTo(windows *structs.Windows, name string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch {
-	case s.window == 0:
+	if s.settings.Name == "" {
 		windows.Unread = fmt.Sprintf("server %q: %v", name, s.fault)
-	case windows.Shortest == 0 || s.window < windows.Shortest:
-		windows.Shortest, windows.Server = s.window, name
+		return
+	}
+	if windows.Servers = append(windows.Servers, s.settings); windows.Shortest == 0 || s.settings.Window() < windows.Shortest {
+		windows.Shortest, windows.Server = s.settings.Window(), name
 	}
 }
 
-// readWindow has to guess at the HTTP port, which servers do not announce. The reply says whose it is.
-func (c *Client) readWindow(ctx context.Context, server member) (time.Duration, error) {
-	ctx, cancel := context.WithTimeout(ctx, windowTimeout)
-	defer cancel()
-	rpcPort, _ := strconv.Atoi(server.Tags.Port) // a bad one finds nothing
-	candidates := []*url.URL{c.URL()}
-	for _, port := range slices.Compact([]string{strconv.Itoa(rpcPort - 1), cmp.Or(c.URL().Port(), "4646")}) {
-		candidates = append(candidates, &url.URL{
-			Scheme: map[bool]string{true: "https", false: "http"}[c.ServesTLS()], Host: net.JoinHostPort(cmp.Or(server.Tags.RPCAddr, server.Addr.String()), port),
-		})
+func (c *Client) readWindow(ctx context.Context, server member) (structs.Server, error) {
+	agent, err := c.findAgent(ctx, server)
+	if err != nil {
+		return structs.Server{}, err
 	}
-	direct := c.tcpTransport(c.credentials.Load().certs)
-	direct.TLSClientConfig = c.rpcTLS(c.credentials.Load(), candidates[1].Host, server.Tags.Region)
-	direct.DisableKeepAlives = true
-
-	fault := errors.New("another agent answers at its address")
-	for i, base := range candidates {
-		transport := c.Transport()
-		if i > 0 {
-			transport = direct
-		}
-		var self struct {
-			Config struct{ Server structs.Heartbeats }
-			Member struct{ Name string }
-		}
-		body, err := c.fetch(ctx, transport, base.JoinPath("/v1/agent/self"))
-		if err == nil {
-			err = json.Unmarshal(body, &self)
-		}
-		if err == nil && self.Member.Name == server.Name {
-			return self.Config.Server.Window(), nil
-		}
-		if i == 1 {
-			fault = cmp.Or(err, fault)
-		}
+	settings := structs.Server{Name: strings.TrimSuffix(server.Name, "."+server.Tags.Region), Heartbeats: agent.Config.Server}
+	if build, _ := version.NewVersion(server.Tags.Build); build != nil && build.Core().GreaterThanOrEqual(nomad110) {
+		settings.KeepAlive = cmp.Or(agent.Config.RPC.KeepAliveInterval, usualKeepAlive)
 	}
-	return 0, fault
+	return settings, nil
 }

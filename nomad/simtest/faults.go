@@ -57,6 +57,21 @@ func (w *World) bringBack(host *Host) {
 	host.on, host.reachable = true, true
 }
 
+// FenceLies has a machine's fence call it off from now on.
+func (w *World) FenceLies(host *Host) {
+	w.fault("lying fence", string(host.ID), func() { host.fenceLies = true })
+}
+
+// FailClaim fails a job's pending allocation, as a claim that goes to a dead server does.
+func (w *World) FailClaim(job *Job) {
+	w.eachAlloc("failed claim", job, func(a *alloc) {
+		if a.status == structs.AllocPending && a.wanted() && !a.claiming && a.node.heard() {
+			a.failedOnClaim = true
+			w.fail(a)
+		}
+	})
+}
+
 // Reinstall boots a machine as a new node.
 func (w *World) Reinstall(host *Host) {
 	w.fault("reinstall", string(host.ID), func() {
@@ -179,6 +194,9 @@ func (w *World) DetachByHand(job *Job) {
 func (w *World) Elect() {
 	w.fault("election", "", func() {
 		w.leader++
+		for _, n := range w.nodes {
+			n.timerEnds = time.Now().Add(failoverTTL)
+		}
 		for _, p := range w.plugins {
 			for _, op := range p.calls() {
 				if op.attachFor != nil {

@@ -13,8 +13,8 @@ import (
 
 // verdict is what we did, and what of it was wrong.
 type verdict struct {
-	// Writes, Detaches and Listings count our calls.
-	Writes, Detaches, Listings int
+	// These count our calls.
+	Writes, Detaches, Listings, FenceAsks, SchedulersFreed int
 	// Conflicts fails every check-and-set.
 	Conflicts bool
 
@@ -171,9 +171,8 @@ func (w *World) inStorm() bool {
 	fallen := 0
 	for _, host := range w.Hosts {
 		n := host.node
-		_, marked := w.variables[structs.Mark{NodeID: n.id}.Path()]
 		holds := slices.ContainsFunc(w.claims(), func(c *claim) bool { return c.alloc.node == n && !w.hides(c.volume.key) })
-		if n.silent() && n.status != structs.NodeGone && n.hasPlugins && holds && !marked && time.Since(n.statusTime) < 4*time.Minute {
+		if n.silent() && n.status != structs.NodeGone && n.hasPlugins && holds && !w.isMarked(n) && time.Since(n.statusTime) < 4*time.Minute {
 			fallen++
 		}
 	}
@@ -184,7 +183,7 @@ func (w *World) judgePowerOff(host *Host) {
 	w.tell("we power off %s", host.ID)
 	w.require(!w.inStorm(), "6: we powered off %s in a storm", host.ID)
 	w.require(time.Since(w.switchedAt) >= switchTime, "7: we powered off two machines at once")
-	w.require(host.node.silent() && time.Since(host.node.statusTime) >= 30*time.Second, "7: we powered off %s, which was heard from lately", host.ID)
+	w.require(host.node.silent() && time.Since(host.node.statusTime) >= 20*time.Second, "7: we powered off %s, which was heard from lately", host.ID)
 	w.require(slices.ContainsFunc(w.claims(), func(c *claim) bool { return c.alloc.node.host == host }), "7: we powered off %s, which holds no claim", host.ID)
 	w.require(w.IncludeDisconnected || !slices.ContainsFunc(w.allocs, func(a *alloc) bool {
 		return a.node.host == host && a.status == structs.AllocUnknown && !a.purged

@@ -49,6 +49,7 @@ func (w *World) Watch(adjust ...func(*volumewatcher.Options)) *Watcher {
 	options.Config.Plugins = map[string]decide.PluginRules{
 		decide.AnyPlugin: {ReleaseAfter: ReleaseAfter, DetachFences: new(true)}, string(SAN): {DetachFences: new(false)},
 	}
+	options.Config.PurgeOffNodes = w.PurgeOffNodes
 	if w.Fenced {
 		options.Config.Fences = []decide.Fence{{Name: "power", Nodes: []string{"host-*"}, PowerOff: true, IncludeDisconnected: w.IncludeDisconnected}}
 	}

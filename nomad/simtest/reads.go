@@ -116,7 +116,7 @@ func (c *conn) Volume(_ context.Context, key structs.Key) (*structs.Volume, erro
 }
 
 func (j *Job) group() structs.Group {
-	return structs.Group{Count: 1, StopTime: j.StopTime, StopUnbounded: j.Poststop, Strict: j.Strict,
+	return structs.Group{Count: 1, StopTime: j.StopTime, StopUnbounded: j.Poststop, Strict: j.Strict, NoReplace: j.NoReplace,
 		Volumes: []structs.VolumeRequest{{Source: j.Name, AccessMode: j.volume.mode}}}
 }
 
@@ -124,7 +124,7 @@ func (a *alloc) visible() *structs.Alloc {
 	if a.purged {
 		return nil
 	}
-	return &structs.Alloc{ID: a.id, Job: a.job.volume.key, NodeID: a.node.id, NodeName: string(a.node.host.ID), Status: a.status, Stopping: a.stopping,
+	return &structs.Alloc{ID: a.id, Job: a.job.volume.key, NodeID: a.node.id, NodeName: string(a.node.host.ID), Status: a.status, Stopping: a.stopping, Moved: a.moved,
 		TasksAlive: !a.lostTrack && !a.released, TasksStarted: a.started, ExitUnseen: a.lostTrack, Group: a.job.group(),
 		CreateIndex: a.created, ModifyIndex: a.index, ModifyTime: a.modified}
 }
@@ -180,7 +180,7 @@ func (c *conn) Node(_ context.Context, id structs.NodeID) (*structs.Node, error)
 		if id == controllerNode {
 			return &structs.Node{ID: id, Name: string(id), Status: structs.NodeReady, ModifyIndex: 1}, nil
 		}
-		n := w.nodes[slices.IndexFunc(w.nodes, func(n *node) bool { return n.id == id })]
+		n := w.node(id)
 		if n.status == structs.NodeGone {
 			return nil, nil
 		}
@@ -191,7 +191,7 @@ func (c *conn) Node(_ context.Context, id structs.NodeID) (*structs.Node, error)
 		}
 		for _, p := range w.plugins {
 			if n.hasPlugins {
-				seen.Hosts[string(p.Kind)] = n.host.ID
+				seen.Hosts[string(p.Kind)], seen.Reports = n.host.ID, append(seen.Reports, string(p.Kind))
 			}
 		}
 		return seen, nil
@@ -246,8 +246,28 @@ func (c *conn) Job(_ context.Context, key structs.Key) (*structs.Job, error) {
 	return read(c, func(w *World) (*structs.Job, error) { return w.job(key).visible(), nil })
 }
 
-// JobAllocs is asked only about the jobs of plugins, which the model does not have.
-func (*conn) JobAllocs(context.Context, structs.Key) ([]structs.AllocStub, error) { return nil, nil }
+func (c *conn) JobAllocs(_ context.Context, key structs.Key) ([]structs.AllocStub, error) {
+	return read(c, func(w *World) (stubs []structs.AllocStub, _ error) {
+		for _, a := range w.allocs {
+			if a.job.volume.key == key && !a.purged {
+				stubs = append(stubs, structs.AllocStub{ID: a.id, Job: key, Status: a.status, FailedOnClaim: a.failedOnClaim, CreateIndex: a.created})
+			}
+		}
+		return stubs, nil
+	})
+}
+
+func (c *conn) Answers(ctx context.Context, id structs.NodeID) (bool, error) {
+	heard, err := read(c, func(w *World) (bool, error) { return id == controllerNode || w.node(id).heard(), nil })
+	if err == nil && !heard {
+		<-ctx.Done()
+	}
+	return heard, err
+}
+
+func (w *World) node(id structs.NodeID) *node {
+	return w.nodes[slices.IndexFunc(w.nodes, func(n *node) bool { return n.id == id })]
+}
 
 func (c *conn) BlockedJobs(context.Context, map[string]*structs.BlockedJob) ([]*structs.BlockedJob, error) {
 	return read(c, func(w *World) (blocked []*structs.BlockedJob, _ error) {
@@ -329,6 +349,10 @@ func (*conn) Namespaces(context.Context) ([]string, error) {
 
 func (c *conn) MayRelease(context.Context, string) error {
 	return c.may(func(*World) bool { return c.NoReleases })
+}
+
+func (c *conn) MayMarkNodes(context.Context) error {
+	return c.may(func(w *World) bool { return w.MarksRefused })
 }
 
 func (c *conn) MayWriteRecords(context.Context) error {

@@ -29,6 +29,9 @@ func (w *World) setStatus(n *node, status structs.NodeStatus) {
 
 func (w *World) checkHeartbeats() {
 	for _, n := range w.nodes {
+		if n.heard() {
+			n.timerEnds = time.Time{}
+		}
 		switch {
 		case n.heard() && n.host.booted:
 			// The client registers with no plugins, and they follow.
@@ -40,7 +43,7 @@ func (w *World) checkHeartbeats() {
 		case n.heard() && !n.hasPlugins && time.Now().After(n.pluginsAt):
 			n.hasPlugins = true
 			w.setStatus(n, structs.NodeReady)
-		case n.heard() || n.silent() || time.Since(n.host.troubleSince) < heartbeat:
+		case n.heard() || n.silent() || time.Since(n.host.troubleSince) < heartbeat || time.Now().Before(n.timerEnds):
 		case slices.ContainsFunc(w.allocs, func(a *alloc) bool { return a.node == n && a.outlastsSilence() }):
 			w.setStatus(n, structs.NodeDisconnected)
 		default:
@@ -67,9 +70,9 @@ func (w *World) followNodes() {
 	for _, a := range w.allocs {
 		switch {
 		case a.status == structs.AllocUnknown && !a.node.silent():
-			w.update(a, structs.AllocRunning, true) // its replacement wins
+			w.update(a, structs.AllocRunning, !a.job.NoReplace || a.moved) // its replacement wins
 		case a.ended() || !a.node.silent():
-		case a.outlastsSilence() && a.node.status == structs.NodeDisconnected:
+		case a.outlastsSilence() && (a.node.status == structs.NodeDisconnected || a.job.NoReplace && !a.moved && a.node.status == structs.NodeDown):
 			w.update(a, structs.AllocUnknown, false)
 		default:
 			w.update(a, structs.AllocLost, true)
@@ -78,9 +81,15 @@ func (w *World) followNodes() {
 }
 
 func (w *World) schedule() {
-	placed := map[*Job]bool{}
+	placed, unknown := map[*Job]bool{}, map[*Job]*alloc{}
 	for _, a := range w.allocs {
+		if a.status == structs.AllocUnknown && !a.purged && !a.stopping {
+			unknown[a.job] = a
+		}
 		placed[a.job] = placed[a.job] || a.wanted()
+	}
+	for job, a := range unknown {
+		placed[job] = placed[job] || job.NoReplace || w.OneTry && job.tried == a
 	}
 	for _, job := range w.Jobs {
 		if placed[job] || job.stopped || job.blockedAt != 0 || time.Now().Before(job.placeAt) || job.Plugin.attaches() && job.Plugin.NoController {
@@ -95,7 +104,7 @@ func (w *World) schedule() {
 			job.blockedAt = w.touch(structs.TableEvals)
 			w.tell("job %s is blocked", job.Name)
 		default:
-			job.placed++
+			job.placed, job.tried = job.placed+1, unknown[job]
 			a := &alloc{id: fmt.Sprint(job.Name, "-", job.placed), job: job, created: w.next()}
 			a.node, w.allocs = fit[w.roll(len(fit), a.id)], append(w.allocs, a)
 			w.update(a, structs.AllocPending, false)

@@ -55,7 +55,10 @@ func newHistory(seed int) *history {
 	random := rand.New(rand.NewPCG(uint64(seed), 0))
 	oneIn := func(n int) bool { return random.IntN(n) == 0 }
 	h := &history{random: random, World: New(Options{Seed: uint64(seed), Old: oneIn(2), Hosts: pick(random, 3, 4, 6), Fenced: oneIn(3), IncludeDisconnected: oneIn(2),
-		Guarded: seed%3 == 0, WindowsUnread: seed%9 == 0})}
+		Guarded: seed%3 == 0, WindowsUnread: seed%9 == 0, MarksRefused: seed%4 == 0, PurgeOffNodes: seed%8 == 0})}
+	if seed%5 == 0 {
+		h.FenceLies(h.Hosts[len(h.Hosts)-1])
+	}
 	var plugins []*Plugin
 	for _, i := range random.Perm(len(Kinds))[:1+random.IntN(3)] {
 		plugins = append(plugins, &Plugin{Kind: Kinds[i], NoListing: oneIn(3) && Kinds[i] != Scaleway,
@@ -125,6 +128,8 @@ func (h *history) disturb() {
 		{1, func() { h.Reregister(job) }},
 		{1, h.Stir},
 		{1, h.Elect},
+		{2, func() { h.PowerOff(host); h.Elect() }},
+		{2, func() { h.FailClaim(job) }},
 		{3, toggle("no controller", &job.Plugin.NoController)},
 		{1, toggle("refusal", &job.Plugin.Refuses)},
 		{1, toggle("failing listing", &job.Plugin.ListingFails)},
@@ -240,7 +245,7 @@ func (h *history) help() {
 			switch o.Namespace = c.Key().Namespace; {
 			case c.Reason == decide.UnknownHost:
 				h.force(ctx, o, c.Key().ID, api.DetachOptions{Node: string(n.id), ExternalNodeID: string(n.host.ID)})
-			case off && slices.Contains([]decide.Reason{decide.Strict, decide.AwaitsFence, decide.HostInUse}, c.Reason):
+			case off && slices.Contains([]decide.Reason{decide.Strict, decide.AwaitsFence, decide.FenceUnproven, decide.HostInUse}, c.Reason):
 				_, _ = o.MarkOutOfService(ctx, string(n.id))
 			}
 		}

@@ -15,9 +15,10 @@ import (
 )
 
 const (
-	tick      = 250 * time.Millisecond
-	heartbeat = 5 * time.Second
-	claimGC   = 5 * time.Minute
+	tick        = 250 * time.Millisecond
+	heartbeat   = 5 * time.Second
+	claimGC     = 5 * time.Minute
+	failoverTTL = 5 * time.Minute
 	// ReleaseAfter is the watcher's setting.
 	ReleaseAfter = 2 * time.Minute
 	// poststopTime outlasts a short stop time with its margin, and a client's grace.
@@ -75,7 +76,9 @@ type Host struct {
 	troubleSince  time.Time
 	// booted means that its client has yet to register.
 	booted, guarded bool
-	node            *node
+	// fenceLies has its fence say that it is off, whatever is true.
+	fenceLies bool
+	node      *node
 }
 
 // NodeID is the ID of the machine's present installation.
@@ -92,6 +95,8 @@ type node struct {
 	hasPlugins bool
 	// timedOut means that the leader's timer began its outage.
 	timedOut bool
+	// timerEnds is when the leader's timer runs out, if that is not one heartbeat after the trouble began.
+	timerEnds time.Time
 	// pluginsAt is when its node plugins register, after a boot.
 	pluginsAt time.Time
 }
@@ -137,6 +142,8 @@ type Job struct {
 	// On is where it starts. Pinned keeps it there.
 	On                       *Host
 	Pinned, Strict, Poststop bool
+	// NoReplace is a strict job's replace = false.
+	NoReplace bool
 	// StopTime is 20 s unless set.
 	StopTime time.Duration
 	// SharesWith puts its volume on the disk of another job's. Both then have several writers.
@@ -149,6 +156,8 @@ type Job struct {
 	// blockedAt is the index at which its evaluation blocked, or 0.
 	blockedAt uint64
 	placeAt   time.Time
+	// tried is the unknown allocation that Nomad has made its one try for.
+	tried *alloc
 }
 
 type alloc struct {
@@ -165,6 +174,8 @@ type alloc struct {
 	// lostTrack means that the client takes its task for dead.
 	lostTrack bool
 	started   bool
+	// moved means that it was asked to stop while unknown.
+	moved, failedOnClaim bool
 
 	// writing is the truth, which Nomad may not know.
 	writing  bool
@@ -194,6 +205,10 @@ type Options struct {
 	Guarded bool
 	// WindowsUnread keeps the servers' heartbeat settings from us.
 	WindowsUnread bool
+	// MarksRefused is Nomad 1.11 with ACLs, and PurgeOffNodes our setting for that.
+	MarksRefused, PurgeOffNodes bool
+	// OneTry has Nomad try only once to replace an unknown allocation.
+	OneTry bool
 }
 
 // World is one region. Its methods are for the goroutine that made it, and leave everything else at rest.

@@ -145,8 +145,12 @@ func (w *World) host(id structs.HostID) *Host {
 func (c *conn) IsOff(_ context.Context, plug string) (bool, error) {
 	c.w.mu.Lock()
 	defer c.w.mu.Unlock()
-	return !c.w.host(structs.HostID(plug)).on, nil
+	host := c.w.host(structs.HostID(plug))
+	c.w.FenceAsks++
+	return !host.on || host.fenceLies, nil
 }
+
+func (*conn) Doubts(context.Context, string) []string { return nil }
 
 func (c *conn) PowerOff(ctx context.Context, plug string, _ func() bool) error {
 	err := c.write(false, func(w *World) error {

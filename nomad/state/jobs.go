@@ -2,6 +2,7 @@ package state
 
 import (
 	"slices"
+	"time"
 
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
@@ -50,6 +51,31 @@ func (t *Txn) DeleteJob(key structs.Key) { jobs.delete(t.txn, keyID(key)) }
 func (v *View) Job(key structs.Key) *JobState {
 	job, _ := jobs.get(v.txn, keyID(key))
 	return job
+}
+
+// JobAllocs are the allocations of a job. They are read only on demand.
+type JobAllocs struct {
+	Job    structs.Key
+	Allocs []structs.AllocStub
+	ReadAt time.Time
+}
+
+// SetJobAllocs stores what was read, and forgets what was read of other jobs long ago.
+func (t *Txn) SetJobAllocs(byJob map[structs.Key][]structs.AllocStub) {
+	for _, old := range jobAllocs.all(t.txn) {
+		if t.now.Sub(old.ReadAt) > time.Minute {
+			jobAllocs.delete(t.txn, keyID(old.Job))
+		}
+	}
+	for job, allocs := range byJob {
+		jobAllocs.put(t.txn, JobAllocs{Job: job, Allocs: allocs, ReadAt: t.now})
+	}
+}
+
+// JobAllocs is empty for a job that was not read.
+func (v *View) JobAllocs(job structs.Key) JobAllocs {
+	read, _ := jobAllocs.get(v.txn, keyID(job))
+	return read
 }
 
 // Jobs lists the jobs that were read.

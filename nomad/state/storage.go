@@ -26,6 +26,9 @@ func (v *View) Answered(a structs.Attachment) (structs.Answered, bool) {
 	return answered.get(v.txn, attachmentID(a))
 }
 
+// AllAnswered lists those of the last hour.
+func (v *View) AllAnswered() []structs.Answered { return answered.all(v.txn) }
+
 // Listing is what the storage last said about a plugin's disks. It is empty if it was never asked.
 func (v *View) Listing(plugin string) *structs.Listing {
 	listing, _ := listings.get(v.txn, plugin)

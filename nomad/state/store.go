@@ -26,14 +26,16 @@ var (
 	listings   = table[*structs.Listing]{name: "listings", id: func(l *structs.Listing) string { return l.Plugin }}
 	answered   = table[structs.Answered]{name: "answered", id: func(a structs.Answered) string { return attachmentID(a.Attachment()) }}
 	nodeAllocs = table[NodeAllocs]{name: "node-allocs", id: func(n NodeAllocs) string { return string(n.Node) }}
+	jobAllocs  = table[JobAllocs]{name: "job-allocs", id: func(j JobAllocs) string { return keyID(j.Job) }}
+	credits    = table[credit]{name: "credits", id: func(c credit) string { return machineID(c.machine) }}
 	facts      = table[regionFacts]{name: "facts", id: func(regionFacts) string { return "" }}
 )
 
 type regionFacts struct {
-	region                 structs.Region
-	windows                structs.Windows
-	memoryFault            string
-	unsteadyAt, jobsReadAt time.Time
+	region                            structs.Region
+	windows                           structs.Windows
+	memoryFault                       string
+	unsteadyAt, electedAt, jobsReadAt time.Time
 }
 
 // Store is safe for concurrent use.
@@ -44,7 +46,8 @@ func New() *Store {
 	schema := &memdb.DBSchema{Tables: map[string]*memdb.TableSchema{}}
 	for _, t := range []*memdb.TableSchema{
 		volumes.schema(), nodes.schema(), jobs.schema(), plugins.schema(), records.schema(),
-		blocked.schema(), pending.schema(), listings.schema(), answered.schema(), nodeAllocs.schema(), facts.schema(),
+		blocked.schema(), pending.schema(), listings.schema(), answered.schema(), nodeAllocs.schema(),
+		jobAllocs.schema(), credits.schema(), facts.schema(),
 	} {
 		schema.Tables[t.Name] = t
 	}
@@ -75,7 +78,7 @@ func (t *Txn) changeFacts(change func(*regionFacts)) {
 func (t *Txn) SetRegion(region structs.Region) {
 	t.changeFacts(func(known *regionFacts) {
 		if known.region.Leader != "" && known.region.Leader != region.Leader {
-			known.unsteadyAt = t.now
+			known.unsteadyAt, known.electedAt = t.now, t.now
 		}
 		known.region = region
 	})

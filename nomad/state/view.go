@@ -2,6 +2,7 @@ package state
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -13,7 +14,7 @@ import (
 // View is the store at one moment. It never changes.
 type View struct {
 	Region structs.Region
-	// Windows is read only while some node has a guard.
+	// Windows is read only for the doctor, and while some node has a guard.
 	Windows structs.Windows
 	// Volumes is in a fixed order.
 	Volumes []*structs.Volume
@@ -27,6 +28,8 @@ type View struct {
 	NodeAllocs map[structs.NodeID]NodeAllocs
 	// UnsteadyAt is when the leader last changed, or the servers last failed to answer.
 	UnsteadyAt time.Time
+	// ElectedAt is when the leader was last seen to change.
+	ElectedAt time.Time
 	// JobsReadAt is zero if the jobs were never read.
 	JobsReadAt time.Time
 
@@ -42,7 +45,7 @@ func (s *Store) View() *View {
 		Nodes:      keyed(nodes.all(txn), func(n *structs.Node) structs.NodeID { return n.ID }),
 		Plugins:    keyed(plugins.all(txn), func(p *structs.Plugin) string { return p.ID }),
 		NodeAllocs: keyed(nodeAllocs.all(txn), func(n NodeAllocs) structs.NodeID { return n.Node }),
-		UnsteadyAt: known.unsteadyAt, JobsReadAt: known.jobsReadAt,
+		UnsteadyAt: known.unsteadyAt, ElectedAt: known.electedAt, JobsReadAt: known.jobsReadAt,
 		Blocked: blocked.all(txn), Pending: pending.all(txn), Listings: listings.all(txn), txn: txn,
 	}
 }
@@ -76,9 +79,7 @@ func (v *View) Node(id structs.NodeID) *structs.Node {
 
 // SortedNodes lists the nodes by name, then ID.
 func (v *View) SortedNodes() []*structs.Node {
-	all := nodes.all(v.txn)
-	slices.SortStableFunc(all, func(a, b *structs.Node) int { return cmp.Compare(a.Name, b.Name) })
-	return all
+	return slices.SortedFunc(maps.Values(v.Nodes), func(a, b *structs.Node) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
 }
 
 // SortedPlugins lists the plugins by ID.

@@ -38,12 +38,16 @@ type Alloc struct {
 	Status   AllocStatus
 	// Stopping means that the servers have told it to stop.
 	Stopping bool
+	// Moved means that someone has asked for it to be stopped and replaced.
+	Moved bool
 	// TasksAlive means that some task is not dead.
 	TasksAlive bool
 	// TasksStarted means that some task has started. ExitUnseen means that its client never saw such a task exit.
 	TasksStarted, ExitUnseen bool
 	// System means that its job runs on every node.
-	System                   bool
+	System bool
+	// Batch means that it is meant to run to an end.
+	Batch                    bool
 	Canary                   bool
 	Group                    Group
 	CreateTime               time.Time

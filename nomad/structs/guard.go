@@ -48,9 +48,21 @@ type Heartbeats struct {
 	MinHeartbeatTTL, HeartbeatGrace, FailoverHeartbeatTTL time.Duration
 }
 
+// FailoverTTL is how long such a server gives each node once it has come to lead.
+func (h Heartbeats) FailoverTTL() time.Duration { return cmp.Or(h.FailoverHeartbeatTTL, 5*time.Minute) }
+
+// Server is what matters of one server's settings when a machine dies.
+type Server struct {
+	// Name is without the region.
+	Name string
+	Heartbeats
+	// KeepAlive is how often it checks a connection. It is zero on a release where that cannot be set.
+	KeepAlive time.Duration
+}
+
 // Window is the least time from a heartbeat to such a server marking the node down.
 func (h Heartbeats) Window() time.Duration {
-	return min(cmp.Or(h.MinHeartbeatTTL, 10*time.Second)+cmp.Or(h.HeartbeatGrace, 10*time.Second), cmp.Or(h.FailoverHeartbeatTTL, 5*time.Minute))
+	return min(cmp.Or(h.MinHeartbeatTTL, 10*time.Second)+cmp.Or(h.HeartbeatGrace, 10*time.Second), h.FailoverTTL())
 }
 
 // Windows is what is known of the servers' windows. The zero value knows nothing.
@@ -60,6 +72,8 @@ type Windows struct {
 	Server   string
 	// Unread says why some server's is not known.
 	Unread string
+	// Servers are those that were read.
+	Servers []Server
 }
 
 // Known reports whether every server's window was read.

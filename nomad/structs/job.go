@@ -41,6 +41,8 @@ type Group struct {
 	StopUnbounded bool
 	// Strict means that on a silent node its allocations turn unknown, not lost.
 	Strict bool
+	// NoReplace means that its owner wants no replacement for an allocation on a silent node.
+	NoReplace bool
 }
 
 // Runs reports whether some task of the group runs the plugin.
@@ -63,7 +65,7 @@ type PluginTask struct {
 	Node       bool
 }
 
-// BlockedJob is a job that has a blocked evaluation.
+// BlockedJob is a job that has a blocked evaluation, or a system job that its last one skipped.
 type BlockedJob struct {
 	Job    Key
 	EvalID string

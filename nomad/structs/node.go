@@ -11,13 +11,15 @@ type HostID string
 // NodeStatus is a node's status.
 type NodeStatus string
 
-// The statuses of a node. NodeGone is ours: Nomad has no record.
+// The statuses of a node. Two are ours. NodeGone means that Nomad has no record, and NodeOff that
+// Nomad counts it as ready, though it does not answer and its machine is known to be off.
 const (
 	NodeInitializing NodeStatus = "initializing"
 	NodeReady        NodeStatus = "ready"
 	NodeDisconnected NodeStatus = "disconnected"
 	NodeDown         NodeStatus = "down"
 	NodeGone         NodeStatus = "gone"
+	NodeOff          NodeStatus = "off"
 )
 
 // Outage tells one silence of a node from the next. It is zero for a node that is not silent, and
@@ -59,6 +61,9 @@ type NodeSeen struct {
 	// StormUntil is when the storm that the node fell in ends, unless it goes on.
 	StormUntil time.Time
 	Power      Power
+	// UnansweredSince and UnansweredAt are the first and the last of a row of calls that a ready node
+	// has left unanswered.
+	UnansweredSince, UnansweredAt time.Time
 }
 
 // Power is what a fence agent last said about a machine.
@@ -67,11 +72,19 @@ type Power struct {
 	AskedAt time.Time
 	// WasOff stays set if the machine is switched on again.
 	WasOff bool
+	// Failing means that the agent could not say.
+	Failing bool
 }
 
-// Silent reports whether the node is down, disconnected or gone.
+// Machine is what a fence agent switches.
+type Machine struct {
+	Fence string
+	Plug  string
+}
+
+// Silent reports whether the node is down, disconnected, gone or off.
 func (n *Node) Silent() bool {
-	return n.Status == NodeDown || n.Status == NodeDisconnected || n.Status == NodeGone
+	return n.Status == NodeDown || n.Status == NodeDisconnected || n.Status == NodeGone || n.Status == NodeOff
 }
 
 // OutageToRecord is the outage to store with evidence. For a node that is gone it is zero, since

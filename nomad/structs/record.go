@@ -52,6 +52,9 @@ type NodeRecord struct {
 	Hosts  map[string]HostID `json:"hosts"`
 	// Fenced lets a command with no config know that the watcher has a fence for the node.
 	Fenced bool `json:"fenced"`
+	// SaidOn names the fence that has reported its machine as on, so that a watcher which starts
+	// when that is off can believe it.
+	SaidOn string `json:"said_on,omitempty"`
 }
 
 // Path implements Record.

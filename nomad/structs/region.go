@@ -36,11 +36,14 @@ type VolumeStub struct {
 
 // AllocStub is a row of an allocation list.
 type AllocStub struct {
-	ID          string
-	Job         Key
-	JobVersion  uint64
-	Group       string
-	NodeID      NodeID
-	Status      AllocStatus
-	ModifyIndex uint64
+	ID, Name   string
+	Job        Key
+	JobVersion uint64
+	Group      string
+	NodeID     NodeID
+	Status     AllocStatus
+	Stopping   bool
+	// FailedOnClaim means that it could not claim a volume, and so never began a task. Only a job's own list says.
+	FailedOnClaim            bool
+	CreateIndex, ModifyIndex uint64
 }

@@ -110,6 +110,9 @@ func (j *journal) review(plan *decide.Plan, leading bool) {
 		if status.count(c, e.since); leading {
 			j.tellVerdict(plan, e)
 		}
+		if leading && c.StrictEnded() {
+			j.emit(events.Event{Kind: events.StrictEnded, Case: c})
+		}
 	}
 	for id, e := range j.cases {
 		if !present[id] {
@@ -177,6 +180,11 @@ func (j *journal) tellRegion(plan *decide.Plan) {
 	}
 	for _, path := range view.Memory.Unreadable {
 		j.emit(events.Event{Kind: events.RecordUnreadable, Why: "the Variable " + path, Err: view.Memory.ByPath[path].Unreadable})
+	}
+	for _, move := range plan.Moves {
+		if j.dryRun {
+			j.emit(events.Event{Kind: events.WouldMove, Move: &move})
+		}
 	}
 	for _, c := range plan.Missing {
 		j.emit(events.Event{Kind: events.DiskMissing, Case: c})

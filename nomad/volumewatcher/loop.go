@@ -24,8 +24,9 @@ const (
 	firstPoll = 10 * time.Millisecond
 	lastPoll  = 500 * time.Millisecond
 	// What is read on demand may be this old, for a plan that nothing is written on.
-	allocsLast = 5 * time.Second
-	jobsLast   = 30 * time.Second
+	allocsLast    = 5 * time.Second
+	jobsLast      = 30 * time.Second
+	jobAllocsLast = 250 * time.Millisecond
 )
 
 // Cluster is a region, reached with our own token.
@@ -33,6 +34,7 @@ type Cluster interface {
 	mirror.Source
 	mirror.Lister
 	mirror.Waiter
+	Prober
 	executor.Writer
 }
 
@@ -44,6 +46,7 @@ type Loop struct {
 	Fences   *evidence.Fences
 
 	lister   mirror.Lister
+	prober   Prober
 	listings backoff.Keyed[string]
 
 	mu sync.Mutex
@@ -54,7 +57,7 @@ type Loop struct {
 // NewLoop returns a loop that has read nothing yet. Fences are by name.
 func NewLoop(cluster Cluster, config decide.Config, fences map[string]evidence.Fencer) *Loop {
 	m := mirror.New(cluster)
-	l := &Loop{Config: config, Mirror: m, Fences: evidence.NewFences(fences, config, m.Store()), lister: cluster, changed: make(chan struct{})}
+	l := &Loop{Config: config, Mirror: m, Fences: evidence.NewFences(fences, config, m.Store()), lister: cluster, prober: cluster, changed: make(chan struct{})}
 	l.Executor = executor.New(m, config, executor.With(cluster), l.poke)
 	return l
 }
@@ -128,7 +131,7 @@ func (l *Loop) Run(ctx context.Context, goal Goal) {
 
 func untilNext(plan *decide.Plan) time.Duration {
 	next := idleTick
-	if len(plan.Steps)+len(plan.Evaluate)+len(plan.Fence)+len(plan.Owe)+len(plan.Remember)+len(plan.List) > 0 {
+	if len(plan.Steps)+len(plan.Evaluate)+len(plan.Fence)+len(plan.Owe)+len(plan.Remember)+len(plan.List)+len(plan.Moves)+len(plan.InspectJobs) > 0 {
 		next = busyTick
 	}
 	for _, c := range plan.Cases {
@@ -172,19 +175,27 @@ func (l *Loop) Fresh(ctx context.Context, order *decide.Order) (*decide.Plan, er
 // plan decides again after reading what the rules ask for, until nothing that they rest on is older
 // than the given times.
 func (l *Loop) plan(ctx context.Context, order *decide.Order, allocsSince, jobsSince time.Time) (*decide.Plan, error) {
-	var inspected []structs.NodeID
-	for jobsRead := false; ; {
+	var nodesRead []structs.NodeID
+	var jobsRead []structs.Key
+	began := time.Now()
+	for allJobsRead, probed := false, false; ; {
 		view := l.Mirror.Store().View()
 		plan := decide.Decide(view, l.Config, time.Now(), order)
 		nodes := slices.DeleteFunc(slices.Clone(plan.Inspect), func(id structs.NodeID) bool {
-			return slices.Contains(inspected, id) || view.NodeAllocs[id].ReadAt.After(allocsSince)
+			return slices.Contains(nodesRead, id) || view.NodeAllocs[id].ReadAt.After(allocsSince)
+		})
+		jobs := slices.DeleteFunc(slices.Clone(plan.InspectJobs), func(job structs.Key) bool {
+			readAt := view.JobAllocs(job).ReadAt
+			return slices.Contains(jobsRead, job) || readAt.After(allocsSince) && began.Sub(readAt) < jobAllocsLast
 		})
 		var err error
 		switch {
-		case plan.ReadJobs && !jobsRead && !view.JobsReadAt.After(jobsSince):
-			jobsRead, err = true, l.Mirror.Refresh(ctx, mirror.Jobs)
-		case len(nodes) > 0:
-			inspected, err = append(inspected, nodes...), l.Mirror.Inspect(ctx, nodes)
+		case order != nil && !probed && len(plan.Probe) > 0:
+			probed, err = true, l.probeForOrder(ctx, plan.Probe[0])
+		case plan.ReadJobs && !allJobsRead && !view.JobsReadAt.After(jobsSince):
+			allJobsRead, err = true, l.Mirror.Refresh(ctx, mirror.Jobs)
+		case len(nodes)+len(jobs) > 0:
+			nodesRead, jobsRead, err = append(nodesRead, nodes...), append(jobsRead, jobs...), l.Mirror.Inspect(ctx, nodes, jobs)
 		default:
 			return plan, nil
 		}

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/nomad-csi/nomad-csi/helper/backoff"
 	"github.com/nomad-csi/nomad-csi/nomad/events"
 	"github.com/nomad-csi/nomad-csi/nomad/evidence"
@@ -13,14 +15,33 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
-const askEvery = 3 * time.Second
+// A cloud's fence spends the quota that the detach needs.
+const (
+	// An answer of "off" is renewed before it lapses. Any other question is repeated ever more slowly, up to that.
+	renewAfter = 2 * decide.PowerLifetime / 3
+	// Ready nodes that do not answer lead to this many questions at most, however many they are.
+	suspicionEvery = 10 * time.Second
+	suspicionBurst = 20
+	// vetAgainAfter is for a fence that has failed for a ready node a few times, or called it off.
+	vetAgainAfter = 10 * time.Minute
+)
+
+// askKey starts over when the node falls silent.
+type askKey struct {
+	node  structs.NodeID
+	spell time.Time
+}
 
 // powerWork is the watcher's use of fence agents.
 type powerWork struct {
-	offs backoff.Keyed[structs.NodeID]
+	offs       backoff.Keyed[structs.NodeID]
+	asks       backoff.Keyed[askKey]
+	suspicions *rate.Limiter
+	// vetted belongs to the loop's goroutine.
+	vetted map[decide.Machine]vetting
 
 	mu sync.Mutex
-	// engaged holds the nodes that an agent is at work on, or was a moment ago.
+	// engaged holds the nodes that an agent is at work on.
 	engaged   map[structs.NodeID]bool
 	switching bool
 }
@@ -57,20 +78,61 @@ func (w *Watcher) fence(ctx context.Context, plan *decide.Plan) {
 				w.powerOff(ctx, order)
 				w.power.offs.Tried(id)
 			})
-		case w.power.engage(id, false):
+		case w.power.mayAsk(order.Node) && w.power.engage(id, false):
 			w.tasks.Go(func() {
-				defer w.power.disengage(id, false)
-				w.heard(ctx, order, w.Fences.Ask(ctx, order.Node, order.Machine))
-				backoff.Sleep(ctx, askEvery)
+				answer := w.Fences.Ask(ctx, order.Node, order.Machine)
+				w.power.asked(order.Node, answer)
+				w.power.disengage(id, false)
+				w.heard(ctx, order, answer)
 			})
 		}
 	}
+}
+
+func (p *powerWork) mayAsk(node *structs.Node) bool {
+	return p.asks.Due(askKey{node.ID, node.Seen.Since}) && (node.Silent() || p.suspicions.Tokens() >= 1)
+}
+
+func (p *powerWork) asked(node *structs.Node, answer evidence.Answer) {
+	const doublings = 4
+	key := askKey{node.ID, node.Seen.Since}
+	if p.asks.Tried(key); answer.Off || p.asks.Count(key) > doublings {
+		p.asks.Wait(key, renewAfter)
+	}
+	if !node.Silent() {
+		p.suspicions.Reserve()
+	}
+}
+
+type vetting struct {
+	tries int
+	next  time.Time
+}
+
+// vetFences has each fence say "on" once. Watchers that stand by do so too, for the day that they lead.
+func (w *Watcher) vetFences(ctx context.Context, plan *decide.Plan) {
+	vetted := make(map[decide.Machine]vetting, len(plan.Vet))
+	for _, order := range plan.Vet {
+		last := w.power.vetted[order.Machine]
+		if plan.Now.After(last.next) && w.power.engage(order.Node.ID, false) {
+			last = vetting{last.tries + 1, plan.Now.Add(min(idleTick<<min(last.tries, 10), vetAgainAfter))}
+			w.tasks.Go(func() {
+				answer := w.Fences.Ask(ctx, order.Node, order.Machine)
+				w.power.disengage(order.Node.ID, false)
+				w.heard(ctx, order, answer)
+			})
+		}
+		vetted[order.Machine] = last
+	}
+	w.power.vetted = vetted
 }
 
 func (w *Watcher) heard(ctx context.Context, order decide.FenceOrder, answer evidence.Answer) {
 	switch {
 	case answer.Err != nil && ctx.Err() == nil:
 		w.events.Fail(events.OpFence, answer.Err, events.Event{Machine: &order})
+	case answer.Off && !decide.BelievesFence(w.Mirror.Store().View(), w.Config, order.Node):
+		w.events(events.Event{Kind: events.FenceDoubted, Machine: &order})
 	case answer.Off && !order.Node.Seen.Power.Off:
 		w.events(events.Event{Kind: events.MachineOff, Machine: &order})
 	}

@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/nomad-csi/nomad-csi/helper/backoff"
 	"github.com/nomad-csi/nomad-csi/nomad/events"
 	"github.com/nomad-csi/nomad-csi/nomad/evidence"
@@ -20,6 +22,9 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
+
+// leaderPoll is a part of each failover in which the leader dies. The local server answers it by itself.
+const leaderPoll = 250 * time.Millisecond
 
 // Options configure a watcher.
 type Options struct {
@@ -43,10 +48,13 @@ type Watcher struct {
 	tasks   sync.WaitGroup
 	leading atomic.Bool
 	power   powerWork
+	probes  *probeWork
 
 	// The rest belongs to the loop's goroutine.
 	schedules map[string]*listingSchedule
 	previous  *state.View
+	// tended is the last election after which the schedulers were seen to, if they ever were.
+	tended *time.Time
 	// dropped are owed detaches that have yet to be saved.
 	dropped []structs.OwedDetach
 }
@@ -55,7 +63,8 @@ type Watcher struct {
 func NewWatcher(cluster Cluster, options Options) *Watcher {
 	w := &Watcher{
 		Loop: NewLoop(cluster, options.Config, options.Fences), cluster: cluster, options: options, events: options.Events,
-		journal: newJournal(options), schedules: map[string]*listingSchedule{},
+		journal: newJournal(options), schedules: map[string]*listingSchedule{}, probes: newProbeWork(),
+		power: powerWork{suspicions: rate.NewLimiter(rate.Every(suspicionEvery), suspicionBurst)},
 	}
 	w.actor = &executor.Actor{Credential: executor.With(cluster), Events: events.Both(w.journal.noteStep, options.Events)}
 	w.leading.Store(options.Leads == nil)
@@ -75,6 +84,13 @@ func (w *Watcher) Watch(ctx context.Context) {
 		})
 	})
 	w.tasks.Go(func() { w.followLeader(ctx) })
+	w.tasks.Go(func() {
+		for fence, doubts := range w.Fences.Doubts() {
+			for _, doubt := range doubts {
+				w.events(events.Event{Kind: events.FenceOptions, Why: fmt.Sprintf("fence %s: %s", fence, doubt)})
+			}
+		}
+	})
 	w.tasks.Go(func() {
 		plugins.Sweeper{
 			Remover: plugins.Remover{Mirror: w.Mirror, Executor: w.Executor, Credential: w.actor.Credential},
@@ -114,10 +130,14 @@ func (w *Watcher) awaitCluster(ctx context.Context) bool {
 }
 
 func (w *Watcher) followLeader(ctx context.Context) {
-	for ; w.options.Leads != nil && ctx.Err() == nil; backoff.Sleep(ctx, busyTick) {
+	for ; w.options.Leads != nil && ctx.Err() == nil; backoff.Sleep(ctx, leaderPoll) {
 		leads, _ := w.options.Leads(ctx) // with no answer it does not lead; the feeds report why
 		if w.leading.Swap(leads) != leads {
 			w.events(events.Event{Kind: map[bool]events.Kind{true: events.Leading, false: events.StandingBy}[leads]})
+			if leads {
+				// No feed may wake for a while, and much depends on knowing of the election.
+				_ = w.Mirror.Refresh(ctx, mirror.Region) // the feeds report a failure
+			}
 			w.poke()
 		}
 	}
@@ -129,15 +149,37 @@ func (w *Watcher) mayWrite() bool { return w.leading.Load() && !w.options.DryRun
 func (w *Watcher) review(ctx context.Context, plan *decide.Plan) Next {
 	w.note(plan)
 	w.journal.review(plan, w.leading.Load())
-	if w.leading.Load() {
-		w.fence(ctx, plan)
-		w.followStorage(ctx, plan.View)
+	w.vetFences(ctx, plan)
+	if !w.leading.Load() {
+		w.probeNodes(ctx, nil)
+		return Wait
 	}
+	w.probeNodes(ctx, plan.Probe)
+	w.fence(ctx, plan)
+	w.followStorage(ctx, plan.View)
 	if !w.mayWrite() {
 		return Wait
 	}
+	w.tendSchedulers(ctx, plan)
 	w.Executor.KeepRecords(ctx, w.actor, plan, w.dropped)
 	return Act
+}
+
+// schedulersHang is the longest that scheduler workers wait for a dead leader.
+const schedulersHang = 40 * time.Second
+
+func (w *Watcher) tendSchedulers(ctx context.Context, plan *decide.Plan) {
+	elected := plan.View.ElectedAt
+	if w.tended != nil && w.tended.Equal(elected) || plan.Gate != "" || len(plan.View.Volumes) == 0 {
+		return
+	}
+	w.tended = &elected
+	w.tasks.Go(func() {
+		if plan.Now.Sub(elected) < schedulersHang {
+			w.Executor.FreeSchedulers(ctx, w.actor, plan)
+		}
+		w.Executor.TidySchedulers(ctx, w.actor)
+	})
 }
 
 // note keeps what later plans cannot work out from a single view.

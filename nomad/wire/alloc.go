@@ -8,38 +8,43 @@ import (
 
 // AllocStub is a row of an allocation list.
 type AllocStub struct {
-	ID, Namespace, JobID, TaskGroup string
-	NodeID                          structs.NodeID
-	ClientStatus                    structs.AllocStatus
-	JobVersion, ModifyIndex         uint64
+	ID, Name, Namespace, JobID, TaskGroup string
+	NodeID                                structs.NodeID
+	ClientStatus                          structs.AllocStatus
+	DesiredStatus                         string
+	TaskStates                            map[string]taskState
+	JobVersion, CreateIndex, ModifyIndex  uint64
 }
 
 // Domain converts the row.
 func (a *AllocStub) Domain() structs.AllocStub {
-	return structs.AllocStub{
-		ID: a.ID, Job: structs.Key{Namespace: a.Namespace, ID: a.JobID}, JobVersion: a.JobVersion, Group: a.TaskGroup,
-		NodeID: a.NodeID, Status: a.ClientStatus, ModifyIndex: a.ModifyIndex,
+	stub := structs.AllocStub{
+		ID: a.ID, Name: a.Name, Job: structs.Key{Namespace: a.Namespace, ID: a.JobID}, JobVersion: a.JobVersion, Group: a.TaskGroup,
+		NodeID: a.NodeID, Status: a.ClientStatus, Stopping: a.DesiredStatus != "run", CreateIndex: a.CreateIndex, ModifyIndex: a.ModifyIndex,
 	}
+	for _, task := range a.TaskStates {
+		stub.FailedOnClaim = stub.FailedOnClaim || stub.Status == structs.AllocFailed && task.failedOnClaim()
+	}
+	return stub
 }
 
 // Alloc is an allocation.
 type Alloc struct {
 	AllocStub
-	Name, NodeName, DesiredStatus string
-	TaskStates                    map[string]taskState
-	DeploymentStatus              struct{ Canary bool }
-	Job                           Job
-	CreateIndex                   uint64
-	CreateTime, ModifyTime        int64
+	NodeName               string
+	DeploymentStatus       struct{ Canary bool }
+	DesiredTransition      struct{ Migrate bool }
+	Job                    Job
+	CreateTime, ModifyTime int64
 }
 
 // Domain converts a whole allocation.
 func (a *Alloc) Domain() *structs.Alloc {
 	alloc := &structs.Alloc{
 		ID: a.ID, Name: a.Name, Job: a.AllocStub.Domain().Job, NodeID: a.NodeID, NodeName: a.NodeName,
-		Status: a.ClientStatus, Stopping: a.DesiredStatus != "run", Canary: a.DeploymentStatus.Canary,
+		Status: a.ClientStatus, Stopping: a.DesiredStatus != "run", Moved: a.DesiredTransition.Migrate, Canary: a.DeploymentStatus.Canary,
 		Group: a.Job.group(a.TaskGroup), CreateTime: time.Unix(0, a.CreateTime), ModifyTime: time.Unix(0, a.ModifyTime),
-		CreateIndex: a.CreateIndex, ModifyIndex: a.ModifyIndex, System: a.Job.onEveryNode(),
+		CreateIndex: a.CreateIndex, ModifyIndex: a.ModifyIndex, System: a.Job.onEveryNode(), Batch: a.Job.Type == "batch" || a.Job.Type == "sysbatch",
 	}
 	for _, task := range a.TaskStates {
 		alloc.TasksAlive = alloc.TasksAlive || task.State != "dead"

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
@@ -19,6 +20,14 @@ type Eval struct {
 // Job names the evaluation's job.
 func (e *Eval) Job() structs.Key { return structs.Key{Namespace: e.Namespace, ID: e.JobID} }
 
+// FailedOnVolume reports whether the scheduler named a CSI volume or plugin as a cause for leaving a group out.
+func (e *Eval) FailedOnVolume(group string) bool {
+	return slices.ContainsFunc(keys(e.FailedTGAllocs[group].ConstraintFiltered), func(cause string) bool { return strings.Contains(cause, "CSI ") })
+}
+
+// Skipped reports whether it left any group out for a volume.
+func (e *Eval) Skipped() bool { return slices.ContainsFunc(keys(e.FailedTGAllocs), e.FailedOnVolume) }
+
 // Blocked joins a blocked evaluation with its job, which is nil if it is gone.
 func (e *Eval) Blocked(job *structs.Job) *structs.BlockedJob {
 	blocked := &structs.BlockedJob{Job: e.Job(), EvalID: e.ID, SeenIndex: e.SnapshotIndex}
@@ -29,14 +38,12 @@ func (e *Eval) Blocked(job *structs.Job) *structs.BlockedJob {
 		return blocked
 	}
 	for _, group := range job.Groups {
-		failure, failed := e.FailedTGAllocs[group.Name]
+		_, failed := e.FailedTGAllocs[group.Name]
 		if len(group.Volumes) == 0 || (!failed && len(e.FailedTGAllocs) > 0) {
 			continue
 		}
 		blocked.Groups = append(blocked.Groups, group)
-		for cause := range failure.ConstraintFiltered {
-			blocked.OnVolume = blocked.OnVolume || strings.Contains(cause, "CSI ")
-		}
+		blocked.OnVolume = blocked.OnVolume || e.FailedOnVolume(group.Name)
 	}
 	return blocked
 }

@@ -37,7 +37,11 @@ type taskGroup struct {
 	Tasks               []task
 	ShutdownDelay       time.Duration
 	MaxClientDisconnect time.Duration
-	Disconnect          struct{ LostAfter time.Duration }
+	Disconnect          struct {
+		LostAfter time.Duration
+		Replace   *bool
+	}
+	PreventRescheduleOnLost bool
 }
 
 type task struct {
@@ -77,7 +81,8 @@ func (j *Job) group(name string) structs.Group {
 func (g taskGroup) domain() structs.Group {
 	group := structs.Group{
 		Name: g.Name, Count: g.Count, StopTime: g.ShutdownDelay,
-		Strict: g.MaxClientDisconnect > 0 || g.Disconnect.LostAfter > 0,
+		Strict:    g.MaxClientDisconnect > 0 || g.Disconnect.LostAfter > 0,
+		NoReplace: g.PreventRescheduleOnLost || g.Disconnect.Replace != nil && !*g.Disconnect.Replace,
 	}
 	for _, name := range keys(g.Volumes) {
 		if v := g.Volumes[name]; v.Type == "csi" {

@@ -1,6 +1,10 @@
 package wire
 
-import "time"
+import (
+	"regexp"
+	"slices"
+	"time"
+)
 
 type taskState struct {
 	State     string
@@ -9,8 +13,8 @@ type taskState struct {
 }
 
 type taskEvent struct {
-	Type, Message    string
-	ExitCode, Signal int
+	Type, Message, DisplayMessage string
+	ExitCode, Signal              int
 }
 
 // exitUnseen reports whether the task started and its client never saw it exit. Nomad marks such a
@@ -30,4 +34,11 @@ func (t taskState) exitUnseen() bool {
 		}
 	}
 	return unseen
+}
+
+// claimFailure differs by release in all but these words. A failed mount has others.
+var claimFailure = regexp.MustCompile(`"csi_hook" failed: (claim|could not claim)`)
+
+func (t taskState) failedOnClaim() bool {
+	return t.StartedAt.IsZero() && slices.ContainsFunc(t.Events, func(e taskEvent) bool { return claimFailure.MatchString(e.DisplayMessage) })
 }

@@ -23,10 +23,10 @@ func TestFailedIsStoppedOnlyIfTheClientSawEachExit(t *testing.T) {
 		"the engine went away":      {[]taskEvent{started, {Type: "Terminated", Message: "unexpected EOF"}}, false},
 		"its events have rolled on": {[]taskEvent{{Type: "Restarting"}}, false},
 	} {
-		alloc := Alloc{AllocStub: AllocStub{ClientStatus: structs.AllocFailed}, TaskStates: map[string]taskState{
+		alloc := Alloc{AllocStub: AllocStub{ClientStatus: structs.AllocFailed, TaskStates: map[string]taskState{
 			"never started": {State: "dead", Events: []taskEvent{{Type: "Setup Failure"}}},
 			"main":          {State: "dead", StartedAt: time.Unix(1, 0), Events: task.events},
-		}}
+		}}}
 		require.Equal(t, task.stopped, alloc.Domain().Stopped(), name)
 	}
 }

@@ -3,12 +3,8 @@ package config
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"net"
-	"os/exec"
-	"path"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -20,8 +16,6 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
-
-const maxRetries = 10
 
 // checker turns a file into a config, and gathers its faults.
 type checker struct {
@@ -36,8 +30,9 @@ func (c *checker) fail(at hcl.Range, format string, args ...any) {
 func (c *checker) check(f file) *Config {
 	config := &Config{
 		API: c.api(*cmp.Or(f.API, &apiBlock{})), Nomad: c.nomad(*cmp.Or(f.Nomad, &nomadBlock{})),
-		Rules: decide.Config{Plugins: map[string]decide.PluginRules{}}, Fences: map[string]*evidence.Agent{},
-		Guard: c.guard(*cmp.Or(f.Guard, &guardBlock{})), fenceAt: map[string]hcl.Range{},
+		Rules:  decide.Config{Plugins: map[string]decide.PluginRules{}, PurgeOffNodes: cmp.Or(f.Failover, &failoverBlock{}).PurgeOffNodes},
+		Fences: map[string]*evidence.Agent{},
+		Guard:  c.guard(*cmp.Or(f.Guard, &guardBlock{})), fenceAt: map[string]hcl.Range{},
 	}
 	for _, block := range f.Plugins {
 		if _, again := config.Rules.Plugins[block.ID]; again {
@@ -49,14 +44,7 @@ func (c *checker) check(f file) *Config {
 			RemoveStaleAfter: c.timer(block.RemoveStaleAfter, block.RemoveStaleAfterAt),
 		}
 	}
-	for _, block := range f.Fences {
-		if _, again := config.Fences[block.Name]; again {
-			c.fail(block.At, "there is already a fence %q: give this one another name", block.Name)
-		}
-		config.Rules.Fences, config.Fences[block.Name] = append(config.Rules.Fences, c.fenceRule(block)), c.fenceAgent(block)
-		config.Fences[block.Name].Shared = servesSeveral(block, f.Fences)
-		config.fenceAt[block.Name] = block.At
-	}
+	c.fences(config, f.Fences)
 	return config
 }
 
@@ -119,63 +107,4 @@ func (c *checker) duration(value *string, at hcl.Range, alternative string) time
 		c.fail(at, `%q is not a time of a second or more: write it like "90s" or "5m"%s`, *value, alternative)
 	}
 	return d
-}
-
-func (c *checker) fenceRule(b fenceBlock) decide.Fence {
-	if len(b.Nodes)+len(b.Plugs) == 0 {
-		c.fail(b.At, `the fence covers no node: give it nodes, such as ["worker-*"], or plugs`)
-	}
-	for _, pattern := range b.Nodes {
-		if _, err := path.Match(pattern, ""); err != nil {
-			c.fail(b.NodesAt, "%q is not a valid pattern: use * and ?, and close each [", pattern)
-		}
-	}
-	for _, node := range slices.Sorted(maps.Keys(b.Plugs)) {
-		if err := evidence.CheckPlug(b.Plugs[node]); err != nil {
-			c.fail(b.PlugsAt, "%v", err)
-		}
-	}
-	action := cmp.Or(strings.ToLower(strings.TrimSpace(b.Action)), "off")
-	if action != "off" && action != "status" {
-		c.fail(b.ActionAt, `action is %q: write "off", or "status" to only ask`, b.Action)
-	}
-	return decide.Fence{Name: b.Name, Nodes: b.Nodes, Plugs: b.Plugs, PowerOff: action == "off", IncludeDisconnected: b.IncludeDisconnected}
-}
-
-// servesSeveral reports whether a fence's command and options can stand for more than one node,
-// also through a copy of the block.
-func servesSeveral(b fenceBlock, all []fenceBlock) bool {
-	var names []string
-	for _, other := range all {
-		if other.Command == b.Command && maps.Equal(other.Options, b.Options) {
-			names = slices.Concat(names, other.Nodes, slices.Collect(maps.Keys(other.Plugs)))
-		}
-	}
-	return slices.ContainsFunc(names, func(name string) bool { return name != names[0] || strings.ContainsAny(name, "*?[") })
-}
-
-func (c *checker) fenceAgent(b fenceBlock) *evidence.Agent {
-	agent := &evidence.Agent{
-		Command: b.Command, Options: b.Options,
-		Timeout: cmp.Or(c.duration(b.Timeout, b.TimeoutAt, ""), evidence.DefaultTimeout), Retries: *cmp.Or(b.Retries, new(evidence.DefaultRetries)),
-	}
-	if strings.ContainsRune(b.Command, '/') {
-		agent.Command = c.path(b.Command)
-		if absolute, err := filepath.Abs(agent.Command); err == nil {
-			agent.Command = absolute
-		}
-	}
-	if _, err := exec.LookPath(agent.Command); err != nil {
-		// The command is not repeated, since arguments in it may hold a password.
-		c.fail(b.CommandAt, "the fence's command is not a program on this machine: install it, and put any arguments in options")
-	}
-	for _, name := range slices.Sorted(maps.Keys(b.Options)) {
-		if err := evidence.CheckOption(name, b.Options[name]); err != nil {
-			c.fail(b.OptionsAt, "%v", err)
-		}
-	}
-	if agent.Retries < 0 || agent.Retries > maxRetries {
-		c.fail(b.RetriesAt, "retries is %d: give a number from 0 to %d", agent.Retries, maxRetries)
-	}
-	return agent
 }

@@ -4,11 +4,12 @@ import "github.com/hashicorp/hcl/v2"
 
 // file is the config as it is written. Each At field is where the value before it stands.
 type file struct {
-	API     *apiBlock     `hcl:"api,block"`
-	Nomad   *nomadBlock   `hcl:"nomad,block"`
-	Guard   *guardBlock   `hcl:"guard,block"`
-	Plugins []pluginBlock `hcl:"plugin,block"`
-	Fences  []fenceBlock  `hcl:"fence,block"`
+	API      *apiBlock      `hcl:"api,block"`
+	Nomad    *nomadBlock    `hcl:"nomad,block"`
+	Guard    *guardBlock    `hcl:"guard,block"`
+	Failover *failoverBlock `hcl:"failover,block"`
+	Plugins  []pluginBlock  `hcl:"plugin,block"`
+	Fences   []fenceBlock   `hcl:"fence,block"`
 }
 
 type apiBlock struct {
@@ -46,6 +47,10 @@ type guardBlock struct {
 	PauseLimitAt hcl.Range `hcl:"pause_limit,attr_range"`
 }
 
+type failoverBlock struct {
+	PurgeOffNodes bool `hcl:"purge_off_nodes,optional"`
+}
+
 type pluginBlock struct {
 	ID                 string    `hcl:"id,label"`
 	At                 hcl.Range `hcl:",def_range"`
@@ -57,21 +62,23 @@ type pluginBlock struct {
 }
 
 type fenceBlock struct {
-	Name                string            `hcl:"name,label"`
-	At                  hcl.Range         `hcl:",def_range"`
-	Command             string            `hcl:"command"`
-	CommandAt           hcl.Range         `hcl:"command,attr_range"`
-	Nodes               []string          `hcl:"nodes,optional"`
-	NodesAt             hcl.Range         `hcl:"nodes,attr_range"`
-	Plugs               map[string]string `hcl:"plugs,optional"`
-	PlugsAt             hcl.Range         `hcl:"plugs,attr_range"`
-	Action              string            `hcl:"action,optional"`
-	ActionAt            hcl.Range         `hcl:"action,attr_range"`
-	Options             map[string]string `hcl:"options,optional"`
-	OptionsAt           hcl.Range         `hcl:"options,attr_range"`
-	Timeout             *string           `hcl:"timeout,optional"`
-	TimeoutAt           hcl.Range         `hcl:"timeout,attr_range"`
-	Retries             *int              `hcl:"retries,optional"`
-	RetriesAt           hcl.Range         `hcl:"retries,attr_range"`
-	IncludeDisconnected bool              `hcl:"include_disconnected,optional"`
+	Name                string                       `hcl:"name,label"`
+	At                  hcl.Range                    `hcl:",def_range"`
+	Command             string                       `hcl:"command"`
+	CommandAt           hcl.Range                    `hcl:"command,attr_range"`
+	Nodes               []string                     `hcl:"nodes,optional"`
+	NodesAt             hcl.Range                    `hcl:"nodes,attr_range"`
+	Plugs               map[string]string            `hcl:"plugs,optional"`
+	PlugsAt             hcl.Range                    `hcl:"plugs,attr_range"`
+	Action              string                       `hcl:"action,optional"`
+	ActionAt            hcl.Range                    `hcl:"action,attr_range"`
+	Options             map[string]string            `hcl:"options,optional"`
+	OptionsAt           hcl.Range                    `hcl:"options,attr_range"`
+	NodeOptions         map[string]map[string]string `hcl:"node_options,optional"`
+	NodeOptionsAt       hcl.Range                    `hcl:"node_options,attr_range"`
+	Timeout             *string                      `hcl:"timeout,optional"`
+	TimeoutAt           hcl.Range                    `hcl:"timeout,attr_range"`
+	Retries             *int                         `hcl:"retries,optional"`
+	RetriesAt           hcl.Range                    `hcl:"retries,attr_range"`
+	IncludeDisconnected bool                         `hcl:"include_disconnected,optional"`
 }

@@ -45,6 +45,7 @@ func (h Routes) Handler() http.Handler {
 	mux.Handle("GET /v1/csi/blockers", serve(h, plain((*operations.Operator).Blockers)))
 	mux.Handle("GET /v1/csi/plugins", serve(h, plugins))
 	mux.Handle("DELETE /v1/plugin/csi/{id}", serve(h, deregisterPlugin))
+	mux.Handle("GET /v1/node/{id}/csi", serve(h, nodeUse))
 	mux.Handle("PUT /v1/node/{id}/out-of-service", serve(h, markOutOfService))
 	mux.Handle("DELETE /v1/node/{id}/out-of-service", serve(h, undoOutOfService))
 	mux.Handle("PUT /v1/csi/pause", serve(h, plain((*operations.Operator).Pause)))
@@ -99,6 +100,10 @@ func detachOptions(r *http.Request) (options api.DetachOptions, err error) {
 	}
 	options.DryRun, err = flag(r, "dry_run")
 	return options, err
+}
+
+func nodeUse(o *operations.Operator, r *http.Request) (*api.NodeUse, error) {
+	return o.NodeUse(r.Context(), r.PathValue("id"))
 }
 
 func plugins(o *operations.Operator, r *http.Request) ([]api.Plugin, error) {

@@ -5,6 +5,8 @@ import (
 	"path"
 	"slices"
 	"time"
+
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
 // The fixed times of the rules.
@@ -19,8 +21,15 @@ const (
 	StormWindow = 5 * time.Minute
 	// StormCalm is how long no node may fall silent, and the servers must be steady, for a storm to end.
 	StormCalm = 5 * time.Minute
-	// PowerOffDelay gives a silent node time to return, and a storm time to show.
-	PowerOffDelay = 30 * time.Second
+	// PowerOffDelay gives a silent node time to return, and a storm time to show. It leaves 10 s for the
+	// power-off and the release before the replacement's retry at 30 s, after which the next is at 62 s.
+	PowerOffDelay = 20 * time.Second
+	// ProbeLifetime is how long a call that a ready node left unanswered counts.
+	ProbeLifetime = 10 * time.Second
+	// ReleaseFirstFor is how long the releases may put off marking a node down, and with that its jobs' move.
+	ReleaseFirstFor = 10 * time.Second
+	// FollowUpFor is how long after a failover its jobs are seen through.
+	FollowUpFor = 15 * time.Minute
 	// PowerLifetime is how long an answer of "off" counts, since a machine can be switched on again.
 	PowerLifetime = 30 * time.Second
 	// StallAfter is how long an unmount, one of Nomad's retries or the end of a detach may take.
@@ -38,6 +47,8 @@ const AnyPlugin = "*"
 type Config struct {
 	Plugins map[string]PluginRules
 	Fences  []Fence
+	// PurgeOffNodes allows purging a node whose machine is off, where Nomad will not let us mark it down.
+	PurgeOffNodes bool
 	// OneOff is for a command, which has not been watching. It times from Nomad's timestamps, and
 	// takes whatever rules this config does not set from the watcher's records.
 	OneOff bool
@@ -67,13 +78,14 @@ type Fence struct {
 	// PowerOff is false for a fence that is only asked.
 	PowerOff            bool
 	IncludeDisconnected bool
+	// Digest changes with the settings that say which device the agent speaks to.
+	Digest string
 }
 
+func (f *Fence) signature(machine Machine) string { return machine.Plug + "@" + f.Digest }
+
 // Machine is what a fence agent switches.
-type Machine struct {
-	Fence string
-	Plug  string
-}
+type Machine = structs.Machine
 
 // FenceFor returns the first fence that covers a node name, or nil.
 func (c Config) FenceFor(name string) (*Fence, Machine) {

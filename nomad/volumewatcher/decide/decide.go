@@ -28,6 +28,8 @@ type decider struct {
 	installed map[pluginHost][]*structs.Node
 	holding   map[structs.NodeID]uint64
 	wanted    map[structs.Key]bool
+	// unproven are silent nodes whose allocations could be replaced if their fences said that they are off.
+	unproven []*structs.Node
 }
 
 func newDecider(view *state.View, config Config, now time.Time, order *Order) *decider {
@@ -38,6 +40,7 @@ func newDecider(view *state.View, config Config, now time.Time, order *Order) *d
 // Decide makes the watcher's plan or, given an order, the plan for that order.
 func Decide(view *state.View, config Config, now time.Time, order *Order) *Plan {
 	d := newDecider(view, config, now, order)
+	d.takeForOff()
 	d.findStorms()
 	for _, volume := range view.Volumes {
 		for i := range volume.Claims {
@@ -48,14 +51,18 @@ func Decide(view *state.View, config Config, now time.Time, order *Order) *Plan 
 	}
 	d.judgeOwed()
 	d.decideForRegion()
+	d.planMoves()
 	d.oweLeftovers()
 	d.findMissingDisks()
+	d.orderProbes()
 	if order == nil {
 		d.orderFences()
 		d.keepRecords()
 	}
 	slices.Sort(d.plan.Inspect)
 	slices.Sort(d.plan.List)
+	slices.SortFunc(d.plan.InspectJobs, structs.Key.Compare)
+	d.plan.InspectJobs = slices.Compact(d.plan.InspectJobs)
 	d.plan.Inspect, d.plan.List = slices.Compact(d.plan.Inspect), slices.Compact(d.plan.List)
 	return d.plan
 }
@@ -71,6 +78,8 @@ func (d *decider) judgeClaim(volume *structs.Volume, claim *structs.Claim) *Case
 	node := d.view.Node(claim.NodeID)
 	c := &Case{Volume: volume, Claim: claim, Writer: claim.LastSeen, Swept: d.swept(claim), Node: node, Host: d.view.Host(node, volume.Disk.Plugin)}
 	c.Ordered = d.order.covers(volume.Key, node.ID) && (d.order.Node != "" || !claim.AllocStatus().Active() || node.Silent())
+	// A node that is marked down loses all its claims.
+	c.Collateral = !c.Ordered && node.Status == structs.NodeOff && d.order.saysOff(node)
 	if c.Ordered && c.Host == "" {
 		c.Host = d.order.Host
 	}

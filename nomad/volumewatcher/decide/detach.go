@@ -42,7 +42,16 @@ func (s subject) keptFromHost() bool {
 }
 
 func (s subject) hostCouldAttach() bool {
-	return len(s.liveNodesOn(s.plugin(), s.Host)) > 0 && !s.keptFromHost() && !s.Ordered
+	return s.hostTakesJobs() && !s.keptFromHost() && !s.Ordered
+}
+
+func (s subject) hostTakesJobs() bool {
+	return slices.ContainsFunc(s.liveNodesOn(s.plugin(), s.Host), func(node *structs.Node) bool { return !s.isEmptied(node) })
+}
+
+// isEmptied reports whether a drain has taken the node's plugin too, so that it attaches nothing until an operator says so.
+func (s subject) isEmptied(node *structs.Node) bool {
+	return node.Drained && !slices.Contains(node.Reports, s.plugin())
 }
 
 func (s subject) hostMayUseDisk() bool {

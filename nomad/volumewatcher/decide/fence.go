@@ -6,7 +6,7 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
-// FenceOrder asks a fence agent about a silent node's machine.
+// FenceOrder asks a fence agent about a node's machine.
 type FenceOrder struct {
 	Node    *structs.Node
 	Machine Machine
@@ -14,13 +14,35 @@ type FenceOrder struct {
 	PowerOff bool
 }
 
-// orderFences asks about every fenced node that a case waits for, or rests on.
+// orderFences asks about every fenced node that a case waits for or rests on, or that has stopped answering.
 func (d *decider) orderFences() {
-	var nodes []*structs.Node
+	for _, node := range d.view.Nodes {
+		fence, machine := d.config.FenceFor(node.Name)
+		if fence == nil || node.Silent() && node.Status != structs.NodeOff {
+			continue
+		}
+		order := FenceOrder{Node: node, Machine: machine}
+		if node.Status == structs.NodeOff || d.unanswered(node) {
+			d.plan.Fence = append(d.plan.Fence, order)
+		} else if good, _ := d.view.Credit(machine); !good && len(node.Hosts) > 0 {
+			d.plan.Vet = append(d.plan.Vet, order)
+		}
+	}
+	d.orderFencesOfSilent()
+}
+
+// waitsForPower also counts a claim that has outlasted its detach, which hangs where the machine must let go.
+func (d *decider) waitsForPower(c *Case) bool {
+	outlasts := c.Evidence == structs.EvidenceDetachFences && c.Method != "" && d.now.Sub(c.Node.Seen.Since) >= PowerOffDelay
+	return outlasts || slices.Contains([]Reason{AwaitsFence, FenceUnproven, GuardWindow, Strict, InStorm, HostInUse}, c.Reason)
+}
+
+func (d *decider) orderFencesOfSilent() {
+	nodes := d.unproven
 	writes := map[structs.NodeID]bool{}
 	for _, c := range d.plan.Cases {
-		waits := slices.Contains([]Reason{AwaitsFence, GuardWindow, Strict, InStorm, HostInUse}, c.Reason)
-		if !c.Node.Silent() || !waits && c.Evidence != structs.EvidencePower {
+		waits := d.waitsForPower(c)
+		if !c.Node.Silent() || c.Node.Status == structs.NodeOff || !waits && c.Evidence != structs.EvidencePower {
 			continue
 		}
 		if !slices.Contains(nodes, c.Node) {

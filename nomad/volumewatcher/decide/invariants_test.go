@@ -168,7 +168,7 @@ func TestInvariant5EvidenceBelongsToOneOutage(t *testing.T) {
 	again.Outage++
 	r.update(func(txn *state.Txn) {
 		txn.PutNode(&again)
-		txn.NotePower(askedAbout, true, r.now)
+		txn.NotePower(askedAbout, Machine{}, true, false)
 	})
 	r.expect(t, "db: release-after")
 	require.IsType(t, structs.Mark{}, r.plan().Forget[0])

@@ -36,11 +36,11 @@ func (d *decider) oweLeftovers() {
 		if c.Claim == nil || seen[c.Attachment()] {
 			continue
 		}
-		if nomadMayDrop := (c.Swept || c.Node.Silent()) && d.exposed(c.Node, s.plugin()); c.Method != Free && !nomadMayDrop {
+		if nomadMayDrop := (c.Swept || c.Node.Silent()) && d.exposed(c.Node, s.plugin()); c.Method != Free && !nomadMayDrop && !d.plan.marksDown(c.Node) {
 			continue
 		}
 		seen[c.Attachment()] = true
-		if owed, isNew := s.leftover(); isNew && c.Method != "" {
+		if owed, isNew := s.leftover(); isNew && (c.Method != "" || d.plan.marksDown(c.Node)) {
 			d.plan.Owe = append(d.plan.Owe, owed)
 		} else if isNew {
 			d.plan.Remember = append(d.plan.Remember, owed)

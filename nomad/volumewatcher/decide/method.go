@@ -16,7 +16,7 @@ var claimRules = []rule{
 	// The second half of a release of our own.
 	{"already detached", func(s subject) bool { return s.detached() && !s.nomadWillDetach() }, use(Free)},
 	// The operator has accepted that this goes along, even if its disk must stay attached.
-	{"goes along", func(s subject) bool { return s.Collateral && (!s.storage().CanDetach || s.Host == "") }, use(Wake)},
+	{"goes along", func(s subject) bool { return s.Collateral && s.Swept && (!s.storage().CanDetach || s.Host == "") }, use(Wake)},
 	// No controller will ever come, and the operator has taken the detach upon themselves.
 	{"plugin is gone", func(s subject) bool {
 		return !s.storage().CanDetach && s.forced() && !s.view.WantsController(s.plugin())
@@ -24,7 +24,7 @@ var claimRules = []rule{
 	// Nomad would free the claim and skip the detach.
 	{"no controller", func(s subject) bool { return !s.storage().CanDetach }, hold(NoController)},
 	// A node that has booted is ready before its plugin has registered. Nomad can detach once it has.
-	{"node plugin is starting", func(s subject) bool { return s.ready() && !s.nomadKnowsHost() && !s.forced() }, hold(NoNodePlugin)},
+	{"node plugin is starting", func(s subject) bool { return s.ready() && !s.nomadKnowsHost() && !s.forced() && !s.isEmptied(s.Node) }, hold(NoNodePlugin)},
 	// An empty ID would detach the disk from every host.
 	{"unknown host", func(s subject) bool { return s.Host == "" }, hold(UnknownHost)},
 	// Nomad compares its own node IDs and volumes, and the storage compares hosts and disks.
@@ -94,7 +94,7 @@ func (s subject) hostKeepsDisk() bool {
 	case s.nomadWillDetach():
 		return s.usedByAnother() && !s.nomadSparesHost()
 	}
-	return s.usedByAnother() || len(s.liveNodesOn(s.plugin(), s.Host)) > 0 && !s.keptFromHost()
+	return s.usedByAnother() || s.hostTakesJobs() && !s.keptFromHost()
 }
 
 // nomadSparesHost is Nomad's one check before a detach: a live allocation of the same volume on the same node.

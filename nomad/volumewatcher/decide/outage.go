@@ -1,16 +1,34 @@
 package decide
 
-import "github.com/nomad-csi/nomad-csi/nomad/structs"
+import (
+	"github.com/nomad-csi/nomad-csi/nomad/state"
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+)
 
 // machineIsOff returns the evidence, if any, that belongs to the node's present outage.
 func (d *decider) machineIsOff(node *structs.Node) structs.Evidence {
-	if d.marked(node) {
+	// The word about a ready node lapses when that falls silent or registers again.
+	countsAsReady := node.Status == structs.NodeReady || node.Status == structs.NodeOff
+	if d.marked(node) || countsAsReady && d.order.saysOff(node) && !node.Seen.Since.After(d.order.Since) {
 		return structs.EvidenceOperator
 	}
-	if power := node.Seen.Power; power.Off && d.now.Sub(power.AskedAt) < PowerLifetime {
+	if power := node.Seen.Power; power.Off && d.now.Sub(power.AskedAt) < PowerLifetime && d.believesFence(node) {
 		return structs.EvidencePower
 	}
 	return ""
+}
+
+func (d *decider) believesFence(node *structs.Node) bool {
+	return BelievesFence(d.view, d.config, node)
+}
+
+// BelievesFence asks for an "on" first, since an agent that is set up wrongly can call every machine off.
+func BelievesFence(view *state.View, config Config, node *structs.Node) bool {
+	fence, machine := config.FenceFor(node.Name)
+	if good, known := view.Credit(machine); known || fence == nil {
+		return good && fence != nil
+	}
+	return view.Memory.Nodes[node.ID].SaidOn == fence.signature(machine)
 }
 
 // coversMachine reports whether the evidence speaks for every task on the machine, whatever the storage.

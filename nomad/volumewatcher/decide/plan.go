@@ -16,20 +16,24 @@ type Plan struct {
 	Cases []*Case
 	// Blockers are the held claims that any write would make Nomad release.
 	Blockers []*Case
-	// Gate says why nothing may lead to a volume write now. Steps and Evaluate are then empty.
+	// Gate says why nothing may lead to a volume write now. Steps, Evaluate and Moves are then empty.
 	Gate Reason
 	// Steps are the cases to write for. The first must succeed before anything else if it is Urgent.
 	Steps    []*Case
 	Evaluate []*structs.BlockedJob
-	// Owe must be saved before a step or an evaluation.
+	Moves    []Move
+	// Owe must be saved before a step, an evaluation or a move.
 	Owe []structs.OwedDetach
 
 	Remember []structs.Record
 	Forget   []structs.Record
 	// Expired are gone nodes that nothing needs any more.
 	Expired []structs.NodeID
-	Fence   []FenceOrder
-	Storms  []Storm
+	// Probe are the ready nodes whose silence should be noticed before Nomad does.
+	Probe []*structs.Node
+	// Fence are the questions that something waits for. Vet are those about ready nodes, whose fences have yet to say "on".
+	Fence, Vet []FenceOrder
+	Storms     []Storm
 	// Marks are those that count.
 	Marks []structs.Mark
 	// Foreign are attachments to hosts that Nomad never knew. They are left alone.
@@ -37,11 +41,12 @@ type Plan struct {
 	// Missing are the running claims whose disk the storage does not list on their host.
 	Missing []*Case
 
-	// The plan rests on things that are read only on demand: the allocations of these nodes, the
-	// jobs, and new listings of these plugins. Until they are read, it holds.
-	Inspect  []structs.NodeID
-	ReadJobs bool
-	List     []string
+	// The plan rests on things that are read only on demand: the allocations of these nodes and
+	// jobs, all jobs, and new listings of these plugins. Until they are read, it holds.
+	Inspect     []structs.NodeID
+	InspectJobs []structs.Key
+	ReadJobs    bool
+	List        []string
 }
 
 // Case is a claim or an owed detach, with its verdict.
@@ -93,6 +98,13 @@ func (c *Case) AllocID() string {
 		return c.Owed.AllocID
 	}
 	return c.Claim.AllocID
+}
+
+// StrictEnded reports whether a job's wish to outlast its node's silence no longer protects a writer
+// that may be alive. An update or a stop of the job does that, and so does the end of lost_after.
+func (c *Case) StrictEnded() bool {
+	return c.Claim != nil && c.Writer != nil && c.Writer.Group.Strict && c.Node.Silent() && c.Evidence == "" &&
+		!c.Writer.Status.Finished() && (c.Swept || c.Writer.Stopping)
 }
 
 // AsOwed is the record of the case's detach.
@@ -177,6 +189,8 @@ type Order struct {
 	// Node is empty for every claim that is not in use.
 	Node  structs.NodeID
 	Force bool
+	// Off is the operator's word that Node's machine is off, though Nomad may count it as ready. It was given at Since.
+	Off bool
 	// Host is a storage-side ID that the operator typed. It stands for one detach after Since.
 	Host  structs.HostID
 	Since time.Time
@@ -185,6 +199,8 @@ type Order struct {
 func (o *Order) covers(volume structs.Key, node structs.NodeID) bool {
 	return o != nil && (o.Volume == volume || o.Volume == structs.Key{}) && (o.Node == node || o.Node == "")
 }
+
+func (o *Order) saysOff(node *structs.Node) bool { return o != nil && o.Off && o.Node == node.ID }
 
 // Attachment is a disk on a host.
 type Attachment struct {

@@ -13,18 +13,19 @@ type Reason string
 
 // Reasons why the writer may not have stopped.
 const (
-	Running     Reason = "running"
-	Stopping    Reason = "stopping"
-	TasksAlive  Reason = "tasks-alive"
-	Grace       Reason = "client-grace"
-	StopTime    Reason = "stop-time"
-	Timer       Reason = "release-after"
-	NoEvidence  Reason = "no-evidence"
-	AwaitsFence Reason = "fence"
-	GuardWindow Reason = "guard-window"
-	InStorm     Reason = "storm"
-	Strict      Reason = "strict"
-	Unsettled   Reason = "unsettled"
+	Running       Reason = "running"
+	Stopping      Reason = "stopping"
+	TasksAlive    Reason = "tasks-alive"
+	Grace         Reason = "client-grace"
+	StopTime      Reason = "stop-time"
+	Timer         Reason = "release-after"
+	NoEvidence    Reason = "no-evidence"
+	AwaitsFence   Reason = "fence"
+	FenceUnproven Reason = "fence-unproven"
+	GuardWindow   Reason = "guard-window"
+	InStorm       Reason = "storm"
+	Strict        Reason = "strict"
+	Unsettled     Reason = "unsettled"
 )
 
 // Reasons why the release would go wrong.
@@ -54,32 +55,33 @@ const (
 )
 
 var explanations = map[Reason]string{
-	Running:      "the allocation is running on a ready node",
-	Stopping:     "the allocation was told to stop and is still running",
-	TasksAlive:   "a task of the allocation is still alive",
-	Grace:        "the client has time for its own release",
-	StopTime:     "the tasks may still be shutting down",
-	Timer:        "nothing shows that the writer has stopped, so release_after is running",
-	NoEvidence:   "nothing shows that the writer has stopped, and no timer runs",
-	AwaitsFence:  "the node's fence has not confirmed that the machine is off",
-	GuardWindow:  "the node's guard may still be stopping its writes",
-	InStorm:      "many nodes fell silent together, so only a guard, power-off or an operator's word counts",
-	Strict:       "the allocation is unknown, so only an armed guard, power-off or an operator's word counts",
-	Unsettled:    "the allocation and its node disagree, and Nomad has yet to settle it",
-	NoController: "the plugin has no healthy controller, so the disk would stay attached",
-	NoNodePlugin: "the node is ready but its plugin has not registered, and Nomad needs that to detach",
-	StillListed:  "the detach was reported as done, but the storage still lists the disk on that host",
-	NeedsListing: "the detach waits for a new listing that names that host",
-	UnknownHost:  "the storage's ID for the node is not known, so the disk cannot be detached",
-	SharedDisk:   "Nomad's detach would pull the disk from another allocation on that host",
-	HostInUse:    "an allocation on that host may be using the disk",
-	NotNeeded:    "no job is known to need the disk on another host, and it may have been attached by hand",
-	Unregistered: "the disk is not registered as a volume, and Nomad detaches only those that are",
-	Blocked:      "any write would also make Nomad release another claim that must stay",
-	PartialView:  "the token cannot see every claim that a write would make Nomad release",
-	NoRecords:    "our Variables cannot be read, so a pause or a stricter rule could be missed",
-	Paused:       "the watchers are paused",
-	Moving:       "another release is under way",
+	Running:       "the allocation is running on a ready node",
+	Stopping:      "the allocation was told to stop and is still running",
+	TasksAlive:    "a task of the allocation is still alive",
+	Grace:         "the client has time for its own release",
+	StopTime:      "the tasks may still be shutting down",
+	Timer:         "nothing shows that the writer has stopped, so release_after is running",
+	NoEvidence:    "nothing shows that the writer has stopped, and no timer runs",
+	AwaitsFence:   "the node's fence has not confirmed that the machine is off",
+	FenceUnproven: "the node's fence says off, but is not believed until it has called that machine on",
+	GuardWindow:   "the node's guard may still be stopping its writes",
+	InStorm:       "many nodes fell silent together, so only a guard, power-off or an operator's word counts",
+	Strict:        "the allocation is unknown, so only an armed guard, power-off or an operator's word counts",
+	Unsettled:     "the allocation and its node disagree, and Nomad has yet to settle it",
+	NoController:  "the plugin has no healthy controller, so the disk would stay attached",
+	NoNodePlugin:  "the node is ready but its plugin has not registered, and Nomad needs that to detach",
+	StillListed:   "the detach was reported as done, but the storage still lists the disk on that host",
+	NeedsListing:  "the detach waits for a new listing that names that host",
+	UnknownHost:   "the storage's ID for the node is not known, so the disk cannot be detached",
+	SharedDisk:    "Nomad's detach would pull the disk from another allocation on that host",
+	HostInUse:     "an allocation on that host may be using the disk",
+	NotNeeded:     "no job is known to need the disk on another host, and it may have been attached by hand",
+	Unregistered:  "the disk is not registered as a volume, and Nomad detaches only those that are",
+	Blocked:       "any write would also make Nomad release another claim that must stay",
+	PartialView:   "the token cannot see every claim that a write would make Nomad release",
+	NoRecords:     "our Variables cannot be read, so a pause or a stricter rule could be missed",
+	Paused:        "the watchers are paused",
+	Moving:        "another release is under way",
 }
 
 var grounds = map[structs.Evidence]string{
@@ -92,6 +94,9 @@ var grounds = map[structs.Evidence]string{
 	structs.EvidenceClientBegan:  "the release has begun",
 	structs.EvidenceStopTime:     "the tasks' time to stop is over",
 }
+
+// Grounds is the evidence as a clause.
+func Grounds(evidence structs.Evidence) string { return grounds[evidence] }
 
 // Text is the reason as a clause. It names nothing, so anyone may see it.
 func (r Reason) Text() string { return explanations[r] }
@@ -110,7 +115,7 @@ func (c *Case) Explain(now time.Time) string {
 // Forceable reports whether an operator's -force overrides the case's own hold.
 func (c *Case) Forceable() bool {
 	switch c.Reason {
-	case Grace, StopTime, Timer, NoEvidence, AwaitsFence, GuardWindow, InStorm, Strict:
+	case Grace, StopTime, Timer, NoEvidence, AwaitsFence, FenceUnproven, GuardWindow, InStorm, Strict:
 		return true
 	case Unsettled, HostInUse:
 		return c.Node.Silent()

@@ -27,7 +27,10 @@ func (d *decider) keepNodes() {
 			continue
 		}
 		record := structs.NodeRecord{NodeID: node.ID, Name: node.Name, Hosts: d.hostsOf(node), Fenced: d.fenced(node)}
-		same := stored && old.Name == record.Name && old.Fenced == record.Fenced && maps.Equal(old.Hosts, record.Hosts)
+		if fence, machine := d.config.FenceFor(node.Name); d.believesFence(node) {
+			record.SaidOn = fence.signature(machine)
+		}
+		same := stored && old.Name == record.Name && old.SaidOn == record.SaidOn && old.Fenced == record.Fenced && maps.Equal(old.Hosts, record.Hosts)
 		if !same && len(record.Hosts) > 0 {
 			d.plan.Remember = append(d.plan.Remember, record)
 		}

@@ -86,9 +86,25 @@ func (r *region) mark(id structs.NodeID) {
 	r.remember(structs.Mark{NodeID: id, Outage: r.node(id).OutageToRecord()})
 }
 
+// powerIsOff has the node's fence, which it gets if it has none, say on and then off.
 func (r *region) powerIsOff(id structs.NodeID) {
+	if len(r.config.Fences) == 0 {
+		r.config.Fences = []Fence{{Name: "power", Nodes: []string{r.node(id).Name}}}
+	}
+	r.fenceSays(id, false)
+	r.fenceSays(id, true)
+}
+
+func (r *region) fenceSays(id structs.NodeID, off bool) {
 	node := r.node(id)
-	r.update(func(txn *state.Txn) { txn.NotePower(node, true, r.now) })
+	_, machine := r.config.FenceFor(node.Name)
+	r.update(func(txn *state.Txn) { txn.NotePower(node, machine, off, false) })
+}
+
+func (r *region) probe(id structs.NodeID, answered bool) {
+	node := r.node(id)
+	_, machine := r.config.FenceFor(node.Name)
+	r.update(func(txn *state.Txn) { txn.NoteProbe(node, machine, r.now, answered) })
 }
 
 func (r *region) allocs(id structs.NodeID, allocs ...*structs.Alloc) {

@@ -80,7 +80,10 @@ func StorageOf(view *state.View, config Config, id string) Storage {
 	}
 	// Nomad asks any one of the listed controllers whether there is a detach step, and an
 	// unhealthy one can be listed with no capabilities.
-	s.CanDetach = healthy && !slices.ContainsFunc(plugin.Controllers, func(c structs.Instance) bool { return !attaches(c) })
+	// It may also pick one on a machine that is off, for as long as it counts that node as ready.
+	s.CanDetach = healthy && !slices.ContainsFunc(plugin.Controllers, func(c structs.Instance) bool {
+		return !attaches(c) || view.Node(c.NodeID).Status == structs.NodeOff
+	})
 	s.CanList = s.CanDetach && !driver.replicates && slices.ContainsFunc(plugin.Controllers, func(c structs.Instance) bool { return c.ListsHosts })
 	s.DetachesAnyHost = driver.detachesAnyHost
 

@@ -20,10 +20,10 @@ var heardRules = []rule{
 	{"told to stop", subject.wasToldToStop, accept(structs.EvidenceStopTime)},
 }
 
-// silentRules say whether the writer has stopped, on a node that is down, disconnected or gone.
+// silentRules say whether the writer has stopped, on a node that is silent.
 var silentRules = []rule{
 	// A node is silent a moment before its allocations turn lost or unknown, and nothing says which.
-	{"not yet lost", func(s subject) bool { return s.status().Active() }, hold(Unsettled)},
+	{"not yet lost", func(s subject) bool { return s.status().Active() && s.Node.Status != structs.NodeOff }, hold(Unsettled)},
 	// The proof on which a claim went holds for the detach that it left behind.
 	{"evidence carries over", subject.carriesEvidence, func(s subject) { s.Evidence = s.carried }},
 	// A machine that is off writes nothing, whatever the storage.
@@ -37,7 +37,7 @@ var silentRules = []rule{
 	// A hypervisor takes the disk from a machine that still runs, provided that the detach is sent.
 	{"detach fences", subject.detachFences, accept(structs.EvidenceDetachFences)},
 	// Where a fence can tell, we do not guess.
-	{"has a fence", func(s subject) bool { return s.fenced(s.Node) }, hold(AwaitsFence)},
+	{"has a fence", func(s subject) bool { return s.fenced(s.Node) }, subject.awaitFence},
 }
 
 // judgeWriter sets either the evidence that the writer has stopped, or the reason to doubt it.
@@ -116,6 +116,12 @@ func (s subject) holdForStopTime() {
 func (s subject) wasToldToStop() bool {
 	_, bounded := s.stopTime()
 	return bounded && (s.Writer.Stopping || s.Writer.Status == structs.AllocLost)
+}
+
+func (s subject) awaitFence() {
+	if s.Reason = AwaitsFence; s.Node.Seen.Power.Off && !s.believesFence(s.Node) {
+		s.Reason = FenceUnproven
+	}
 }
 
 func (s subject) detachFences() bool { return s.storage().Fences() && !s.hostKeepsDisk() }

@@ -1,0 +1,242 @@
+package command
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nomad-csi/nomad-csi/api"
+	"github.com/nomad-csi/nomad-csi/command/stock"
+	"github.com/nomad-csi/nomad-csi/helper/text"
+	"github.com/nomad-csi/nomad-csi/nomad/doctor"
+	"github.com/nomad-csi/nomad-csi/nomad/rpc"
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+)
+
+// drain is the steps of one drain. A stock drain ends with the allocations and not with their claims,
+// so it can stop a plugin that has yet to unmount or detach. Each step here may be run again.
+type drain struct {
+	ui      *console
+	session *session
+	// line lacks the flags that each step sets. general are those that any stock command takes.
+	line    stockLine
+	general []string
+	node    structs.NodeID
+	use     *api.NodeUse
+	before  rpc.DrainState
+	// deadline is zero for none.
+	deadline time.Time
+}
+
+const (
+	drainPoll = 250 * time.Millisecond
+	// controllerStart is three times what a controller takes to count as healthy.
+	controllerStart = time.Minute
+	// lastUnmounts is the time that the allocations which a deadline has stopped get to unmount.
+	lastUnmounts = 10 * time.Second
+	// readPatience outlasts an election.
+	readPatience = time.Minute
+)
+
+var errDrainCancelled = errors.New("the drain has been cancelled")
+
+func (d *drain) run(ctx context.Context, limit time.Duration) (code int, err error) {
+	if limit > 0 {
+		d.deadline = time.Now().Add(limit)
+	}
+	if d.before, err = d.session.nomad.DrainState(ctx, d.node); err != nil {
+		return 1, err
+	}
+	for _, step := range []func(context.Context) error{d.closeNode, d.moveControllers, d.moveJobs, d.awaitClaims} {
+		if err := step(ctx); errors.Is(err, errDrainCancelled) {
+			d.progress("The drain has been cancelled.")
+			return 0, nil
+		} else if err != nil {
+			return 1, fmt.Errorf("the node is not drained, and its plugins still run: %w. Run the command again, or with -disable", err)
+		}
+	}
+	if len(d.claims()) > 0 {
+		d.warnOfMounts()
+	} else {
+		d.progress("The node holds no volume, so its plugins may stop.")
+	}
+	return d.stockDrain()
+}
+
+func (d *drain) progress(format string, args ...any) {
+	d.ui.say("%s: %s", time.Now().Format(time.RFC3339), fmt.Sprintf(format, args...))
+}
+
+func (d *drain) overdueBy(grace time.Duration) bool {
+	return !d.deadline.IsZero() && time.Since(d.deadline) > grace
+}
+
+func (d *drain) stockDrain(flags ...string) (int, error) {
+	limit := "-no-deadline"
+	if left := time.Until(d.deadline); d.overdueBy(-time.Second) {
+		limit = "-force"
+	} else if !d.deadline.IsZero() {
+		limit = "-deadline=" + left.Round(time.Second).String()
+	}
+	line := d.line
+	line.flags = slices.Concat(line.flags, flags, []string{limit, "-yes"})
+	return stock.Run(line.with("node drain", string(d.node)), nil, d.ui.out, d.ui.err)
+}
+
+func (d *drain) quietly(command string, args ...string) error {
+	var said strings.Builder
+	code, err := stock.Run(slices.Concat(strings.Fields(command), d.general, args), nil, io.Discard, &said)
+	if err == nil && code != 0 {
+		err = fmt.Errorf("%s: %s", command, strings.TrimSpace(said.String()))
+	}
+	return err
+}
+
+func (d *drain) stop(alloc api.NodeAlloc) error {
+	return d.quietly("alloc stop", "-detach", "-namespace="+alloc.Namespace, alloc.ID)
+}
+
+// until reads the node again and again. An operator ends a drain by making the node eligible, or by -disable.
+func (d *drain) until(ctx context.Context, done func() (bool, error)) error {
+	for lastRead := time.Now(); ; time.Sleep(drainPoll) {
+		state, stateErr := d.session.nomad.DrainState(ctx, d.node)
+		use, useErr := d.session.NodeUse(ctx, string(d.node))
+		if err := cmp.Or(stateErr, useErr); err != nil && time.Since(lastRead) > readPatience {
+			return err
+		} else if err != nil {
+			continue
+		}
+		if d.use, lastRead = use, time.Now(); state.Eligible || state.CancelledAt.After(d.before.CancelledAt) {
+			return errDrainCancelled
+		}
+		if finished, err := done(); finished || err != nil {
+			return err
+		}
+	}
+}
+
+func (d *drain) closeNode(context.Context) error {
+	if !d.before.Eligible {
+		return nil
+	}
+	return d.quietly("node eligibility", "-disable", string(d.node))
+}
+
+// controllers are those that can move ahead of the node's volumes. A monolith must unmount them, and a system job has nowhere to go.
+func (d *drain) controllers() []api.NodeAlloc {
+	return slices.DeleteFunc(slices.Clone(d.use.Allocs), func(alloc api.NodeAlloc) bool {
+		return !runsPlugin(alloc) || alloc.System || slices.ContainsFunc(alloc.Plugins, func(role api.PluginRole) bool { return role.Node })
+	})
+}
+
+func (d *drain) moveControllers(ctx context.Context) error {
+	moving := d.controllers()
+	if len(moving) == 0 {
+		return nil
+	}
+	for _, alloc := range moving {
+		d.progress("Moving the controller of plugin %q first.", alloc.Plugins[0].PluginID)
+		if err := d.stop(alloc); err != nil {
+			return err
+		}
+	}
+	missing := func(alloc api.NodeAlloc) bool { return d.use.ControllersElsewhere[alloc.Plugins[0].PluginID] == 0 }
+	began := time.Now()
+	err := d.until(ctx, func() (bool, error) {
+		moved := len(d.controllers()) == 0 && !slices.ContainsFunc(moving, missing)
+		return moved || d.overdueBy(0) || time.Since(began) > controllerStart, nil
+	})
+	if err != nil || d.overdueBy(0) || !slices.ContainsFunc(moving, missing) {
+		return err
+	}
+	// No volume can move without it, so it had better be back.
+	if d.before.Eligible {
+		err = d.quietly("node eligibility", "-enable", string(d.node))
+	}
+	return errors.Join(fmt.Errorf("no other node has started the controller of job %q within %s. Let it run on another node, or add -force",
+		moving[slices.IndexFunc(moving, missing)].JobID, controllerStart), err)
+}
+
+// moveJobs leaves it to Nomad, which keeps to each job's migrate block, if that can be told to spare the plugins.
+func (d *drain) moveJobs(context.Context) error {
+	if slices.ContainsFunc(d.use.Allocs, func(alloc api.NodeAlloc) bool { return runsPlugin(alloc) && !alloc.System }) {
+		return nil
+	}
+	d.progress("Draining all but the system jobs.")
+	code, err := d.stockDrain("-ignore-system")
+	if err == nil && code != 0 {
+		err = errors.New("the stock drain has failed")
+	}
+	return err
+}
+
+// claims leaves out those of the system jobs that are to stay.
+func (d *drain) claims() []api.Hold {
+	return slices.DeleteFunc(slices.Clone(d.use.Claims), func(claim api.Hold) bool {
+		return d.line.isSet("ignore-system") && slices.ContainsFunc(d.use.Allocs, func(a api.NodeAlloc) bool { return a.ID == claim.AllocID && a.System })
+	})
+}
+
+func (d *drain) awaitClaims(ctx context.Context) error {
+	said := ""
+	return d.until(ctx, func() (bool, error) {
+		claims := d.claims()
+		if len(claims) == 0 || d.overdueBy(lastUnmounts) {
+			return true, nil
+		}
+		if waiting := fmt.Sprintf("Waiting for %s. The first is %s.", text.Count(len(claims), "claim"), doctor.Phrase(claims[0])); waiting != said {
+			said = waiting
+			d.progress("%s", waiting)
+		}
+		return false, d.hasten(ctx, claims)
+	})
+}
+
+// hasten stops one allocation of each job at a time, and releases a claim that its client has left
+// behind. A batch job may run to its end, as in a stock drain.
+func (d *drain) hasten(ctx context.Context, claims []api.Hold) error {
+	stoppable := map[string]api.NodeAlloc{}
+	for _, alloc := range d.use.Allocs {
+		if !alloc.Stopping && (!alloc.Batch || d.overdueBy(0)) {
+			stoppable[alloc.ID] = alloc
+		}
+	}
+	moving := map[structs.Key]bool{}
+	for _, claim := range claims {
+		if _, runs := stoppable[claim.AllocID]; !runs {
+			moving[structs.Key{Namespace: claim.Namespace, ID: claim.JobID}] = !d.overdueBy(0)
+		}
+	}
+	for _, claim := range claims {
+		job := structs.Key{Namespace: claim.Namespace, ID: claim.JobID}
+		if alloc, runs := stoppable[claim.AllocID]; runs && !moving[job] {
+			moving[job] = true
+			if err := d.stop(alloc); err != nil {
+				return err
+			}
+		} else if claim.Verdict == api.VerdictReleasable {
+			*d.session.namespace = claim.Namespace
+			// The next read shows the outcome, and a watcher may do it instead.
+			_, _ = d.session.Detach(ctx, claim.VolumeID, api.DetachOptions{Node: string(d.node), Wait: askFor})
+		}
+	}
+	return nil
+}
+
+func (d *drain) warnOfMounts() {
+	stopsPlugin := func(alloc api.NodeAlloc) bool {
+		return runsPlugin(alloc) && (!alloc.System || !d.line.isSet("ignore-system"))
+	}
+	if len(d.claims()) == 0 || !slices.ContainsFunc(d.use.Allocs, stopsPlugin) {
+		return
+	}
+	d.ui.warn("The node's plugins stop now, so these volumes can stay mounted on it. Reboot it, or unmount them, before it takes jobs again:")
+	for _, claim := range d.claims() {
+		d.ui.field(d.ui.err, "-", doctor.Sentence(doctor.Phrase(claim)))
+	}
+}

@@ -1,0 +1,61 @@
+package operations
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/nomad-csi/nomad-csi/nomad/events"
+	"github.com/nomad-csi/nomad-csi/nomad/executor"
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
+)
+
+// node is the one that the order names, as the last plan has it.
+func (r *run) node() *structs.Node {
+	if r.order == nil {
+		return &structs.Node{}
+	}
+	return r.plan.View.Node(r.order.Node)
+}
+
+// makes tries each move once. An order for one volume replaces no allocation that does not use it.
+func (r *run) makes(move decide.Move) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if slices.ContainsFunc(r.moves, func(e events.Event) bool { return e.Move.ID() == move.ID() }) {
+		return false
+	}
+	return r.order == nil || move.Node.ID == r.order.Node &&
+		(move.Alloc == nil || r.order.Volume == structs.Key{} || slices.Contains(move.Alloc.Volumes(), r.order.Volume))
+}
+
+// freeSchedulers is for a command, which has not seen whether the leader died with the node. A watcher has.
+func (r *run) freeSchedulers(actor *executor.Actor) {
+	marks := slices.ContainsFunc(r.plan.Moves, func(m decide.Move) bool { return m.Kind == decide.MarkDown })
+	if marks && r.Loop.Config.OneOff && !r.tended && r.approved() {
+		r.tended = true
+		r.Loop.Executor.FreeSchedulers(r.ctx, actor, r.plan)
+	}
+}
+
+// describeMoves puts into sentences what was done, and what Nomad would not take.
+func (r *run) describeMoves() (done, undone []string) {
+	for _, e := range r.moves {
+		node := fmt.Sprintf("node %q", e.Move.Node.Label())
+		switch {
+		case e.Kind == events.MarkedDown:
+			done = append(done, "Marked "+node+" down, so its jobs move now.")
+		case e.Kind == events.PurgedNode:
+			done = append(done, "Purged "+node+", so its jobs move now.")
+		case e.Move.Kind == decide.MarkDown:
+			undone = append(undone, fmt.Sprintf("Nomad would not mark %s down (%v). Its jobs move when Nomad gets to them, which takes 5 minutes after a change of leader. "+
+				"With purge_off_nodes in the failover block, the node is purged instead.", node, e.Err))
+		case e.Move.Alloc == nil || !r.viewer.Jobs(e.Move.Alloc.Job.Namespace):
+		case e.Err != nil:
+			undone = append(undone, fmt.Sprintf("Job %q is left to Nomad's reschedule delay: %v.", e.Move.Alloc.Job.ID, e.Err))
+		default:
+			done = append(done, fmt.Sprintf("Had job %q placed again without its reschedule delay.", e.Move.Alloc.Job.ID))
+		}
+	}
+	return done, undone
+}

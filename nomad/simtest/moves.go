@@ -1,0 +1,93 @@
+package simtest
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+)
+
+// This file is our changes to nodes and allocations. Each ends in a replacement's claim, and is judged as that write.
+
+func (c *conn) move(denied bool, what string, change func(*World)) error {
+	return c.write(denied || c.NoReleases, func(w *World) error {
+		w.judgeWrite(c, what, nil)
+		change(w)
+		return nil
+	})
+}
+
+func (c *conn) endNode(denied bool, id structs.NodeID, status structs.NodeStatus) error {
+	return c.move(denied, "make "+string(id)+" "+string(status), func(w *World) {
+		n := w.node(id)
+		w.require(!n.heard(), "14: we made %s %s, which answers", id, status)
+		for _, a := range w.allocs {
+			w.require(a.node != n || !a.writing || w.forced(), "14: we made %s %s, where %s writes", id, status, a.id)
+			w.require(a.node != n || status != structs.NodeGone || !a.job.NoReplace || a.ended() || !c.watcher || w.isMarked(n), "14: we purged the node of %s, which is not to be replaced", a.id)
+			if held := a.claim; a.node == n && held != nil && (status == structs.NodeGone || held.volume.disk.plugin.NoController) {
+				w.requireRecord(held)
+			}
+		}
+		if n.status != structs.NodeGone {
+			w.setStatus(n, status)
+		}
+	})
+}
+
+func (w *World) isMarked(n *node) bool {
+	_, marked := w.variables[structs.Mark{NodeID: n.id}.Path()]
+	return marked
+}
+
+func (c *conn) MarkDown(_ context.Context, id structs.NodeID, _ string) error {
+	return c.endNode(c.w.MarksRefused, id, structs.NodeDown)
+}
+
+func (c *conn) Purge(_ context.Context, id structs.NodeID) error {
+	return c.endNode(false, id, structs.NodeGone)
+}
+
+func (c *conn) RestartTimer(_ context.Context, id structs.NodeID) error {
+	return c.move(c.w.MarksRefused, "restart the timer of "+string(id), func(w *World) {
+		n := w.node(id)
+		w.require(!n.silent(), "14: we revived %s", id)
+		n.timerEnds = time.Now().Add(heartbeat)
+	})
+}
+
+func (c *conn) StopAlloc(_ context.Context, _, id string) error {
+	return c.move(false, "stop "+id, func(w *World) {
+		a := w.allocs[slices.IndexFunc(w.allocs, func(a *alloc) bool { return a.id == id })]
+		w.require(!a.writing || w.forced(), "14: we stopped %s, which writes", id)
+		w.require(!a.job.NoReplace || !c.watcher || w.isMarked(a.node), "14: we stopped %s, which is not to be replaced", id)
+		if a.moved, a.index = true, w.touch(structs.TableAllocs); w.Old {
+			w.update(a, a.status, true)
+		}
+	})
+}
+
+func (c *conn) Reschedule(_ context.Context, key structs.Key) error {
+	return c.move(false, "reschedule "+key.ID, func(w *World) {
+		job := w.job(key)
+		var last *alloc
+		for _, a := range w.allocs {
+			if a.job == job {
+				last = a
+			}
+		}
+		w.require(last.failedOnClaim || last.status != structs.AllocFailed, "14: we rescheduled %s, whose task has failed", last.id)
+		if !job.stopped {
+			job.placeAt = time.Now()
+		}
+	})
+}
+
+func (c *conn) FreeSchedulers(context.Context) (bool, error) {
+	return read(c, func(w *World) (bool, error) {
+		w.SchedulersFreed++
+		return true, nil
+	})
+}
+
+func (*conn) TidySchedulers(context.Context) error { return nil }

@@ -1,0 +1,107 @@
+package volumewatcher
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/nomad-csi/nomad-csi/nomad/events"
+	"github.com/nomad-csi/nomad-csi/nomad/state"
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
+)
+
+// Prober calls a node through the servers, as rpc.Client does.
+type Prober interface {
+	Answers(context.Context, structs.NodeID) (bool, error)
+}
+
+const (
+	probeEvery = time.Second
+	// A watcher's probe only leads to a question to the fence. An operator's stands alone, so it waits longer.
+	watcherPatience  = time.Second
+	operatorPatience = 1500 * time.Millisecond
+	// probesPerSecond makes a large cluster slower to notice, and no harder on its servers. With
+	// mostProbes, it also keeps hanging calls within Nomad's limit on connections.
+	probesPerSecond = 20
+	mostProbes      = 8
+)
+
+func (l *Loop) probe(ctx context.Context, node *structs.Node, patience time.Duration) (answered bool, err error) {
+	sent := time.Now()
+	bounded, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if answered, err = l.prober.Answers(bounded, node.ID); err != nil || ctx.Err() != nil {
+		return false, cmp.Or(err, ctx.Err())
+	}
+	// Most probes find what the last one did.
+	if seen := node.Seen; !answered || !seen.UnansweredAt.IsZero() || seen.Power.Off {
+		_, machine := l.Config.FenceFor(node.Name)
+		l.Mirror.Store().Update(time.Now(), func(txn *state.Txn) { txn.NoteProbe(node, machine, sent, answered) })
+		l.poke()
+	}
+	return answered, nil
+}
+
+func (l *Loop) probeForOrder(ctx context.Context, node *structs.Node) error {
+	if time.Since(node.Seen.UnansweredAt) < decide.ProbeLifetime/2 && time.Since(node.Seen.UnansweredSince) >= operatorPatience {
+		return nil
+	}
+	_, err := l.probe(ctx, node, operatorPatience)
+	return err
+}
+
+// probeWork is the watcher's calls to the nodes of its latest plan.
+type probeWork struct {
+	mu      sync.Mutex
+	wanted  map[structs.NodeID]*structs.Node
+	running map[structs.NodeID]bool
+	budget  *rate.Limiter
+	slots   chan struct{}
+}
+
+func newProbeWork() *probeWork {
+	return &probeWork{running: map[structs.NodeID]bool{}, budget: rate.NewLimiter(probesPerSecond, probesPerSecond), slots: make(chan struct{}, mostProbes)}
+}
+
+func (w *Watcher) probeNodes(ctx context.Context, nodes []*structs.Node) {
+	p := w.probes
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.wanted = make(map[structs.NodeID]*structs.Node, len(nodes))
+	for _, node := range nodes {
+		if p.wanted[node.ID] = node; !p.running[node.ID] {
+			p.running[node.ID] = true
+			w.tasks.Go(func() { w.keepProbing(ctx, node.ID) })
+		}
+	}
+}
+
+// next is nil once the node is no longer wanted.
+func (p *probeWork) next(id structs.NodeID) *structs.Node {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.wanted[id] == nil {
+		delete(p.running, id)
+	}
+	return p.wanted[id]
+}
+
+func (w *Watcher) keepProbing(ctx context.Context, id structs.NodeID) {
+	for pace := rate.NewLimiter(rate.Every(probeEvery), 1); pace.Wait(ctx) == nil && w.probes.budget.Wait(ctx) == nil; {
+		node := w.probes.next(id)
+		if node == nil {
+			return
+		}
+		w.probes.slots <- struct{}{}
+		answered, err := w.probe(ctx, node, watcherPatience)
+		<-w.probes.slots
+		// A failure to ask is the feeds' to report.
+		if _, machine := w.Config.FenceFor(node.Name); err == nil && !answered && node.Seen.UnansweredAt.IsZero() {
+			w.events(events.Event{Kind: events.Unanswered, Machine: &decide.FenceOrder{Node: node, Machine: machine}})
+		}
+	}
+}
