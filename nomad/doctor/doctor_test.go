@@ -56,8 +56,8 @@ func TestReportJSON(t *testing.T) {
 		"Namespace": "team", "VolumeID": "-it's", "JobID": "-it's", "PluginID": "nfs", "NodeID": "n1", "Waiting": ["web"],
 		"What": "The claim on volume \"-it's\" in namespace \"team\" of allocation a--it's (lost) on node \"worker 1\" (down) is held.",
 		"Why": "Any write would also make Nomad release another claim that must stay. Blocked by the claim on volume \"payroll-db\" in namespace \"payroll\" of allocation a-payrol (lost) on node \"payroll-node\" (down): nothing shows that the writer has stopped, so release_after is running (5m0s left).",
-		"Cure": "Wait for those claims, or force them along with this one.",
-		"Command": "nomad-csi volume detach -force -namespace team -- '-it'\"'\"'s' 'worker 1'"
+		"Cure": "The claim on volume \"payroll-db\" in namespace \"payroll\" of allocation a-payrol (lost) on node \"payroll-node\" (down) must go first: nothing shows that the writer has stopped, so release_after is running (5m0s left). If that machine is off, say so. A guard or a fence on it avoids this wait.",
+		"Command": "nomad-csi node out-of-service payroll-node"
 	}`, string(first))
 }
 

@@ -42,7 +42,7 @@ func onlyFinding(t *testing.T, store *state.Store, kind api.Kind) api.Finding {
 
 func TestCureForAnUnreplacedAllocationDependsOnItsNode(t *testing.T) {
 	for cure, node := range map[string]*structs.Node{
-		"/v1/node/n1/purge":                        {ID: "n1", Status: structs.NodeDisconnected},
+		"node out-of-service n1":                   {ID: "n1", Status: structs.NodeDisconnected},
 		"alloc stop -detach -namespace default a1": nil,
 	} {
 		m := mirror.NewAt(unreplaced{node: node}, now)

@@ -115,7 +115,7 @@ func (e *Executor) land(ctx context.Context, f *flight, freeSlot bool) {
 // abandonFlights stops waiting for a leader that no longer leads.
 func (e *Executor) abandonFlights(view *state.View) {
 	for _, f := range e.flightsWhere(func(f *flight) bool {
-		return f.slot.Leader != view.Region.Leader && view.UnsteadyAt.After(f.slot.Since)
+		return f.slot.Leader != view.Region.Leader && !view.UnsteadyAt.Before(f.slot.Since)
 	}) {
 		f.abandon()
 	}

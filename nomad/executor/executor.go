@@ -165,13 +165,16 @@ func (e *Executor) carryOut(ctx context.Context, a *Actor, plan *decide.Plan) er
 		}
 		return nil
 	}
-	if len(due.moves) > 0 {
-		e.move(ctx, a, due.moves) // a node that is down changes how its claims go
-		return nil
-	}
 	by := map[decide.Method][]*decide.Case{}
 	for _, c := range due.steps {
 		by[c.Method] = append(by[c.Method], c)
+	}
+	frees := by[decide.Free][:min(len(by[decide.Free]), mostFrees)]
+	if len(due.moves) > 0 {
+		// A node that is down changes how its other claims go, so those wait for the next plan.
+		e.free(ctx, a, frees)
+		e.move(ctx, a, due.moves)
+		return nil
 	}
 	e.wake(ctx, a, by[decide.Wake])
 	tried := map[string]bool{}
@@ -182,7 +185,7 @@ func (e *Executor) carryOut(ctx context.Context, a *Actor, plan *decide.Plan) er
 		}
 	}
 	// These come after the detach, since each lets a waiting attach into the leader's lock.
-	e.free(ctx, a, by[decide.Free][:min(len(by[decide.Free]), mostFrees)])
+	e.free(ctx, a, frees)
 	e.evaluate(ctx, a, due.jobs)
 	return nil
 }

@@ -272,7 +272,7 @@ func (w *World) node(id structs.NodeID) *node {
 func (c *conn) BlockedJobs(context.Context, map[string]*structs.BlockedJob) ([]*structs.BlockedJob, error) {
 	return read(c, func(w *World) (blocked []*structs.BlockedJob, _ error) {
 		for _, job := range w.Jobs {
-			if job.blockedAt != 0 && !w.hides(job.volume.key) {
+			if job.blockedAt != 0 && !job.stopped && !w.hides(job.volume.key) {
 				blocked = append(blocked, &structs.BlockedJob{Job: job.volume.key, EvalID: fmt.Sprint(job.Name, job.blockedAt),
 					SeenIndex: job.blockedAt, OnVolume: true, Groups: []structs.Group{job.group()}})
 			}

@@ -17,6 +17,10 @@ func (t *Txn) PutNode(read *structs.Node) {
 		node.Seen = old.Seen
 	} else if ok {
 		node.Seen.FellSilent = t.now // the servers' clocks may be off
+		if node.Silent() && t.now.Sub(old.Seen.UnansweredAt) < structs.ProbeLifetime {
+			// Nomad has caught up with an outage that we were following.
+			node.Seen.UnansweredSince, node.Seen.Power = old.Seen.UnansweredSince, old.Seen.Power
+		}
 	}
 	node.Seen.ChangedAt = t.now
 	nodes.put(t.txn, &node)

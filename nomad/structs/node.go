@@ -62,9 +62,12 @@ type NodeSeen struct {
 	StormUntil time.Time
 	Power      Power
 	// UnansweredSince and UnansweredAt are the first and the last of a row of calls that a ready node
-	// has left unanswered.
+	// has left unanswered. The first stays when the node then falls silent.
 	UnansweredSince, UnansweredAt time.Time
 }
+
+// ProbeLifetime is how long a call that a ready node left unanswered counts.
+const ProbeLifetime = 10 * time.Second
 
 // Power is what a fence agent last said about a machine.
 type Power struct {

@@ -47,7 +47,7 @@ func (l *Loop) probe(ctx context.Context, node *structs.Node, patience time.Dura
 }
 
 func (l *Loop) probeForOrder(ctx context.Context, node *structs.Node) error {
-	if time.Since(node.Seen.UnansweredAt) < decide.ProbeLifetime/2 && time.Since(node.Seen.UnansweredSince) >= operatorPatience {
+	if time.Since(node.Seen.UnansweredAt) < structs.ProbeLifetime/2 && time.Since(node.Seen.UnansweredSince) >= operatorPatience {
 		return nil
 	}
 	_, err := l.probe(ctx, node, operatorPatience)

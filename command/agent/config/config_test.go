@@ -55,9 +55,10 @@ func TestLoad(t *testing.T) {
 			Fences:  []decide.Fence{{Name: "proxmox", Nodes: []string{"Worker-*"}, Plugs: map[string]string{"Worker-1": "101"}}},
 		},
 		Fences: map[string]*evidence.Agent{"proxmox": {
-			Command: "/bin/sh", Options: map[string]string{"ip": "pve.example.com", "ssl": "1"}, Timeout: time.Minute, Retries: 2, Shared: true,
+			Command: "/bin/sh", Options: map[string]string{"ip": "pve.example.com", "ssl": "1"}, Retries: 2, Shared: true,
 		}},
 	}
+	want.Rules.Fences[0].Digest = want.Fences["proxmox"].Digest()
 	forms := resaved.Forms(whole)
 	forms["as it is"] = whole
 	forms["capitals"] = strings.NewReplacer("plugin ", "Plugin ", "release_after", "RELEASE_AFTER", "true", "True", "never", "Never", "90s", "90 S", "status", "STATUS").Replace(whole)
@@ -150,9 +151,38 @@ func TestFenceThatCannotTellItsMachinesApartIsRefused(t *testing.T) {
 		require.NoError(t, err, "these tests need the fence-agents package")
 		if err = config.CheckFences(t.Context()); refused {
 			require.ErrorContains(t, err, `config.hcl:1: fence "a"`, source)
-			require.ErrorContains(t, err, "one fence with its own", source)
+			require.ErrorContains(t, err, "in node_options", source)
 		} else {
 			require.NoError(t, err, source)
 		}
 	}
+}
+
+func TestNodeOptionsGiveEachNodeAFenceOfItsOwn(t *testing.T) {
+	config, err := Load(write(t, t.TempDir(), "config.hcl", `
+failover { purge_off_nodes = true }
+fence "bmc" {
+  command      = "/bin/sh"
+  nodes        = ["a", "rack-*"]
+  plugs        = { b = "7" }
+  options      = { username = "admin", password = "shared" }
+  node_options = { a = { ip = "10.0.0.1" }, b = { ip = "10.0.0.2", password = "own" } }
+}`))
+	require.NoError(t, err)
+	require.True(t, config.Rules.PurgeOffNodes)
+	for node, want := range map[string]struct {
+		plug    string
+		options map[string]string
+	}{
+		"a":      {"a", map[string]string{"username": "admin", "password": "shared", "ip": "10.0.0.1"}},
+		"b":      {"7", map[string]string{"username": "admin", "password": "own", "ip": "10.0.0.2"}},
+		"rack-1": {"rack-1", map[string]string{"username": "admin", "password": "shared"}},
+	} {
+		_, machine := config.Rules.FenceFor(node)
+		require.Equal(t, want.plug, machine.Plug)
+		require.Equal(t, want.options, config.Fences[machine.Fence].Options)
+		require.Equal(t, node == "rack-1", config.Fences[machine.Fence].Shared)
+	}
+	_, err = Load(write(t, t.TempDir(), "config.hcl", "fence \"a\" {\ncommand = \"/bin/sh\"\nnode_options = { a = { action = \"reboot\" } }\n}"))
+	require.ErrorContains(t, err, `config.hcl:3: the option "action" is set by nomad-csi`)
 }

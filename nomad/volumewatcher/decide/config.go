@@ -24,8 +24,6 @@ const (
 	// PowerOffDelay gives a silent node time to return, and a storm time to show. It leaves 10 s for the
 	// power-off and the release before the replacement's retry at 30 s, after which the next is at 62 s.
 	PowerOffDelay = 20 * time.Second
-	// ProbeLifetime is how long a call that a ready node left unanswered counts.
-	ProbeLifetime = 10 * time.Second
 	// ReleaseFirstFor is how long the releases may put off marking a node down, and with that its jobs' move.
 	ReleaseFirstFor = 10 * time.Second
 	// FollowUpFor is how long after a failover its jobs are seen through.

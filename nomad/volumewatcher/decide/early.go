@@ -11,7 +11,7 @@ import (
 // after 5 minutes if the leader died too.
 
 func (d *decider) unanswered(node *structs.Node) bool {
-	return node.Status == structs.NodeReady && d.now.Sub(node.Seen.UnansweredAt) < ProbeLifetime
+	return node.Status == structs.NodeReady && d.now.Sub(node.Seen.UnansweredAt) < structs.ProbeLifetime
 }
 
 // takeForOff has all rules treat as silent a ready node that is known to be off. One that answers
@@ -79,6 +79,6 @@ func (d *decider) hurryNomad() {
 func (d *decider) releasedFirst(node *structs.Node) bool {
 	overdue := d.now.Sub(node.Seen.UnansweredSince) >= ReleaseFirstFor
 	return !slices.ContainsFunc(d.plan.Cases, func(c *Case) bool {
-		return c.Node == node && c.Claim != nil && ((subject{d, c}).oursIsUnderWay() || c.Method == Free || c.Method == Detach && !overdue)
+		return c.Node == node && c.Claim != nil && ((subject{d, c}).oursIsUnderWay() || !overdue && (c.Method == Free || c.Method == Detach))
 	})
 }

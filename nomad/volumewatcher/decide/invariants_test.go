@@ -168,9 +168,9 @@ func TestInvariant5EvidenceBelongsToOneOutage(t *testing.T) {
 	again.Outage++
 	r.update(func(txn *state.Txn) {
 		txn.PutNode(&again)
-		txn.NotePower(askedAbout, Machine{}, true, false)
+		txn.NotePower(askedAbout, Machine{Fence: "power", Plug: "worker-1"}, true, false)
 	})
-	r.expect(t, "db: release-after")
+	r.expect(t, "db: fence")
 	require.IsType(t, structs.Mark{}, r.plan().Forget[0])
 }
 

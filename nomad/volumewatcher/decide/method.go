@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
@@ -82,7 +83,11 @@ func (s subject) wakeOrFree() {
 // detached reports whether only the claim is left to go.
 func (s subject) detached() bool {
 	answered, ok := s.view.Answered(s.Attachment())
-	cannotHaveAttached := !s.Node.Seen.Since.After(answered.SentAt) && (s.Node.Silent() || answered.AllocID == s.Claim.AllocID)
+	unchangedSince := cmp.Or(s.Node.Seen.UnansweredSince, s.Node.Seen.Since)
+	if !s.Node.Silent() {
+		unchangedSince = s.Node.Seen.Since
+	}
+	cannotHaveAttached := !unchangedSince.After(answered.SentAt) && (s.Node.Silent() || answered.AllocID == s.Claim.AllocID)
 	return s.Claim.Remnant || ok && cannotHaveAttached || s.storage().DetachesAnyHost && s.freshListing().Lacks(s.Attachment())
 }
 

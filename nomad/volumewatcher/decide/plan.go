@@ -112,7 +112,8 @@ func (c *Case) AsOwed(now time.Time) structs.OwedDetach {
 	owed := owedOn(c.Volume, c.Host, c.Node.ID)
 	owed.AllocID, owed.Since = c.AllocID(), now.UTC().Truncate(time.Second)
 	// An operator's word is about the node that they named, not those that went along with it.
-	if c.Node.Silent() && !c.Collateral {
+	// Evidence is kept only for an outage that Nomad has numbered.
+	if c.Node.Silent() && c.Node.Status != structs.NodeOff && !c.Collateral {
 		owed.Evidence, owed.Outage = c.Evidence, c.Node.OutageToRecord()
 	}
 	return owed
