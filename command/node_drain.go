@@ -40,13 +40,14 @@ const defaultDeadline = time.Hour
 
 func (c *nodeDrain) Run(args []string) int {
 	ctx := context.Background()
-	typed := readStockLine(c.flagSet(), args)
+	general := c.flagSet()
+	typed := readStockLine(general, args)
 	asStock := func() int { return c.ui.exit(stock.Become(typed.with("node drain", typed.args...))) }
-	deadline, valid := drainDeadline(typed)
+	deadline, valid := drainDeadline(typed, general)
 	if !valid {
 		return asStock()
 	}
-	d, err := c.prepare(ctx, args)
+	d, err := c.prepare(ctx, general, args)
 	switch {
 	case err != nil && os.Getenv(drainSetting) != "":
 		return c.ui.fail(err)
@@ -75,13 +76,13 @@ func (c *nodeDrain) Run(args []string) int {
 }
 
 // drainDeadline is zero for none. The line is not valid if it starts no drain, or the stock binary would refuse it.
-func drainDeadline(line stockLine) (deadline time.Duration, valid bool) {
+func drainDeadline(line stockLine, general *flag.FlagSet) (deadline time.Duration, valid bool) {
 	text, hasDeadline := line.values["deadline"]
 	deadline, err := time.ParseDuration(cmp.Or(text, defaultDeadline.String()))
 	limits := slices.DeleteFunc([]bool{hasDeadline, line.isSet("no-deadline"), line.isSet("force")}, func(set bool) bool { return !set })
 	oneNode := len(line.args) == map[bool]int{true: 0, false: 1}[line.isSet("self")] && !slices.Contains(line.args, "")
 	unknown := slices.ContainsFunc(slices.Collect(maps.Keys(line.values)), func(name string) bool {
-		return !slices.Contains(drainFlags, name) && new(meta).flagSet().Lookup(name) == nil
+		return !slices.Contains(drainFlags, name) && general.Lookup(name) == nil
 	})
 	valid = line.isSet("enable") && !line.isSet("disable") && !line.isSet("monitor") && oneNode && !unknown && err == nil && deadline > 0 && len(limits) <= 1
 	if line.isSet("no-deadline") {
@@ -96,9 +97,9 @@ var (
 	drainFlags = append([]string{"enable", "disable", "monitor", "ignore-system", "keep-ineligible", "m", "meta"}, stepFlags...)
 )
 
-func (c *nodeDrain) prepare(ctx context.Context, args []string) (d *drain, err error) {
-	d = &drain{ui: c.ui, line: readStockLine(c.flagSet(), args, stepFlags...), node: structs.NodeID(os.Getenv(drainSetting))}
-	new(meta).flagSet().VisitAll(func(f *flag.Flag) {
+func (c *nodeDrain) prepare(ctx context.Context, general *flag.FlagSet, args []string) (d *drain, err error) {
+	d = &drain{ui: c.ui, line: readStockLine(general, args, stepFlags...), node: structs.NodeID(os.Getenv(drainSetting))}
+	general.VisitAll(func(f *flag.Flag) {
 		if value, given := d.line.values[f.Name]; given && f.Name != "config" && f.Name != "namespace" {
 			d.general = append(d.general, "-"+f.Name+"="+value)
 		}

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -51,10 +52,10 @@ func TestMachineThatIsOffMovesBeforeNomadNotices(t *testing.T) {
 		c.start(db)
 		c.run(withLongDelay(jobs.Writer{Name: "strict", Volume: "strict", Prefer: victim, Strict: true}))
 		watcher := c.watchFences(askOnly)
-		asks, writes := c.PowerAsks(victim), c.lastWrite()
+		asks, said := c.PowerAsks(victim), watcher.Log()
 		time.Sleep(quiet)
 		c.Equal(asks, c.PowerAsks(victim), "a healthy node costs questions to its fence")
-		c.Equal(writes, c.lastWrite())
+		c.Equal(said, watcher.Log(), "the watcher logs each of its writes")
 
 		// A machine that is only cut off is left alone.
 		c.Cut(victim, cluster.Silent)
@@ -115,7 +116,7 @@ func TestWhereNomadRefusesTheMark(t *testing.T) {
 		if c.AtLeast("1.9.0") {
 			c.succeeds(c.Ours(word...), "would not mark", "purge_off_nodes")
 			c.Equal(nomad.NodeStatusReady, c.nodeStatus(victim))
-			c.succeeds(c.Ours(append(word, "-config", c.WriteFile("purge.hcl", "failover { purge_off_nodes = true }"))...), "Purged")
+			c.succeeds(c.Ours(slices.Insert(word, 2, "-config", c.WriteFile("purge.hcl", "failover { purge_off_nodes = true }"))...), "Purged")
 		} else {
 			c.succeeds(c.Ours(word...), "down, so its jobs move now")
 		}
@@ -147,7 +148,7 @@ func TestLeadersMachineVanishes(t *testing.T) {
 
 		// This is what a watcher leaves that dies between its two changes.
 		_, err = c.API.Agent().SetSchedulerWorkerConfig(nomad.SchedulerWorkerPoolArgs{
-			NumSchedulers: after.NumSchedulers, EnabledSchedulers: append(after.EnabledSchedulers[:1:1], after.EnabledSchedulers...)}, nil)
+			NumSchedulers: after.NumSchedulers, EnabledSchedulers: append(after.EnabledSchedulers, "_core")}, nil)
 		c.NoError(err)
 		c.Watch(`api { listen = "127.0.0.1:4700" }`)
 		c.Await("the setting to be put back", func() bool {
@@ -233,6 +234,7 @@ func TestSkippedSystemJobIsEvaluated(t *testing.T) {
 	})
 }
 
+// An allocation that is told to stop before Nomad has missed its node turns lost, not unknown.
 func TestJobUpdateEndsStrictMode(t *testing.T) {
 	scenario(t, twoWorkers, func(c *lab) {
 		job := strictDB
@@ -240,8 +242,6 @@ func TestJobUpdateEndsStrictMode(t *testing.T) {
 		c.start(job)
 		watcher := c.Watch("")
 		c.PowerOff(victim)
-		c.AwaitLog(watcher, "reason=strict")
-		c.NotContains(watcher.Log(), "strict mode has ended")
 		job.Revision++
 		c.Submit(job)
 		c.AwaitLog(watcher, "strict mode has ended")

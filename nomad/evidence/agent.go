@@ -186,7 +186,7 @@ func (a *Agent) failure(action string, code int, output []byte) error {
 	said = said[strings.LastIndexByte(said, '\n')+1:]
 	var pairs []string
 	for _, value := range slices.SortedFunc(maps.Values(a.Options), func(a, b string) int { return len(b) - len(a) }) {
-		if value != "" {
+		if len(value) > 1 { // a switch's value is no secret, and is in many a message
 			pairs = append(pairs, value, "<option>")
 		}
 	}

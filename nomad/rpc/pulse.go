@@ -9,7 +9,8 @@ import (
 )
 
 // pulseEvery is how often a server that keeps a call waiting must show that it is alive.
-const pulseEvery = time.Second
+// It is a part of each failover in which the leader dies.
+const pulseEvery = 300 * time.Millisecond
 
 // firstPulse comes sooner, so that a new process learns who led when its call was forwarded.
 const firstPulse = 50 * time.Millisecond

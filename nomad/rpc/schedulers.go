@@ -82,10 +82,11 @@ func (c *Client) setSchedulers(ctx context.Context, server member, restart bool)
 	if err != nil {
 		return err
 	}
-	kinds := setting.Kinds
+	// Nomad compares the sorted lists, and its handler panics on one that only adds to the end.
+	kinds := slices.Sorted(slices.Values(setting.Kinds))
 	steps := [][]string{slices.Compact(slices.Clone(kinds))}
 	if len(steps[0]) == len(kinds) {
-		if !restart || len(kinds) == 0 {
+		if !restart || len(kinds) < 2 {
 			return nil
 		}
 		steps = [][]string{slices.Insert(slices.Clone(kinds), 0, kinds[0]), kinds}

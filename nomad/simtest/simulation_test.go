@@ -221,6 +221,11 @@ func (h *history) calm() {
 		quiet = 0
 		h.help()
 	}
+	if plan, err := h.watcher.Plan(h.alive, nil); err == nil && !h.AllRun() {
+		for _, c := range plan.Cases {
+			h.tell("left: %s on %s: %s %s", c.Key().ID, c.Node.ID, c.Reason, c.Method)
+		}
+	}
 	h.require(len(h.broken) > 0 || h.AllRun(), "9: after the faults, %v never ran", h.Down())
 	h.require(len(h.broken) > 0 || quiet == 2, "10: we go on writing to a healthy cluster")
 }
@@ -237,7 +242,8 @@ func (h *history) help() {
 		for _, c := range plan.Cases {
 			h.mu.Lock()
 			n := h.nodes[slices.IndexFunc(h.nodes, func(n *node) bool { return n.id == c.Node.ID })]
-			off := !n.host.on || n.host.node != n
+			// An earlier install can have left an unknown allocation on the host too.
+			off := slices.DeleteFunc(slices.Clone(h.nodes), func(other *node) bool { return other.host != n.host || other.host.on && other.host.node == other })
 			if c.Reason == decide.SharedDisk {
 				h.write(h.volumes[0]) // no order of writes is safe, so the operator takes the hit
 			}
@@ -245,8 +251,10 @@ func (h *history) help() {
 			switch o.Namespace = c.Key().Namespace; {
 			case c.Reason == decide.UnknownHost:
 				h.force(ctx, o, c.Key().ID, api.DetachOptions{Node: string(n.id), ExternalNodeID: string(n.host.ID)})
-			case off && slices.Contains([]decide.Reason{decide.Strict, decide.AwaitsFence, decide.FenceUnproven, decide.HostInUse}, c.Reason):
-				_, _ = o.MarkOutOfService(ctx, string(n.id))
+			case slices.Contains([]decide.Reason{decide.Strict, decide.AwaitsFence, decide.FenceUnproven, decide.HostInUse}, c.Reason):
+				for _, n := range off {
+					_, _ = o.MarkOutOfService(ctx, string(n.id))
+				}
 			}
 		}
 	})

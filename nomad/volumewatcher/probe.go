@@ -91,6 +91,7 @@ func (p *probeWork) next(id structs.NodeID) *structs.Node {
 }
 
 func (w *Watcher) keepProbing(ctx context.Context, id structs.NodeID) {
+	told := false
 	for pace := rate.NewLimiter(rate.Every(probeEvery), 1); pace.Wait(ctx) == nil && w.probes.budget.Wait(ctx) == nil; {
 		node := w.probes.next(id)
 		if node == nil {
@@ -99,9 +100,12 @@ func (w *Watcher) keepProbing(ctx context.Context, id structs.NodeID) {
 		w.probes.slots <- struct{}{}
 		answered, err := w.probe(ctx, node, watcherPatience)
 		<-w.probes.slots
-		// A failure to ask is the feeds' to report.
-		if _, machine := w.Config.FenceFor(node.Name); err == nil && !answered && node.Seen.UnansweredAt.IsZero() {
+		if err != nil {
+			continue // that is the feeds' to report
+		}
+		if _, machine := w.Config.FenceFor(node.Name); !answered && !told {
 			w.events(events.Event{Kind: events.Unanswered, Machine: &decide.FenceOrder{Node: node, Machine: machine}})
 		}
+		told = !answered
 	}
 }

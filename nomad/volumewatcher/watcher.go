@@ -134,11 +134,11 @@ func (w *Watcher) followLeader(ctx context.Context) {
 		leads, _ := w.options.Leads(ctx) // with no answer it does not lead; the feeds report why
 		if w.leading.Swap(leads) != leads {
 			w.events(events.Event{Kind: map[bool]events.Kind{true: events.Leading, false: events.StandingBy}[leads]})
-			if leads {
+			if w.poke(); leads {
 				// No feed may wake for a while, and much depends on knowing of the election.
 				_ = w.Mirror.Refresh(ctx, mirror.Region) // the feeds report a failure
+				w.poke()
 			}
-			w.poke()
 		}
 	}
 }

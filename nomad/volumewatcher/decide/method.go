@@ -88,7 +88,8 @@ func (s subject) detached() bool {
 		unchangedSince = s.Node.Seen.Since
 	}
 	cannotHaveAttached := !unchangedSince.After(answered.SentAt) && (s.Node.Silent() || answered.AllocID == s.Claim.AllocID)
-	return s.Claim.Remnant || ok && cannotHaveAttached || s.storage().DetachesAnyHost && s.freshListing().Lacks(s.Attachment())
+	listedSince := !s.freshListing().TakenAt.Before(latest(unchangedSince, s.Claim.EndedAt))
+	return s.Claim.Remnant || ok && cannotHaveAttached || s.storage().DetachesAnyHost && listedSince && s.freshListing().Lacks(s.Attachment())
 }
 
 // hostKeepsDisk reports whether the claim must go with no detach, since its host uses the disk or may be about to.
