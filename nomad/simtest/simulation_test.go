@@ -55,7 +55,10 @@ func newHistory(seed int) *history {
 	random := rand.New(rand.NewPCG(uint64(seed), 0))
 	oneIn := func(n int) bool { return random.IntN(n) == 0 }
 	h := &history{random: random, World: New(Options{Seed: uint64(seed), Old: oneIn(2), Hosts: pick(random, 3, 4, 6), Fenced: oneIn(3), IncludeDisconnected: oneIn(2),
-		Guarded: seed%3 == 0, WindowsUnread: seed%9 == 0})}
+		Guarded: seed%3 == 0, WindowsUnread: seed%9 == 0, MarksRefused: seed%4 == 0, PurgeOffNodes: seed%8 == 0})}
+	if seed%5 == 0 {
+		h.FenceLies(h.Hosts[len(h.Hosts)-1])
+	}
 	var plugins []*Plugin
 	for _, i := range random.Perm(len(Kinds))[:1+random.IntN(3)] {
 		plugins = append(plugins, &Plugin{Kind: Kinds[i], NoListing: oneIn(3) && Kinds[i] != Scaleway,
@@ -125,6 +128,8 @@ func (h *history) disturb() {
 		{1, func() { h.Reregister(job) }},
 		{1, h.Stir},
 		{1, h.Elect},
+		{2, func() { h.PowerOff(host); h.Elect() }},
+		{2, func() { h.FailClaim(job) }},
 		{3, toggle("no controller", &job.Plugin.NoController)},
 		{1, toggle("refusal", &job.Plugin.Refuses)},
 		{1, toggle("failing listing", &job.Plugin.ListingFails)},
@@ -216,6 +221,11 @@ func (h *history) calm() {
 		quiet = 0
 		h.help()
 	}
+	if plan, err := h.watcher.Plan(h.alive, nil); err == nil && !h.AllRun() {
+		for _, c := range plan.Cases {
+			h.tell("left: %s on %s: %s %s", c.Key().ID, c.Node.ID, c.Reason, c.Method)
+		}
+	}
 	h.require(len(h.broken) > 0 || h.AllRun(), "9: after the faults, %v never ran", h.Down())
 	h.require(len(h.broken) > 0 || quiet == 2, "10: we go on writing to a healthy cluster")
 }
@@ -232,7 +242,8 @@ func (h *history) help() {
 		for _, c := range plan.Cases {
 			h.mu.Lock()
 			n := h.nodes[slices.IndexFunc(h.nodes, func(n *node) bool { return n.id == c.Node.ID })]
-			off := !n.host.on || n.host.node != n
+			// An earlier install can have left an unknown allocation on the host too.
+			off := slices.DeleteFunc(slices.Clone(h.nodes), func(other *node) bool { return other.host != n.host || other.host.on && other.host.node == other })
 			if c.Reason == decide.SharedDisk {
 				h.write(h.volumes[0]) // no order of writes is safe, so the operator takes the hit
 			}
@@ -240,8 +251,10 @@ func (h *history) help() {
 			switch o.Namespace = c.Key().Namespace; {
 			case c.Reason == decide.UnknownHost:
 				h.force(ctx, o, c.Key().ID, api.DetachOptions{Node: string(n.id), ExternalNodeID: string(n.host.ID)})
-			case off && slices.Contains([]decide.Reason{decide.Strict, decide.AwaitsFence, decide.HostInUse}, c.Reason):
-				_, _ = o.MarkOutOfService(ctx, string(n.id))
+			case slices.Contains([]decide.Reason{decide.Strict, decide.AwaitsFence, decide.FenceUnproven, decide.HostInUse}, c.Reason):
+				for _, n := range off {
+					_, _ = o.MarkOutOfService(ctx, string(n.id))
+				}
 			}
 		}
 	})
