@@ -83,6 +83,9 @@ func (s Scene) outOfService(node *structs.Node) string {
 
 // blockedCure is the cure of the first blocker, which is often a share of the very node that the blocked disk is on.
 func (s Scene) blockedCure(force string) (cure, line string) {
+	if len(s.Plan.Blockers) == 0 {
+		return "", "" // the case is from an earlier plan
+	}
 	blocker := s.Plan.Blockers[0]
 	first := s.Hold(blocker)
 	cure = Sentence(Phrase(first) + " must go first: " + first.Why)

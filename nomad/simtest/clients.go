@@ -11,12 +11,17 @@ import (
 
 const rescheduleDelay = 30 * time.Second
 
-// runGuards stops, at the last moment, the writers of a guarded machine that has been cut off.
+// runGuards stops, at the last moment, the writers of a guarded machine that has been cut off. When it
+// is back, those whose claims have held run on.
 func (w *World) runGuards() {
 	for _, a := range w.allocs {
 		if host := a.node.host; host.guarded && a.writing && !host.reachable && time.Since(host.troubleSince) >= heartbeat*9/10 {
-			a.writing, a.unaware = false, false
+			a.writing, a.unaware, a.paused = false, false, true
 			w.tell("the guard stops %s", a.id)
+		} else if a.paused && a.node.heard() && !a.node.silent() {
+			if a.paused, a.writing = false, a.wanted() && a.claim != nil && a.claim.phase == ""; a.wanted() && !a.writing {
+				w.fail(a)
+			}
 		}
 	}
 }

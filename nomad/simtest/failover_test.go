@@ -31,6 +31,19 @@ func TestStoriesOfADeadLeader(t *testing.T) {
 		s.leaderDiesWith(s.Victim)
 		s.Pass(20 * time.Second)
 		s.Len(s.Watcher.Events(events.MarkedDown), 1)
+		detaches := s.Detaches
+		s.AllRunWithin(5 * time.Minute)
+		s.Equal(detaches, s.Detaches, "Nomad detaches the rest")
+	})
+	Tell(t, "the release comes first also where the power fails late", Options{Fenced: true}, func(s *Story) {
+		s.Start(1, Job{Plugin: &Plugin{Kind: SAN}})
+		s.StartWatcher()
+		s.Partition(s.Victim)
+		s.Elect()
+		s.Pass(time.Minute)
+		s.PowerOff(s.Victim)
+		s.AllRunWithin(promptly)
+		s.Equal(1, s.Detaches)
 	})
 	Tell(t, "a disk is owed before its node is marked down with no controller", Options{Fenced: true}, func(s *Story) {
 		job := s.Start(1, Job{Plugin: &Plugin{Kind: SAN, NoListing: true}})

@@ -178,7 +178,7 @@ type alloc struct {
 	moved, failedOnClaim bool
 
 	// writing is the truth, which Nomad may not know.
-	writing  bool
+	writing, paused  bool
 	stopAt   time.Time
 	released bool
 	claim    *claim

@@ -16,14 +16,20 @@ func (t *Txn) PutNode(read *structs.Node) {
 	if old, ok := nodes.get(t.txn, string(node.ID)); ok && unbroken(old, &node) {
 		node.Seen = old.Seen
 	} else if ok {
-		node.Seen.FellSilent = t.now // the servers' clocks may be off
-		if node.Silent() && t.now.Sub(old.Seen.UnansweredAt) < structs.ProbeLifetime {
-			// Nomad has caught up with an outage that we were following.
-			node.Seen.UnansweredSince, node.Seen.Power = old.Seen.UnansweredSince, old.Seen.Power
-		}
+		node.Seen = t.startOver(old, node.Silent())
 	}
 	node.Seen.ChangedAt = t.now
 	nodes.put(t.txn, &node)
+}
+
+// startOver goes by our own clock, since the servers' may be off. Where Nomad has only caught up with
+// an outage that we were following, what we know of that stays.
+func (t *Txn) startOver(old *structs.Node, silent bool) structs.NodeSeen {
+	seen := structs.NodeSeen{Since: t.now, FellSilent: t.now}
+	if silent && t.now.Sub(old.Seen.UnansweredAt) < structs.ProbeLifetime {
+		seen.UnansweredSince, seen.Power = old.Seen.UnansweredSince, old.Seen.Power
+	}
+	return seen
 }
 
 // unbroken reports whether a node was silent, or heard, all the time between two reads. A node that
@@ -43,7 +49,7 @@ func (t *Txn) NodeGone(id structs.NodeID, name string) {
 		node = *old
 	}
 	if !node.Silent() {
-		node.Seen, node.StatusTime = structs.NodeSeen{Since: t.now, FellSilent: t.now}, time.Time{}
+		node.Seen, node.StatusTime = t.startOver(&node, true), time.Time{}
 	}
 	node.Status, node.Seen.ChangedAt = structs.NodeGone, t.now
 	nodes.put(t.txn, &node)
@@ -64,7 +70,11 @@ func (t *Txn) NoteStorm(node *structs.Node, until time.Time) {
 // NotePower records what a fence agent said about the node as it was when the agent was started.
 func (t *Txn) NotePower(node *structs.Node, machine structs.Machine, off, failed bool) {
 	t.inSameSpell(node, func(seen *structs.NodeSeen) {
-		seen.Power = structs.Power{Off: off, AskedAt: t.now, WasOff: off || seen.Power.WasOff, Failing: failed}
+		since := seen.Power.Since
+		if since.IsZero() || off != seen.Power.Off {
+			since = t.now
+		}
+		seen.Power = structs.Power{Off: off, AskedAt: t.now, Since: since, WasOff: off || seen.Power.WasOff, Failing: failed}
 	})
 	if !off && !failed {
 		credits.put(t.txn, credit{machine, true})
@@ -81,8 +91,9 @@ func (t *Txn) NoteProbe(node *structs.Node, machine structs.Machine, sent time.T
 		}
 		if seen.Power.Off && seen.Power.AskedAt.Before(sent) {
 			credits.put(t.txn, credit{machine, false})
+			seen.Power = structs.Power{}
 		}
-		seen.UnansweredSince, seen.UnansweredAt, seen.Power = time.Time{}, time.Time{}, structs.Power{}
+		seen.UnansweredSince, seen.UnansweredAt = time.Time{}, time.Time{}
 	})
 }
 

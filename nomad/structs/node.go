@@ -73,6 +73,8 @@ const ProbeLifetime = 10 * time.Second
 type Power struct {
 	Off     bool
 	AskedAt time.Time
+	// Since is when it first gave this answer.
+	Since time.Time
 	// WasOff stays set if the machine is switched on again.
 	WasOff bool
 	// Failing means that the agent could not say.

@@ -77,7 +77,11 @@ func (d *decider) hurryNomad() {
 // releasedFirst reports whether the node's volumes are as free as we can make them. A replacement
 // that finds a claim waits for its next retry, and may send that to a dead server and fail.
 func (d *decider) releasedFirst(node *structs.Node) bool {
-	overdue := d.now.Sub(node.Seen.UnansweredSince) >= ReleaseFirstFor
+	knownSince := node.Seen.Power.Since
+	if d.order.saysOff(node) {
+		knownSince = d.order.Since
+	}
+	overdue := d.now.Sub(latest(knownSince, node.Seen.UnansweredSince)) >= ReleaseFirstFor
 	return !slices.ContainsFunc(d.plan.Cases, func(c *Case) bool {
 		return c.Node == node && c.Claim != nil && ((subject{d, c}).oursIsUnderWay() || !overdue && (c.Method == Free || c.Method == Detach))
 	})

@@ -36,11 +36,12 @@ func (d *decider) oweLeftovers() {
 		if c.Claim == nil || seen[c.Attachment()] {
 			continue
 		}
-		if nomadMayDrop := (c.Swept || c.Node.Silent()) && d.exposed(c.Node, s.plugin()); c.Method != Free && !nomadMayDrop && !d.plan.marksDown(c.Node) {
+		mark, marked := d.plan.markOf(c.Node)
+		if nomadMayDrop := mark.MayPurge || (c.Swept || c.Node.Silent()) && d.exposed(c.Node, s.plugin()); c.Method != Free && !nomadMayDrop {
 			continue
 		}
 		seen[c.Attachment()] = true
-		if owed, isNew := s.leftover(); isNew && (c.Method != "" || d.plan.marksDown(c.Node)) {
+		if owed, isNew := s.leftover(); isNew && (c.Method != "" || marked) {
 			d.plan.Owe = append(d.plan.Owe, owed)
 		} else if isNew {
 			d.plan.Remember = append(d.plan.Remember, owed)

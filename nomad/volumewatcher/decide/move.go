@@ -74,6 +74,9 @@ func staysPut(alloc *structs.Alloc, evidence structs.Evidence) bool {
 	return alloc.Group.NoReplace && evidence != structs.EvidenceOperator
 }
 
-func (p *Plan) marksDown(node *structs.Node) bool {
-	return slices.ContainsFunc(p.Moves, func(m Move) bool { return m.Kind == MarkDown && m.Node == node })
+func (p *Plan) markOf(node *structs.Node) (Move, bool) {
+	if i := slices.IndexFunc(p.Moves, func(m Move) bool { return m.Kind == MarkDown && m.Node == node }); i >= 0 {
+		return p.Moves[i], true
+	}
+	return Move{}, false
 }
