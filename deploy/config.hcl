@@ -13,3 +13,7 @@
 #   watchdog    = "/dev/watchdog"
 #   pause_limit = "never"
 # }
+
+# failover {
+#   purge_off_nodes = false
+# }

@@ -21,7 +21,8 @@ func (c *conn) move(denied bool, what string, change func(*World)) error {
 func (c *conn) endNode(denied bool, id structs.NodeID, status structs.NodeStatus) error {
 	return c.move(denied, "make "+string(id)+" "+string(status), func(w *World) {
 		n := w.node(id)
-		w.require(!n.heard(), "14: we made %s %s, which answers", id, status)
+		// A client that is back has yet to say so, for one tick.
+		w.require(!n.heard() || n.silent() || n.host.booted, "14: we made %s %s, which answers", id, status)
 		for _, a := range w.allocs {
 			w.require(a.node != n || !a.writing || w.forced(), "14: we made %s %s, where %s writes", id, status, a.id)
 			w.require(a.node != n || status != structs.NodeGone || !a.job.NoReplace || a.ended() || !c.watcher || w.isMarked(n), "14: we purged the node of %s, which is not to be replaced", a.id)
