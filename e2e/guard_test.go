@@ -100,9 +100,9 @@ func TestGuardMovesAShare(t *testing.T) {
 
 		c.failsOver(cluster.Silent)
 		c.Contains(watcher.Log(), "evidence=guard")
-		metrics := c.get(watcherURL + "/v1/csi/metrics")
-		c.Contains(metrics, `nomad_csi_releases_total{evidence="guard"} 1`)
-		c.Contains(metrics, `nomad_csi_guard_nodes{state="unarmed"} 2`)
+		for _, line := range []string{`nomad_csi_releases_total{evidence="guard"} 1`, `nomad_csi_guard_nodes{state="unarmed"} 2`} {
+			c.Await(line, func() bool { return strings.Contains(c.get(watcherURL+"/v1/csi/metrics"), line) })
+		}
 
 		// The node is fit for volumes again.
 		c.run(jobs.Writer{Name: "next", Volume: "next", Prefer: victim, Only: victim})

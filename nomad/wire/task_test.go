@@ -30,3 +30,15 @@ func TestFailedIsStoppedOnlyIfTheClientSawEachExit(t *testing.T) {
 		require.Equal(t, task.stopped, alloc.Domain().Stopped(), name)
 	}
 }
+
+func TestFailedOnClaimIsToldFromOtherFailures(t *testing.T) {
+	for message, onClaim := range map[string]bool{
+		`pre-run hook "csi_hook" failed: claiming volumes: could not claim volume db: rpc error: EOF`: true,
+		`pre-run hook "csi_hook" failed: claim volumes: could not claim volume db: rpc error: EOF`:    true,
+		`pre-run hook "csi_hook" failed: mounting volumes: could not claim the device`:                false,
+		`pre-run hook "network" failed: claim`:                                                        false,
+	} {
+		stub := AllocStub{ClientStatus: structs.AllocFailed, TaskStates: map[string]taskState{"main": {Events: []taskEvent{{DisplayMessage: message}}}}}
+		require.Equal(t, onClaim, stub.Domain().FailedOnClaim, message)
+	}
+}

@@ -8,6 +8,8 @@ import (
 	"log"
 	"os"
 	"os/signal"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -77,7 +79,14 @@ func (p *plugin) NodeUnpublishVolume(_ context.Context, req *csi.NodeUnpublishVo
 	if req.VolumeId == "" || req.TargetPath == "" {
 		return nil, errIncomplete
 	}
-	return &csi.NodeUnpublishVolumeResponse{}, errors.Join(p.unmount(req.TargetPath), p.array.NoteUnmount(req.VolumeId, p.host))
+	err := p.unmount(req.TargetPath)
+	// A late unmount of an old allocation's leaves the next one's mount on this host alone.
+	others := regexp.MustCompile(`/per-alloc/[^/]+/`).ReplaceAllString(p.onHost(req.TargetPath), "/per-alloc/*/")
+	paths, _ := filepath.Glob(others) // a volume with an odd name has no others
+	if !slices.ContainsFunc(paths, func(path string) bool { mounted, _ := mountinfo.Mounted(path); return mounted }) {
+		err = errors.Join(err, p.array.NoteUnmount(req.VolumeId, p.host))
+	}
+	return &csi.NodeUnpublishVolumeResponse{}, err
 }
 
 func (p *plugin) mountDisk(disk, target string) error {
