@@ -39,7 +39,7 @@ func partitions(name string, withGuard bool) trial {
 				if !withGuard {
 					c.stir()
 				}
-				return c.writes("db", other, cut)()
+				return c.writesDB(other, cut)()
 			})
 			first, _ := c.FirstWrite("db", other, cut)
 			time.Sleep(2 * time.Second)

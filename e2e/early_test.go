@@ -214,7 +214,7 @@ func TestOnlyAnOperatorReplacesWhatMustNotBe(t *testing.T) {
 		watcher := c.watchFences(askOnly + "failover { purge_off_nodes = true }")
 		c.Vanish(victim)
 		c.AwaitLog(watcher, "marked a node down")
-		c.False(cluster.Within(2*quiet, c.writes("db", survivor, time.Time{})))
+		c.False(cluster.Within(2*quiet, c.writesDB(survivor, time.Time{})))
 		finding := c.finding(api.KindUnreplacedAlloc)
 		c.Contains(finding.Why, "asks for none")
 		c.succeeds(c.shell(strings.Replace(finding.Command, "out-of-service", "out-of-service -yes", 1)))

@@ -68,9 +68,9 @@ func (c *lab) stirUntil(done func() bool) {
 	})
 }
 
-func (c *lab) writes(disk, node string, after time.Time) func() bool {
+func (c *lab) writesDB(node string, after time.Time) func() bool {
 	return func() bool {
-		_, ok := c.FirstWrite(disk, node, after)
+		_, ok := c.FirstWrite("db", node, after)
 		return ok
 	}
 }
@@ -154,7 +154,7 @@ func TestGuardOnABusyCluster(t *testing.T) {
 			scenario(t, options, func(c *lab) {
 				c.startOnShare(db)
 				c.Cut(victim, cluster.LosesRequests)
-				c.stirUntil(c.writes("db", survivor, time.Now()))
+				c.stirUntil(c.writesDB(survivor, time.Now()))
 				time.Sleep(time.Second)
 				if !options.Guarded {
 					c.expected = []checker.Harm{checker.TwoWriters}
@@ -270,7 +270,7 @@ func TestGuardKeepsTasksFromALateMount(t *testing.T) {
 		c.Partition(victim)
 		c.AwaitWriter("db", survivor)
 		c.Await("the slow mount to end", func() bool { return len(c.Calls(storage.Mount, "db")) > 1 })
-		c.False(cluster.Within(quiet, c.writes("db", victim, time.Time{})))
+		c.False(cluster.Within(quiet, c.writesDB(victim, time.Time{})))
 	})
 }
 
@@ -386,7 +386,7 @@ func TestJobStopPurgesOnlyAfterItsWriter(t *testing.T) {
 		c.succeeds(<-stopped, "It is purged once")
 		purged := time.Now()
 		c.fails(c.Stock("job", "status", "db"))
-		c.False(cluster.Within(2*time.Second, c.writes("db", victim, purged)))
+		c.False(cluster.Within(2*time.Second, c.writesDB(victim, purged)))
 		c.fails(c.Ours("job", "stop", "-purge", "db"), "No job(s)")
 	})
 }

@@ -54,7 +54,7 @@ func inGuest(t *testing.T, options guest.Options, body func(r *rig)) {
 	})
 }
 
-func (r *rig) sh(line string) string { return r.Guest.Run(line) }
+func (r *rig) sh(line string) string { return r.Run(line) }
 
 func (r *rig) awaitGuest(wanted func(*nomad.Node) bool) {
 	r.Await("the guest's node", func() bool {

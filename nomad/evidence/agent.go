@@ -178,7 +178,7 @@ func (a *Agent) execute(ctx context.Context, action, options string, timeout tim
 }
 
 // usageHint follows the cause of most failures.
-var usageHint = regexp.MustCompile(`(?m)^.*Please use '-h' for usage.*$`)
+var usageHint = regexp.MustCompile(`(?m)^.*(Please use '-h' for usage|validate-all failed).*$`)
 
 // failure quotes the agent's last line that says something, without the option values that it may have echoed.
 func (a *Agent) failure(action string, code int, output []byte) error {

@@ -178,13 +178,13 @@ type alloc struct {
 	moved, failedOnClaim bool
 
 	// writing is the truth, which Nomad may not know.
-	writing, paused  bool
-	stopAt   time.Time
-	released bool
-	claim    *claim
-	retryAt  time.Time
-	tries    int
-	claiming bool
+	writing, paused bool
+	stopAt          time.Time
+	released        bool
+	claim           *claim
+	retryAt         time.Time
+	tries           int
+	claiming        bool
 }
 
 func (a *alloc) ended() bool  { return a.purged || a.status.Ended() }

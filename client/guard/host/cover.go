@@ -107,7 +107,8 @@ func inCopy(f func() error) error {
 func drop(paths []string) error {
 	return beneathCovers(func() error {
 		for _, path := range paths {
-			for unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW) == nil { // mounts can be stacked
+			for stacked := true; stacked; {
+				stacked = unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW) == nil
 			}
 			if err := os.Remove(path); err != nil && !os.IsNotExist(err) {
 				return err

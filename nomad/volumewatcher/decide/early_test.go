@@ -25,16 +25,16 @@ func TestReadyNodeGoesOnlyIfItIsOffAndDoesNotAnswer(t *testing.T) {
 	require.Len(t, r.plan().Probe, 1)
 	r.expect(t)
 
-	r.probe("n1", false)
+	r.probeN1(false)
 	r.expect(t, "db: detach-only on power")
 	require.Empty(t, r.plan().Moves)
 	r.wait(structs.ProbeLifetime)
 	r.expect(t)
 
-	r.probe("n1", false)
+	r.probeN1(false)
 	require.Equal(t, []MoveKind{MarkDown}, moves(r.plan()), "the release has had its time")
-	r.probe("n1", true)
-	r.probe("n1", false)
+	r.probeN1(true)
+	r.probeN1(false)
 	r.fenceSays("n1", true)
 	r.expect(t)
 }
@@ -44,7 +44,7 @@ func TestNodeWithAControllerIsMarkedDownFirst(t *testing.T) {
 	r.controllers(structs.Instance{NodeID: "n1", Healthy: true, Attaches: true}, structs.Instance{NodeID: "n6", Healthy: true, Attaches: true})
 	r.claim("db", "n1", structs.AllocRunning)
 	r.powerIsOff("n1")
-	r.probe("n1", false)
+	r.probeN1(false)
 	r.expect(t, "db: no-controller")
 	require.Equal(t, []MoveKind{MarkDown}, moves(r.plan()))
 	require.Len(t, r.plan().Owe, 1)
@@ -54,11 +54,11 @@ func TestWordAboutAReadyNodeLapsesWhenItRegistersAgain(t *testing.T) {
 	r := newRegion()
 	r.claim("db", "n1", structs.AllocRunning)
 	order := &Order{Node: "n1", Off: true, Since: r.now}
-	r.probe("n1", false)
+	r.probeN1(false)
 	require.Equal(t, []string{"db: detach-only on operator"}, verdicts(Decide(r.store.View(), r.config, r.now, order)))
 	r.wait(time.Second)
 	r.set(structs.NodeReady, "n1")
-	r.probe("n1", false)
+	r.probeN1(false)
 	require.Equal(t, []string{"db: running"}, verdicts(Decide(r.store.View(), r.config, r.now, order)))
 }
 
@@ -83,7 +83,7 @@ func TestGuardedNodeGetsANewTimerOnlyJustAfterAnElection(t *testing.T) {
 		})
 		r.wait(c.since)
 		require.Empty(t, r.plan().Moves, name)
-		r.probe("n1", false)
+		r.probeN1(false)
 		require.Equal(t, c.restarts, len(r.plan().Moves) == 1, name)
 	}
 }

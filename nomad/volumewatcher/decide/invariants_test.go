@@ -188,7 +188,7 @@ func TestInvariant6Storm(t *testing.T) {
 
 	r := storm(StormWindow, "n2", "n3")
 	r.expect(t, "db: storm")
-	require.Equal(t, []FenceOrder{{Node: r.node("n1"), Machine: Machine{"power", "worker-1"}}}, r.plan().Fence)
+	require.Equal(t, []FenceOrder{{Node: r.node("n1"), Machine: Machine{Fence: "power", Plug: "worker-1"}}}, r.plan().Fence)
 
 	found := r.plan().Storms[0]
 	r.update(func(txn *state.Txn) {

@@ -101,8 +101,8 @@ func (r *region) fenceSays(id structs.NodeID, off bool) {
 	r.update(func(txn *state.Txn) { txn.NotePower(node, machine, off, false) })
 }
 
-func (r *region) probe(id structs.NodeID, answered bool) {
-	node := r.node(id)
+func (r *region) probeN1(answered bool) {
+	node := r.node("n1")
 	_, machine := r.config.FenceFor(node.Name)
 	r.update(func(txn *state.Txn) { txn.NoteProbe(node, machine, r.now, answered) })
 }
