@@ -60,6 +60,9 @@ func (c *nodeDrain) Run(args []string) int {
 		return c.ui.exit(d.run(ctx, deadline))
 	case len(d.use.Claims) == 0 && len(d.controllers()) == 0:
 		return asStock()
+	case slices.ContainsFunc(d.use.Claims, func(claim api.Hold) bool { return claim.NodeStatus != string(structs.NodeReady) }):
+		c.ui.note(`The node is silent, so no order of steps helps its volumes. If its machine is off, run "nomad-csi node out-of-service".`)
+		return asStock()
 	}
 	if err := c.ui.confirmWrite(ctx, d.session, typed.isSet(yesFlag)); err != nil {
 		return c.ui.fail(err)

@@ -45,26 +45,11 @@ func failover(name string, runs int, watched, busy bool) trial {
 	}}
 }
 
-var (
-	quietOurs = failover("quiet, nomad-csi", 5, true, false)
-
-	// With Nomad's own failover_heartbeat_ttl.
-	leaderToo = trial{name: "leader dies too, nomad-csi", runs: 1, idle: true,
-		options: cluster.Options{Servers: 3, Workers: 2, DropIn: detachFences}, measure: func(c *lab) {
-			c.start(db)
-			c.KillServer(c.Leader())
-			c.PowerOff(victim)
-			cut := time.Now()
-			c.Leader()
-			down := c.AwaitSilent(c.NodeID(victim))
-			reportTime("power cut to node down", down.Sub(cut))
-			reportTime("node down to first write elsewhere", c.timeToWrite(survivor, down))
-		}}
-)
+var quietOurs = failover("quiet, nomad-csi", 5, true, false)
 
 // BenchmarkFailover puts stock Nomad beside nomad-csi, with Nomad's default GC timers.
 func BenchmarkFailover(b *testing.B) {
-	measure(b, 3, failover("quiet, stock", 3, false, false), leaderToo, quietOurs,
+	measure(b, 3, failover("quiet, stock", 3, false, false), quietOurs,
 		failover("busy, stock", 3, false, true), failover("busy, nomad-csi", 3, true, true))
 }
 

@@ -64,6 +64,7 @@ func TestDrainMovesTheControllerFirstAndOutlastsCtrlC(t *testing.T) {
 }
 
 func TestDrainStopsPluginsLast(t *testing.T) {
+	t.Parallel()
 	for name, plugins := range map[string][]jobs.Plugin{
 		"monolith": {{Name: "san", Type: jobs.Monolith}},
 		"services": {{Name: "san-node", Type: jobs.Node, Count: 2}, {Name: "san-controller", Type: jobs.Controller, Count: 2}},
@@ -87,6 +88,7 @@ func TestDrainStopsPluginsLast(t *testing.T) {
 }
 
 func TestDrainSaysWhatStaysMounted(t *testing.T) {
+	t.Parallel()
 	for _, flag := range []string{"-force", "-deadline=3s"} {
 		t.Run(flag, func(t *testing.T) {
 			scenario(t, twoWorkers, func(c *lab) {
@@ -96,6 +98,14 @@ func TestDrainSaysWhatStaysMounted(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestDrainOfASilentNodeDoesNotWait(t *testing.T) {
+	scenario(t, twoWorkers, func(c *lab) {
+		c.start(db)
+		c.killVictim("db")
+		c.succeeds(c.Ours(c.drainLine("-yes")...), "The node is silent", "drain strategy set")
+	})
 }
 
 func TestDrainEndsWhenItIsDisabled(t *testing.T) {

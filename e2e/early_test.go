@@ -75,6 +75,7 @@ func TestMachineThatIsOffMovesBeforeNomadNotices(t *testing.T) {
 }
 
 func TestOperatorsWordAboutAReadyNode(t *testing.T) {
+	t.Parallel()
 	for name, command := range map[string][]string{"out-of-service": {"node", "out-of-service", "-yes", victim}, "detach": {"volume", "detach", "-force", "-yes", "db", victim}} {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, patient, func(c *lab) {
@@ -170,6 +171,7 @@ func TestLeadersGuardedMachineVanishes(t *testing.T) {
 }
 
 func TestOnlyControllerVanishesWithTheJob(t *testing.T) {
+	t.Parallel()
 	for name, options := range map[string]cluster.Options{"ready": patient, "disconnected": twoWorkers} {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, options, func(c *lab) {

@@ -102,6 +102,7 @@ func (c *lab) serveDevices() {
 }
 
 func TestRealFenceAgents(t *testing.T) {
+	t.Parallel()
 	for name, cause := range map[string]string{"proxmox": "Unable to connect/login", "bmc": "send_get_request"} {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, twoWorkers, func(c *lab) {

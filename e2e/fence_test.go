@@ -10,6 +10,7 @@ import (
 	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/e2e/cluster"
 	"github.com/nomad-csi/nomad-csi/e2e/jobs"
+	"github.com/nomad-csi/nomad-csi/e2e/sandbox"
 	"github.com/nomad-csi/nomad-csi/e2e/storage"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
@@ -104,8 +105,8 @@ fence "test" {
   nodes   = [%q]
   action  = %q
   timeout = "10s"
-  options = { status_file = %q, password = %q }
-}`, command, victim, action, status, plantedSecret)
+  options = { status_file = %q, debug_file = %q }
+}`, command, victim, action, status, sandbox.Dir+"/"+plantedSecret)
 		}
 		dummy := c.WriteFile("dummy.hcl", config(fenceDummy, "off"))
 		c.Contains(c.finding(api.KindFence, "-config", dummy).What, "is off, but it is ready")

@@ -149,6 +149,7 @@ func TestGuardPausesDocker(t *testing.T) {
 
 // With no watcher at all, Nomad's own release comes at once on a busy cluster.
 func TestGuardOnABusyCluster(t *testing.T) {
+	t.Parallel()
 	for name, options := range map[string]cluster.Options{"guarded": guarded(), "stock": twoWorkers} {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, options, func(c *lab) {
@@ -196,6 +197,7 @@ func TestGuardPausesForLessThanTheServersWait(t *testing.T) {
 
 // The node comes back with its allocation still unknown. With ACLs, the later releases hide the claim from the guard.
 func TestGuardAndAStrictJobThatReturns(t *testing.T) {
+	t.Parallel()
 	for name, secure := range map[string]bool{"claim is read": false, "claim is hidden": true} {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, guarded(func(o *cluster.Options) { o.Secure = secure }), func(c *lab) {
