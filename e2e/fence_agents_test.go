@@ -107,7 +107,7 @@ func TestRealFenceAgents(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, twoWorkers, func(c *lab) {
 				for _, proxy := range []string{"https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"} {
-					t.Setenv(proxy, "")
+					c.NoError(os.Unsetenv(proxy))
 				}
 				c.serveDevices()
 				c.start(db, storage.Fuse.Flag())

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -53,19 +54,21 @@ func (c *Client) TidySchedulers(ctx context.Context) error {
 	return all.Wait()
 }
 
+// anyHangs goes by the time that the pings take. A server that refuses one ends its connections too.
 func (c *Client) anyHangs(ctx context.Context, servers []member) bool {
+	began := time.Now()
 	ctx, cancel := context.WithTimeout(ctx, hangAfter)
 	defer cancel()
-	var pings errgroup.Group
+	var pings sync.WaitGroup
 	for _, server := range servers {
-		pings.Go(func() error {
+		pings.Go(func() {
 			if conn, err := c.dial(ctx, server.rpcAddress(), server.Tags.Region); err == nil {
-				return conn.socket.Close()
+				conn.socket.Close()
 			}
-			return ctx.Err()
 		})
 	}
-	return pings.Wait() != nil
+	pings.Wait()
+	return time.Since(began) >= hangAfter
 }
 
 func (c *Client) setSchedulers(ctx context.Context, server member, restart bool) error {
