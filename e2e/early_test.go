@@ -195,12 +195,15 @@ func TestUnknownAllocationIsReplacedTwice(t *testing.T) {
 	scenario(t, twoWorkers, func(c *lab) {
 		c.start(withLongDelay(strictDB), storage.Fuse.Flag())
 		c.watchFences(askOnly)
-		for _, nodes := range [][2]string{{victim, survivor}, {survivor, victim}} {
-			c.Partition(nodes[0])
+		for range 2 {
+			// Before 1.8, Nomad may prefer the old allocation when its node is back.
+			node := c.AwaitAlloc("db", "running").NodeName
+			c.AwaitWriter("db", node)
+			c.Partition(node)
 			c.AwaitAlloc("db", "unknown")
-			c.PowerOff(nodes[0])
-			c.AwaitWriter("db", nodes[1])
-			c.PowerOn(nodes[0])
+			c.PowerOff(node)
+			c.AwaitWriter("db", map[string]string{victim: survivor, survivor: victim}[node])
+			c.PowerOn(node)
 			c.AwaitPlugin(cluster.Plugin, 0, 2)
 			c.Await("one allocation", func() bool { return len(c.Allocs("db", "running")) == 1 && len(c.Allocs("db", "unknown")) == 0 })
 		}
