@@ -195,7 +195,7 @@ func TestUnknownAllocationIsReplacedTwice(t *testing.T) {
 	scenario(t, twoWorkers, func(c *lab) {
 		c.start(withLongDelay(strictDB), storage.Fuse.Flag())
 		c.watchFences(askOnly)
-		for range 2 {
+		for _, next := range []string{"first", "second"} {
 			// Before 1.8, Nomad may prefer the old allocation when its node is back.
 			node := c.AwaitAlloc("db", "running").NodeName
 			c.AwaitWriter("db", node)
@@ -204,7 +204,10 @@ func TestUnknownAllocationIsReplacedTwice(t *testing.T) {
 			c.PowerOff(node)
 			c.AwaitWriter("db", map[string]string{victim: survivor, survivor: victim}[node])
 			c.PowerOn(node)
-			c.AwaitPlugin(cluster.Plugin, 0, 2)
+			// A plugin can count as healthy after a boot before it is, and a failed mount keeps its delay.
+			c.run(jobs.Writer{Name: next, Volume: next, Prefer: node, Only: node})
+			c.StopJob(next)
+			c.AwaitAlloc(next, "complete")
 			c.Await("one allocation", func() bool { return len(c.Allocs("db", "running")) == 1 && len(c.Allocs("db", "unknown")) == 0 })
 		}
 	})
