@@ -55,9 +55,11 @@ func (c *lab) lastLine(disk string) checker.Line {
 // writesOn checks that the task that wrote a line is still the one that writes, and has never started again.
 func (c *lab) writesOn(before checker.Line) {
 	c.AwaitWriter(before.Disk, before.Node)
-	now := c.lastLine(before.Disk)
+	// The task is writing, so a second read of the disk would have more lines.
+	lines := c.Lines(before.Disk)
+	now := lines[len(lines)-1]
 	c.Equal(before.Alloc, now.Alloc)
-	c.Equal(len(c.Lines(before.Disk)), now.Seq, "the task has started again")
+	c.Equal(len(lines), now.Seq, "the task has started again")
 }
 
 // stirUntil makes Nomad free each lost claim by itself, as on a busy cluster.
