@@ -30,7 +30,7 @@ func partitions(name string, withGuard bool) trial {
 		}
 		for range each {
 			time.Sleep(rand.N(10 * time.Second)) // so that the cut falls anywhere between two heartbeats
-			old := c.lastLine("db")
+			old := c.lastLine()
 			other := map[string]string{victim: survivor, survivor: victim}[old.Node]
 			cut := time.Now()
 			c.Cut(old.Node, cluster.Silent)

@@ -112,7 +112,7 @@ func TestDrainEndsWhenItIsDisabled(t *testing.T) {
 	scenario(t, twoWorkers, func(c *lab) {
 		c.RunPlugin(victim)
 		c.run(db)
-		before := c.lastLine("db")
+		before := c.lastLine()
 		said := c.Ours(c.drainLine("-detach")...)
 		c.succeeds(said, "goes on in the background")
 		c.AwaitControllers(0)

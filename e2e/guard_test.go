@@ -47,8 +47,8 @@ func (c *lab) awaitNodeEvent(nodeID, text string) {
 	})
 }
 
-func (c *lab) lastLine(disk string) checker.Line {
-	lines := c.Lines(disk)
+func (c *lab) lastLine() checker.Line {
+	lines := c.Lines("db")
 	return lines[len(lines)-1]
 }
 
@@ -124,7 +124,7 @@ func TestGuardOnASecuredCluster(t *testing.T) {
 		c.NotContains(c.Ours("csi", "doctor", "-token", token).Output(), "cannot be checked")
 
 		// The node's own credential must be enough to find that the claim has held.
-		before := c.lastLine("db")
+		before := c.lastLine()
 		c.KillServer(0)
 		c.AwaitGuardLog(victim, saysProven)
 		c.StartServer(0)
@@ -173,7 +173,7 @@ func TestGuardPausesForLessThanTheServersWait(t *testing.T) {
 	scenario(t, options, func(c *lab) {
 		c.startOnShare(db)
 		c.Watch("")
-		before := c.lastLine("db")
+		before := c.lastLine()
 
 		c.Cut(victim, cluster.Silent)
 		time.Sleep(time.Second)
@@ -184,12 +184,12 @@ func TestGuardPausesForLessThanTheServersWait(t *testing.T) {
 		// The leader takes these heartbeats, and the guard cannot know that.
 		c.Cut(victim, cluster.LosesReplies)
 		c.AwaitGuardLog(victim, saysProven)
-		paused := c.lastLine("db")
+		paused := c.lastLine()
 		// A guard that starts in a pause must not take itself for fresh.
 		c.EndGuard(victim, syscall.SIGKILL)
 		c.StartGuard(victim, "")
 		time.Sleep(2 * time.Second)
-		c.Equal(paused, c.lastLine("db"))
+		c.Equal(paused, c.lastLine())
 
 		c.Heal(victim)
 		c.writesOn(before)
@@ -207,7 +207,7 @@ func TestGuardAndAStrictJobThatReturns(t *testing.T) {
 				job.Only = victim
 				c.startOnShare(job)
 				c.Watch("")
-				before := c.lastLine("db")
+				before := c.lastLine()
 				c.Partition(victim)
 				c.AwaitAlloc("db", "unknown")
 				// A guard with no watchdog is too little for a strict job.
@@ -234,12 +234,12 @@ func TestGuardUnderRandomPartitions(t *testing.T) {
 		links := []cluster.Link{cluster.Refusing, cluster.Silent, cluster.LosesRequests, cluster.LosesReplies}
 		for range 5 {
 			// The lengths lie around the end of the lease, and around the leader's timer.
-			node, end := c.lastLine("db").Node, time.Now().Add(time.Duration(3000+random.IntN(13000))*time.Millisecond)
+			node, end := c.lastLine().Node, time.Now().Add(time.Duration(3000+random.IntN(13000))*time.Millisecond)
 			c.Cut(node, links[random.IntN(len(links))])
 			c.stirUntil(func() bool { return time.Now().After(end) })
 			c.Heal(node)
 			healed := time.Now()
-			c.Await("the job to write", func() bool { return c.lastLine("db").Time.After(healed) })
+			c.Await("the job to write", func() bool { return c.lastLine().Time.After(healed) })
 		}
 	})
 }
@@ -281,7 +281,7 @@ func TestGuardKeepsTasksFromALateMount(t *testing.T) {
 func TestGuardKillsATaskThatOutlivesItsMount(t *testing.T) {
 	scenario(t, guarded(), func(c *lab) {
 		c.startOnShare(db)
-		alloc := c.lastLine("db").Alloc
+		alloc := c.lastLine().Alloc
 		c.succeeds(c.Run(cluster.Command{Argv: c.On(victim, "sh", "-c", `umount "$(grep -o '/[^ ]*/per-alloc/[^ ]*' /proc/self/mountinfo)"`)}))
 		c.awaitNodeEvent(c.NodeID(victim), saysKilled+" of allocation "+alloc[:8])
 		c.AwaitAlloc("db", "failed")
@@ -309,7 +309,7 @@ func TestGuardGivesUpALockAtItsPauseLimit(t *testing.T) {
 func TestGuardLivesThroughElections(t *testing.T) {
 	scenario(t, guarded(func(o *cluster.Options) { o.Servers, o.Heartbeats[1] = 3, 18*time.Second }), func(c *lab) {
 		c.startOnShare(db)
-		before := c.lastLine("db")
+		before := c.lastLine()
 		for range 2 {
 			leader := c.Leader()
 			c.KillServer(leader)
@@ -336,7 +336,7 @@ func TestGuardIsPutOnRestartedAndTakenOff(t *testing.T) {
 			})
 		}
 		c.startOnShare(db)
-		before := c.lastLine("db")
+		before := c.lastLine()
 		c.succeeds(c.Ours("csi", "doctor"), "Run the guard")
 
 		guard := func(settings string, flags ...string) []string {
