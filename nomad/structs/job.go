@@ -50,6 +50,11 @@ func (g Group) Runs(plugin string) bool {
 	return slices.ContainsFunc(g.Plugins, func(t PluginTask) bool { return t.Plugin == plugin })
 }
 
+// Writes reports whether the group asks to write to some CSI volume.
+func (g Group) Writes() bool {
+	return slices.ContainsFunc(g.Volumes, func(r VolumeRequest) bool { return !r.ReadOnly })
+}
+
 // VolumeRequest is a group's request for a CSI volume.
 type VolumeRequest struct {
 	Source     string

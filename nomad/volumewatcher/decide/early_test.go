@@ -105,6 +105,28 @@ func TestGuardedNodeIsNotMarkedDownWhileAnotherStrictTaskMayRun(t *testing.T) {
 	require.Equal(t, []MoveKind{StopAlloc, MarkDown}, moves(r.plan()))
 	r.allocs("n1", writer, &structs.Alloc{ID: "web", Status: structs.AllocUnknown})
 	require.Equal(t, []MoveKind{StopAlloc}, moves(r.plan()))
+
+	writer.Group.Volumes[0].ReadOnly = true
+	require.Empty(t, r.plan().Moves, "a guard lets a reader run on")
+	r.claim("db", "n1", structs.AllocUnknown, readOnly)
+	r.expect(t, "db: strict")
+}
+
+func TestAWordAboutOneOutageReplacesNothingInTheNext(t *testing.T) {
+	r := newRegion()
+	r.free("db", "n1")
+	r.set(structs.NodeDisconnected, "n1")
+	r.update(func(txn *state.Txn) {
+		txn.SetJobAllocs(map[structs.Key][]structs.AllocStub{key("db"): {{ID: "a", Status: structs.AllocUnknown}}})
+	})
+	r.allocs("n1", &structs.Alloc{ID: "a", Job: key("db"), Status: structs.AllocUnknown, Group: structs.Group{Volumes: []structs.VolumeRequest{{Source: "db"}}}})
+	order := &Order{Node: "n1", Off: true, Since: r.now}
+	require.Equal(t, []MoveKind{StopAlloc}, moves(Decide(r.store.View(), r.config, r.now, order))[:1])
+	r.wait(time.Second)
+	r.set(structs.NodeReady, "n1")
+	r.wait(time.Minute)
+	r.set(structs.NodeDisconnected, "n1")
+	require.Empty(t, Decide(r.store.View(), r.config, r.now, order).Moves)
 }
 
 func TestNodeThatADrainHasEmptiedIsNotWaitedFor(t *testing.T) {

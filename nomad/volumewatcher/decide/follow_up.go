@@ -101,7 +101,9 @@ func (d *decider) replaceUnknown(node *structs.Node, stranded, all []*structs.Al
 		d.unproven = append(d.unproven, node)
 		return
 	}
-	stranded = slices.DeleteFunc(stranded, func(a *structs.Alloc) bool { return staysPut(a, evidence) })
+	stranded = slices.DeleteFunc(stranded, func(a *structs.Alloc) bool {
+		return staysPut(a, evidence) || evidence == structs.EvidenceGuard && !a.Group.Writes()
+	})
 	for _, alloc := range stranded {
 		if !alloc.Moved {
 			d.plan.Moves = append(d.plan.Moves, Move{Kind: StopAlloc, Node: node, Alloc: alloc, Evidence: evidence})
@@ -109,7 +111,7 @@ func (d *decider) replaceUnknown(node *structs.Node, stranded, all []*structs.Al
 	}
 	// A guard, or a word about one volume, says nothing of the other tasks. They may run on, as their jobs have asked.
 	spares := d.machineIsOff(node) == "" && slices.ContainsFunc(all, func(a *structs.Alloc) bool {
-		return a.Status == structs.AllocUnknown && !slices.ContainsFunc(a.Group.Volumes, func(r structs.VolumeRequest) bool { return !r.ReadOnly })
+		return a.Status == structs.AllocUnknown && !a.Group.Writes()
 	})
 	if len(stranded) > 0 && node.Status == structs.NodeDisconnected && !spares && !d.holdsClaim(node) {
 		d.markDown(node, evidence)
@@ -121,7 +123,7 @@ func (d *decider) tasksHaveStopped(node *structs.Node) structs.Evidence {
 	switch evidence := d.machineIsOff(node); {
 	case evidence != "":
 		return evidence
-	case d.order.saysOff(node):
+	case d.order.saysOffNow(node):
 		return structs.EvidenceOperator
 	case guarded:
 		return structs.EvidenceGuard

@@ -6,11 +6,14 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
-// guardCounts reports whether the node's guard is trusted with this writer. One that cannot reset its
-// machine may have died, which is too little for a job that asked to outlast a partition.
+// guardCounts reports whether the node's guard is trusted with this claim. A job that asked to outlast a
+// partition needs more than a guard that may have died, or that lets it run on since it only reads.
 func (s subject) guardCounts() bool {
 	state := s.Node.Guard.State(s.view.Windows)
-	return state == structs.GuardArmed || state == structs.GuardPausesOnly && s.status() != structs.AllocUnknown
+	if s.status() == structs.AllocUnknown {
+		return state == structs.GuardArmed && (s.Claim.Mode == structs.ClaimWrite || s.Claim.Alloc.Group.Writes())
+	}
+	return state == structs.GuardArmed || state == structs.GuardPausesOnly
 }
 
 // guardStopsBy is when the guard has surely stopped the writes. Only the leader's own timer, with a

@@ -203,6 +203,12 @@ func (o *Order) covers(volume structs.Key, node structs.NodeID) bool {
 
 func (o *Order) saysOff(node *structs.Node) bool { return o != nil && o.Off && o.Node == node.ID }
 
+// saysOffNow is saysOff for a silent node's present outage. The word was given in it, or just before the calls that it left unanswered.
+func (o *Order) saysOffNow(node *structs.Node) bool {
+	unanswered := node.Seen.UnansweredSince
+	return o.saysOff(node) && (!node.Seen.Since.After(o.Since) || !unanswered.IsZero() && unanswered.Sub(o.Since) < StallAfter)
+}
+
 // Attachment is a disk on a host.
 type Attachment struct {
 	Volume *structs.Volume
