@@ -29,8 +29,11 @@ type drain struct {
 	node    structs.NodeID
 	use     *api.NodeUse
 	before  rpc.DrainState
+	// accepted are the blockers that the operator was shown.
+	accepted []api.Hold
 	// deadline is zero for none.
 	deadline time.Time
+	said     string
 }
 
 const (
@@ -52,7 +55,8 @@ func (d *drain) run(ctx context.Context, limit time.Duration) (code int, err err
 	if d.before, err = d.session.nomad.DrainState(ctx, d.node); err != nil {
 		return 1, err
 	}
-	for _, step := range []func(context.Context) error{d.closeNode, d.moveControllers, d.moveJobs, d.awaitClaims} {
+	d.accepted = d.use.Blockers
+	for _, step := range []func(context.Context) error{d.closeNode, d.moveControllers, d.awaitBlockers, d.moveJobs, d.awaitClaims} {
 		if err := step(ctx); errors.Is(err, errDrainCancelled) {
 			d.progress("The drain has been cancelled.")
 			return 0, nil
@@ -162,6 +166,36 @@ func (d *drain) moveControllers(ctx context.Context) error {
 		moving[slices.IndexFunc(moving, missing)].JobID, controllerStart), err)
 }
 
+// blocker is a held claim elsewhere that the drain's writes would make Nomad release, and that nobody has agreed to.
+func (d *drain) blocker() (api.Hold, bool) {
+	for _, hold := range d.use.Blockers {
+		same := func(other api.Hold) bool { return other.VolumeID == hold.VolumeID && other.AllocID == hold.AllocID }
+		if hold.NodeID != string(d.node) && !slices.ContainsFunc(d.accepted, same) && !d.overdueBy(0) {
+			return hold, true
+		}
+	}
+	return api.Hold{}, false
+}
+
+func (d *drain) awaitBlockers(ctx context.Context) error {
+	return d.until(ctx, func() (bool, error) { return !d.holdsBack(), nil })
+}
+
+func (d *drain) holdsBack() bool {
+	hold, blocked := d.blocker()
+	if blocked {
+		d.waiting("Waiting, since moving a volume now would make Nomad release " + doctor.Phrase(hold) + ", whose writer may not have stopped.")
+	}
+	return blocked
+}
+
+func (d *drain) waiting(news string) {
+	if news != d.said {
+		d.said = news
+		d.progress("%s", news)
+	}
+}
+
 // moveJobs leaves it to Nomad, which keeps to each job's migrate block, if that can be told to spare the plugins.
 func (d *drain) moveJobs(context.Context) error {
 	if slices.ContainsFunc(d.use.Allocs, func(alloc api.NodeAlloc) bool { return runsPlugin(alloc) && !alloc.System }) {
@@ -183,16 +217,15 @@ func (d *drain) claims() []api.Hold {
 }
 
 func (d *drain) awaitClaims(ctx context.Context) error {
-	said := ""
 	return d.until(ctx, func() (bool, error) {
 		claims := d.claims()
 		if len(claims) == 0 || d.overdueBy(lastUnmounts) {
 			return true, nil
 		}
-		if waiting := fmt.Sprintf("Waiting for %s. The first is %s.", text.Count(len(claims), "claim"), doctor.Phrase(claims[0])); waiting != said {
-			said = waiting
-			d.progress("%s", waiting)
+		if d.holdsBack() {
+			return false, nil
 		}
+		d.waiting(fmt.Sprintf("Waiting for %s. The first is %s.", text.Count(len(claims), "claim"), doctor.Phrase(claims[0])))
 		return false, d.hasten(ctx, claims)
 	})
 }
