@@ -17,6 +17,8 @@ type Health struct {
 	// Acting is false on a server that does not lead, and in a dry run.
 	Acting bool
 	Paused bool
+	// DryRuns means that every route which writes takes dry_run.
+	DryRuns bool `json:",omitempty"`
 	// LastSync is the time of the last good read from Nomad. It is left out before the first.
 	LastSync time.Time `json:",omitzero"`
 }
@@ -26,7 +28,7 @@ func (c *Client) Health(ctx context.Context) (*Health, error) {
 	return do[Health](ctx, c, http.MethodGet, "/v1/csi/health", url.Values{})
 }
 
-// Pause is the state of the switch that stops every watcher's writes.
+// Pause is the state of the switch that stops every watcher's writes. A dry run leaves it as it was.
 type Pause struct {
 	Paused bool
 	// Volatile means that Nomad has no Variables, so only the watcher that was asked knows, until it restarts.
@@ -114,6 +116,8 @@ type Report struct {
 	Volumes, Plugins int
 	// Fixed says what Fix changed.
 	Fixed []string `json:",omitempty"`
+	// WouldFix is in its place after a dry run.
+	WouldFix []string `json:",omitempty"`
 	// Snapshot is set if the report was made offline.
 	Snapshot *Snapshot `json:",omitempty"`
 }

@@ -61,10 +61,12 @@ func (c *Client) Plugins(ctx context.Context, prefix string) ([]Plugin, error) {
 	return *plugins, nil
 }
 
-// PluginRemoval is the outcome of DeregisterPlugin. It comes with HTTP 409 unless Removed.
+// PluginRemoval is the outcome of DeregisterPlugin. It comes with HTTP 409 unless Removed or WouldRemove.
 type PluginRemoval struct {
 	Removed bool
-	Message string
+	// WouldRemove is the answer of a dry run for a stale plugin.
+	WouldRemove bool `json:",omitempty"`
+	Message     string
 	// References are those that keep the plugin.
 	References []PluginReference
 	// Placeholders are the IDs of the placeholder jobs that were purged.

@@ -51,6 +51,9 @@ Doctor Options:
     First do what a watcher would do now, and remove stale plugins that need no
     placeholder job. It forces nothing and powers nothing off.
 
+  -dry-run
+    With -fix, say what it would do, and change nothing.
+
   -json
     Print the report as JSON.
 
@@ -64,7 +67,7 @@ Doctor Options:
 }
 
 func (c *csiDoctor) flags() *flag.FlagSet {
-	flags := c.flagSet()
+	flags := c.writerFlagSet()
 	flags.BoolVar(&c.fix, "fix", false, "")
 	flags.BoolVar(&c.json, "json", false, "")
 	flags.BoolVar(&c.verbose, "verbose", false, "")
@@ -119,6 +122,9 @@ func (c *csiDoctor) print(report *api.Report) {
 	}
 	for _, change := range report.Fixed {
 		fmt.Fprintln(c.ui.out, c.ui.paint(c.ui.out, green, "FIXED   "), text.Printable(change))
+	}
+	for _, change := range report.WouldFix {
+		fmt.Fprintln(c.ui.out, c.ui.paint(c.ui.out, cyan, "WOULD   "), text.Printable(change))
 	}
 	if c.fix && len(report.Fixed) == 0 {
 		c.ui.say("Nothing was changed.")

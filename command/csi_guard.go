@@ -12,7 +12,7 @@ import (
 
 type csiGuard struct {
 	meta
-	dryRun, logJSON bool
+	logJSON bool
 }
 
 func (*csiGuard) Synopsis() string      { return "Stop this node's writes before its volumes can move" }
@@ -44,8 +44,7 @@ Guard Options:
 }
 
 func (c *csiGuard) flags() *flag.FlagSet {
-	flags := c.flagSet()
-	flags.BoolVar(&c.dryRun, "dry-run", false, "")
+	flags := c.writerFlagSet()
 	flags.BoolVar(&c.logJSON, "log-json", false, "")
 	return flags
 }

@@ -8,7 +8,7 @@ type csiPause struct {
 	pause bool
 }
 
-func (c *csiPause) flagNames() []string { return namesOf(c.flagSet()) }
+func (c *csiPause) flagNames() []string { return namesOf(c.writerFlagSet()) }
 
 func (c *csiPause) Synopsis() string {
 	if c.pause {
@@ -29,13 +29,13 @@ Usage: nomad-csi csi pause [options]
   Stop every watcher in the region from releasing, powering off, evaluating or
   recording anything, until "nomad-csi csi resume". Nomad's own releases go on,
   and so does "nomad-csi volume detach".
-`+rights, "")
+`+rights, dryRunHelp)
 	}
 	return help(`
 Usage: nomad-csi csi resume [options]
 
   End a pause. Timers have run on meanwhile, so claims may be released at once.
-`+rights, "")
+`+rights, dryRunHelp)
 }
 
 func (c *csiPause) Run(args []string) int { return c.ui.exit(0, c.run(context.Background(), args)) }
@@ -45,7 +45,7 @@ func (c *csiPause) run(ctx context.Context, args []string) error {
 	if c.pause {
 		name, done = "csi pause", "The watchers are paused."
 	}
-	if _, err := parse(c.flagSet(), args, name, "", 0, 0); err != nil {
+	if _, err := parse(c.writerFlagSet(), args, name, "", 0, 0); err != nil {
 		return err
 	}
 	s, err := c.connect(ctx)
@@ -60,9 +60,24 @@ func (c *csiPause) run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
+	if c.dryRun {
+		c.ui.say("%s", pauseWould(state.Paused, c.pause))
+		c.ui.say(dryRunDone)
+		return nil
+	}
 	c.ui.say("%s", done)
 	if state.Volatile {
 		c.ui.warn("This release of Nomad has no Variables, so only this watcher is paused, and only until it restarts.")
 	}
 	return nil
+}
+
+func pauseWould(paused, pause bool) string {
+	switch {
+	case paused == pause:
+		return "There is nothing to do."
+	case pause:
+		return "Would pause every watcher."
+	}
+	return "Would let the watchers write again."
 }

@@ -13,7 +13,7 @@ import (
 
 type csiWatch struct {
 	meta
-	dryRun, logJSON bool
+	logJSON bool
 }
 
 func (*csiWatch) Synopsis() string      { return "Run the volume watcher and its API" }
@@ -40,8 +40,7 @@ Watch Options:
 }
 
 func (c *csiWatch) flags() *flag.FlagSet {
-	flags := c.flagSet()
-	flags.BoolVar(&c.dryRun, "dry-run", false, "")
+	flags := c.writerFlagSet()
 	flags.BoolVar(&c.logJSON, "log-json", false, "")
 	return flags
 }

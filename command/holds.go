@@ -85,6 +85,28 @@ func (c *console) reportRelease(release *api.Release) int {
 	return 1
 }
 
+// reportDryRun prints what a release would do. The exit code is 1 if it would be refused.
+func (c *console) reportDryRun(release *api.Release) (code int) {
+	defer c.say(dryRunDone)
+	if release.Status == api.StatusHeld {
+		return c.reportRelease(release)
+	}
+	for _, hold := range release.Left {
+		if hold.Verdict == api.VerdictReleasable || hold.Verdict == api.VerdictReleasing {
+			c.say("Would release %s.", doctor.Phrase(hold))
+		} else {
+			c.say("Would wait for %s: %s.", doctor.Phrase(hold), hold.Why)
+		}
+	}
+	for _, hold := range release.Collateral {
+		c.say("Would also release %s, though its writer may not have stopped.", doctor.Phrase(hold))
+	}
+	if len(release.Left) == 0 {
+		c.say("There is no past claim to release.")
+	}
+	return 0
+}
+
 func (c *console) listReleased(release *api.Release) {
 	for _, hold := range release.Released {
 		c.say("Released %s.", doctor.Phrase(hold))

@@ -22,20 +22,20 @@ type jobStop struct {
 }
 
 func (*jobStop) Synopsis() string    { return "Stop a job, and purge it only once its writers have ended" }
-func (*jobStop) flagNames() []string { return nil }
+func (*jobStop) flagNames() []string { return []string{"-" + dryRunFlag} }
 
 func (c *jobStop) Help() string {
 	return stockHelp(c.name, `
   With -purge, a job that has CSI volumes is stopped first, and purged once the
   tasks that hold them have ended or their node is down. Nomad by itself frees a
   purged job's volumes while its tasks still write. -detach does not skip this.
-`)
+`+dryRunHelp)
 }
 
 func (c *jobStop) Run(args []string) int {
-	line := readStockLine(c.flagSet(), args)
-	if !line.isSet("purge") || len(line.args) == 0 {
-		return c.ui.exit(stock.Become(append(strings.Fields(c.name), args...)))
+	line := readStockLine(c.writerFlagSet(), args)
+	if !line.isSet("purge") && !c.dryRun || len(line.args) == 0 {
+		return c.ui.exit(stock.Become(line.with(c.name, line.args...)))
 	}
 	ctx := context.Background()
 	client, err := rpc.New(c.connectionWith(rpc.Config{}))
@@ -44,6 +44,11 @@ func (c *jobStop) Run(args []string) int {
 	}
 	jobs, writers, err := c.findWriters(ctx, client, line.args)
 	switch {
+	case c.dryRun && err == nil:
+		c.sayWould(jobs, writers, line.isSet("purge"))
+		return 0
+	case c.dryRun:
+		return c.ui.fail(err)
 	case errors.Is(err, rpc.ErrNoSuchJob):
 		// The stock binary has the words for that, but it would purge the other jobs.
 		if writers > 0 {
@@ -55,6 +60,16 @@ func (c *jobStop) Run(args []string) int {
 		return c.stopThenPurge(ctx, client, line, jobs)
 	}
 	return c.ui.exit(stock.Become(line.with(c.name, line.args...)))
+}
+
+func (c *jobStop) sayWould(jobs []structs.Key, writers int, purge bool) {
+	for _, job := range jobs {
+		c.ui.say("Would stop job %q.", job.ID)
+	}
+	if purge {
+		c.ui.say("Would then wait for %s with CSI volumes to end, and purge.", text.Count(writers, "allocation"))
+	}
+	c.ui.say(dryRunDone)
 }
 
 func (c *jobStop) findWriters(ctx context.Context, client *rpc.Client, prefixes []string) (jobs []structs.Key, writers int, missing error) {

@@ -49,6 +49,7 @@ type meta struct {
 	connection rpc.Config
 	namespace  string
 	configPath string
+	dryRun     bool
 	// runsStock marks a command that hands its work to the stock binary.
 	runsStock bool
 	// session, if set, is used in place of a new one.
@@ -71,6 +72,22 @@ func (m *meta) flagSet() *flag.FlagSet {
 	} {
 		flags.BoolVar(value, name, false, "")
 	}
+	return flags
+}
+
+const (
+	dryRunFlag = "dry-run"
+	dryRunHelp = `
+  -dry-run
+    Say what the command would do, and change nothing.
+`
+	dryRunDone = "This was a dry run: nothing was changed."
+)
+
+// writerFlagSet is for a command that writes.
+func (m *meta) writerFlagSet() *flag.FlagSet {
+	flags := m.flagSet()
+	flags.BoolVar(&m.dryRun, dryRunFlag, false, "")
 	return flags
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/command/background"
 	"github.com/nomad-csi/nomad-csi/command/stock"
+	"github.com/nomad-csi/nomad-csi/nomad/doctor"
 	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
@@ -21,7 +22,7 @@ import (
 type nodeDrain struct{ meta }
 
 func (*nodeDrain) Synopsis() string    { return "Drain a node, in an order that strands no volume" }
-func (*nodeDrain) flagNames() []string { return nil }
+func (*nodeDrain) flagNames() []string { return []string{"-" + dryRunFlag} }
 
 func (*nodeDrain) Help() string {
 	return stockHelp("node drain", `
@@ -30,7 +31,7 @@ func (*nodeDrain) Help() string {
   last. Ctrl-C and -detach leave that running in the background on this machine,
   and -disable ends it. With -force, or once the deadline is over, the command
   says which volumes stay mounted.
-`)
+`+dryRunHelp)
 }
 
 // drainSetting gives the background process the node's ID.
@@ -40,7 +41,7 @@ const defaultDeadline = time.Hour
 
 func (c *nodeDrain) Run(args []string) int {
 	ctx := context.Background()
-	general := c.flagSet()
+	general := c.writerFlagSet()
 	typed := readStockLine(general, args)
 	asStock := func() int { return c.ui.exit(stock.Become(typed.with("node drain", typed.args...))) }
 	deadline, valid := drainDeadline(typed, general)
@@ -49,8 +50,11 @@ func (c *nodeDrain) Run(args []string) int {
 	}
 	d, err := c.prepare(ctx, general, args)
 	switch {
-	case err != nil && os.Getenv(drainSetting) != "":
+	case err != nil && (c.dryRun || os.Getenv(drainSetting) != ""):
 		return c.ui.fail(err)
+	case c.dryRun:
+		d.sayWould()
+		return 0
 	case errors.Is(err, rpc.ErrNoSuchNode):
 		return asStock()
 	case err != nil:
@@ -103,7 +107,7 @@ var (
 func (c *nodeDrain) prepare(ctx context.Context, general *flag.FlagSet, args []string) (d *drain, err error) {
 	d = &drain{ui: c.ui, line: readStockLine(general, args, stepFlags...), node: structs.NodeID(os.Getenv(drainSetting))}
 	general.VisitAll(func(f *flag.Flag) {
-		if value, given := d.line.values[f.Name]; given && f.Name != "config" && f.Name != "namespace" {
+		if value, given := d.line.values[f.Name]; given && !slices.Contains([]string{"config", "namespace", dryRunFlag}, f.Name) {
 			d.general = append(d.general, "-"+f.Name+"="+value)
 		}
 	})
@@ -119,6 +123,20 @@ func (c *nodeDrain) prepare(ctx context.Context, general *flag.FlagSet, args []s
 		err = errors.New(d.use.Blind)
 	}
 	return d, err
+}
+
+func (d *drain) sayWould() {
+	for _, alloc := range d.controllers() {
+		d.ui.say("Would first move the controller of plugin %q.", alloc.Plugins[0].PluginID)
+	}
+	d.ui.say("Would drain node %q.", d.use.NodeName)
+	for _, claim := range d.claims() {
+		d.ui.say("Would wait for %s to go before the node's plugins stop, unless the drain is forced.", doctor.Phrase(claim))
+	}
+	for _, hold := range d.use.Blockers {
+		d.ui.say("Would make Nomad release %s, though its writer may not have stopped.", doctor.Phrase(hold))
+	}
+	d.ui.say(dryRunDone)
 }
 
 // follow leaves the drain to a process of its own, since a stock drain too outlasts its command.

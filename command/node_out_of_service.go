@@ -36,11 +36,11 @@ Out-of-service Options:
 
   -yes
     Answer yes to the question.
-`)
+`+dryRunHelp)
 }
 
 func (c *nodeOutOfService) flags() *flag.FlagSet {
-	flags := c.flagSet()
+	flags := c.writerFlagSet()
 	flags.BoolVar(&c.yes, "yes", false, "")
 	flags.BoolVar(&c.undo, "undo", false, "")
 	return flags
@@ -61,7 +61,9 @@ func (c *nodeOutOfService) run(ctx context.Context, args []string) (int, error) 
 	}
 	if c.undo {
 		undone, err := s.UndoOutOfService(ctx, args[0])
-		if err == nil {
+		if err == nil && undone.Marked {
+			c.ui.say("Would take the mark from node %q. %s", cmp.Or(undone.NodeName, undone.NodeID), dryRunDone)
+		} else if err == nil {
 			c.ui.say("Node %q is not marked out of service.", cmp.Or(undone.NodeName, undone.NodeID))
 		}
 		return 0, err
@@ -71,6 +73,10 @@ func (c *nodeOutOfService) run(ctx context.Context, args []string) (int, error) 
 		return 1, err
 	}
 	name := cmp.Or(plan.NodeName, plan.NodeID)
+	if c.dryRun {
+		c.ui.say("Would take the machine of node %q for off, and have its jobs placed again.", name)
+		return c.ui.reportDryRun(plan.Release), nil
+	}
 	c.ui.warn("This frees every volume of node %q. If its machine is still on, they can get two writers.", name)
 	for _, hold := range plan.Release.Left {
 		c.ui.field(c.ui.err, "-", doctor.Sentence(doctor.Phrase(hold)))

@@ -34,11 +34,11 @@ Deregister Options:
 
   -yes
     Answer yes to the question.
-`)
+`+dryRunHelp)
 }
 
 func (c *pluginDeregister) flags() *flag.FlagSet {
-	flags := c.flagSet()
+	flags := c.writerFlagSet()
 	flags.BoolVar(&c.yes, "yes", false, "")
 	return flags
 }
@@ -66,7 +66,7 @@ func (c *pluginDeregister) run(ctx context.Context, args []string) error {
 			c.explain(plugins[0].References, true)
 			return fmt.Errorf("plugin %q was not removed: it is in use", id)
 		}
-		if err := c.ui.confirm(fmt.Sprintf("Nothing live refers to plugin %q. Remove it?", id), c.yes); err != nil {
+		if err := c.ui.confirm(fmt.Sprintf("Nothing live refers to plugin %q. Remove it?", id), c.yes || c.dryRun); err != nil {
 			return err
 		}
 	}
@@ -77,7 +77,7 @@ func (c *pluginDeregister) run(ctx context.Context, args []string) error {
 	for _, job := range removal.Placeholders {
 		c.ui.say("Purged the placeholder job %q.", job)
 	}
-	if !removal.Removed {
+	if !removal.Removed && !removal.WouldRemove {
 		c.explain(removal.References, false)
 		return errors.New(removal.Message)
 	}

@@ -58,7 +58,8 @@ func (m *meta) connect(ctx context.Context) (*session, error) {
 	}
 	namespace := cmp.Or(m.namespace, os.Getenv("NOMAD_NAMESPACE"))
 	watcher := &api.Client{
-		Address: nomad.URL().String(), Token: nomad.Token(), Region: connection.Region, Namespace: namespace, HTTP: &http.Client{Transport: nomad.Transport()},
+		Address: nomad.URL().String(), Token: nomad.Token(), Region: connection.Region, Namespace: namespace, DryRun: m.dryRun,
+		HTTP: &http.Client{Transport: nomad.Transport()},
 	}
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
@@ -66,7 +67,7 @@ func (m *meta) connect(ctx context.Context) (*session, error) {
 		return &session{watcher, &watcher.Namespace, nomad}, nil
 	}
 	operator := agent.OneOff(nomad, file)
-	operator.Namespace = namespace
+	operator.Namespace, operator.DryRun = namespace, m.dryRun
 	return &session{operator, &operator.Namespace, nomad}, nil
 }
 

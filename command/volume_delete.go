@@ -13,29 +13,34 @@ import (
 
 	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/command/stock"
+	"github.com/nomad-csi/nomad-csi/helper/text"
 	"github.com/nomad-csi/nomad-csi/nomad/operations"
 )
 
 type volumeDelete struct{ meta }
 
 func (*volumeDelete) Synopsis() string    { return "Delete a volume that has no claim" }
-func (*volumeDelete) flagNames() []string { return []string{"-" + yesFlag} }
+func (*volumeDelete) flagNames() []string { return []string{"-" + yesFlag, "-" + dryRunFlag} }
 
 func (*volumeDelete) Help() string {
 	return stockHelp("volume delete", `
   A CSI volume whose disk has a claim, also under another ID or namespace, is
   refused before any call reaches the storage. Nomad by itself destroys the data
   first. The command asks if the token cannot see every namespace.
-`+yesHelp)
+`+yesHelp+dryRunHelp)
 }
 
 func (c *volumeDelete) Run(args []string) int {
-	flags := c.flagSet()
+	flags := c.writerFlagSet()
 	yes := flags.Bool(yesFlag, false, "")
 	line := readStockLine(flags, args, yesFlag)
 	if line.isCSI() && len(line.args) > 0 {
-		if err := c.guard(context.Background(), line.args, *yes); err != nil {
+		if err := c.guard(context.Background(), line.args, *yes || c.dryRun); err != nil {
 			return c.ui.fail(err)
+		}
+		if c.dryRun {
+			c.ui.say("Would ask Nomad to delete %s from the storage: no claim is in the way. %s", text.List(line.args), dryRunDone)
+			return 0
 		}
 	}
 	return c.ui.exit(stock.Become(line.with("volume delete", line.args...)))

@@ -62,11 +62,11 @@ Detach Options:
 
   -timeout=<duration>
     How long to retry while the storage refuses. Default = 3m
-`)
+`+dryRunHelp)
 }
 
 func (c *volumeDetach) flags() *flag.FlagSet {
-	flags := c.flagSet()
+	flags := c.writerFlagSet()
 	flags.BoolVar(&c.options.Force, "force", false, "")
 	flags.BoolVar(&c.yes, "yes", false, "")
 	flags.StringVar(&c.options.ExternalNodeID, "external-node-id", "", "")
@@ -93,6 +93,13 @@ func (c *volumeDetach) run(ctx context.Context, args []string) (int, error) {
 		return 1, err
 	}
 	*s.namespace = volume.Namespace
+	if c.dryRun {
+		release, err := s.Detach(ctx, volume.VolumeID, c.options)
+		if err != nil {
+			return 1, err
+		}
+		return c.ui.reportDryRun(release), nil
+	}
 	if c.options.Force {
 		if err := c.confirm(ctx, s, volume.VolumeID); err != nil {
 			return 1, err

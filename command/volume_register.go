@@ -41,7 +41,9 @@ func (c *volumeRegister) name() string { return "volume " + string(c.purpose()) 
 func (c *volumeRegister) Synopsis() string {
 	return "Check a volume file, then " + string(c.purpose()) + " it"
 }
-func (*volumeRegister) flagNames() []string { return []string{"-" + attachmentFlag, "-" + yesFlag} }
+func (*volumeRegister) flagNames() []string {
+	return []string{"-" + attachmentFlag, "-" + yesFlag, "-" + dryRunFlag}
+}
 
 func (c *volumeRegister) Help() string {
 	return stockHelp(c.name(), `
@@ -51,13 +53,13 @@ func (c *volumeRegister) Help() string {
   -attachment-mode=<file-system|block-device>
     Use only the file's capabilities that have this mode. With many controllers,
     Nomad cannot register a volume that has both.
-`+yesHelp)
+`+yesHelp+dryRunHelp)
 }
 
 func (c *volumeRegister) Run(args []string) int { return c.ui.exit(c.run(context.Background(), args)) }
 
 func (c *volumeRegister) run(ctx context.Context, args []string) (int, error) {
-	flags := c.flagSet()
+	flags := c.writerFlagSet()
 	mode := flags.String(attachmentFlag, "", "")
 	yes := flags.Bool(yesFlag, false, "")
 	line := readStockLine(flags, args, attachmentFlag, yesFlag)
@@ -90,8 +92,12 @@ func (c *volumeRegister) run(ctx context.Context, args []string) (int, error) {
 	if c.ui.listProblems(path, file); err != nil || !file.Valid() {
 		return 1, err
 	}
-	if err := c.ui.confirmWrite(ctx, s, *yes); err != nil {
+	if err := c.ui.confirmWrite(ctx, s, *yes || c.dryRun); err != nil {
 		return 1, err
+	}
+	if c.dryRun {
+		c.ui.say("Would %s volume %q with plugin %q. %s", c.purpose(), file.Spec.ID, file.Spec.PluginID, dryRunDone)
+		return 0, nil
 	}
 	return c.send(line, file.Spec, s, plugin)
 }

@@ -40,7 +40,9 @@ func readStockLine(known *flag.FlagSet, args []string, oursAlone ...string) stoc
 		if known.Lookup(name) != nil {
 			_ = known.Set(name, value) // the stock binary reports a bad value
 		}
-		if name != "config" && !slices.Contains(oursAlone, name) {
+		// The stock binary refuses a dry run that reaches it, so no path through a command can write in one.
+		dry, err := strconv.ParseBool(value)
+		if name != "config" && !slices.Contains(oursAlone, name) && (name != dryRunFlag || dry || err != nil) {
 			line.flags = append(line.flags, args[:words]...)
 		}
 		args = args[words:]

@@ -96,7 +96,7 @@ func (w Watch) Run(ctx context.Context) error {
 		Operator: callersOf(nomad, watcher.Loop), Metrics: metrics.Handler(watcher.Status), Proxy: routes.NewProxy(nomad),
 		Health: func() api.Health {
 			status := watcher.Status()
-			return api.Health{Product: api.Product, Version: version.Version, Acting: status.Leading && !w.DryRun, Paused: status.Paused, LastSync: status.LastSync}
+			return api.Health{Product: api.Product, Version: version.Version, Acting: status.Leading && !w.DryRun, Paused: status.Paused, DryRuns: true, LastSync: status.LastSync}
 		},
 	}.Handler()
 	// There is no overall timeout: blocking queries, logs and exec sessions pass through.

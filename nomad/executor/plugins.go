@@ -18,9 +18,8 @@ var (
 	ErrPartialView = errors.New("the token cannot see every volume and job that could refer to the plugin")
 )
 
-// DeletePlugin removes a stale plugin with Nomad's own call, after counting its references anew.
-// It returns the view that it decided on.
-func (e *Executor) DeletePlugin(ctx context.Context, as Credential, id string) (*state.View, error) {
+// CheckStale counts a plugin's references anew, and says why it may not be removed.
+func (e *Executor) CheckStale(ctx context.Context, id string) (*state.View, error) {
 	view, err := e.mirror.Read(ctx, mirror.References)
 	switch {
 	case err != nil || view.Plugins[id] == nil:
@@ -29,6 +28,16 @@ func (e *Executor) DeletePlugin(ctx context.Context, as Credential, id string) (
 		return view, ErrPluginInUse
 	case view.Unseen() != "":
 		return view, ErrPartialView
+	}
+	return view, nil
+}
+
+// DeletePlugin removes a stale plugin with Nomad's own call. It returns the view that it decided on.
+func (e *Executor) DeletePlugin(ctx context.Context, as Credential, id string) (*state.View, error) {
+	view, err := e.CheckStale(ctx, id)
+	switch {
+	case err != nil || view.Plugins[id] == nil:
+		return view, err
 	case !view.Region.PrunesPlugins && len(view.Plugins[id].Jobs) > 0: // before 1.8 Nomad refuses one that names any job
 		return view, ErrPluginStays
 	}

@@ -22,6 +22,7 @@ const (
 
 // Detach releases claims of the volume with exactly this ID. A refusal is not an error: see Status.
 func (o *Operator) Detach(ctx context.Context, id string, options api.DetachOptions) (*api.Release, error) {
+	options.DryRun = options.DryRun || o.DryRun
 	return serve(ctx, o, func(r *request) (*api.Release, error) {
 		order, err := r.detachOrder(id, options)
 		if err != nil {

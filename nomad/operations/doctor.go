@@ -3,7 +3,6 @@ package operations
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 	"sync"
@@ -17,12 +16,8 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
-const (
-	// fixWait is how long a fix waits for Nomad before it reports what is left.
-	fixWait = 20 * time.Second
-	// listingLasts keeps callers of the doctor from using up a cloud's quota.
-	listingLasts = 10 * time.Second
-)
+// listingLasts keeps callers of the doctor from using up a cloud's quota.
+const listingLasts = 10 * time.Second
 
 // admit turns away a token that may read nothing, before it can cause a read of the whole region.
 func (r *request) admit() error {
@@ -113,55 +108,4 @@ func (r *request) missingRights(volumes []*structs.Volume) ([]error, error) {
 		}
 	}
 	return missing, nil
-}
-
-// Fix does what a watcher would do now, with the caller's token, and returns what is left.
-func (o *Operator) Fix(ctx context.Context) (*api.Report, error) {
-	return serve(ctx, o, func(r *request) (*api.Report, error) {
-		plan, err := r.survey()
-		var fixed []string
-		if err == nil && decide.Halted(plan.View) == "" {
-			fixed, err = r.repair()
-		}
-		if err != nil {
-			return nil, err
-		}
-		report, err := r.findings()
-		if err == nil {
-			report.Fixed = fixed
-		}
-		return report, err
-	})
-}
-
-func (r *request) repair() ([]string, error) {
-	run := r.newRun(nil, fixWait)
-	if err := run.release(); err != nil {
-		return nil, err
-	}
-	var fixed []string
-	for _, hold := range r.scene(run.plan).Holds(run.released()) {
-		fixed = append(fixed, "Released "+doctor.Phrase(hold)+".")
-	}
-	moved, _ := run.describeMoves() // what is left is in the findings
-	fixed = append(fixed, moved...)
-	woken, err := run.wakeJobs(func(*structs.BlockedJob) bool { return true })
-	if err != nil {
-		return nil, err
-	}
-	for _, job := range woken {
-		fixed = append(fixed, fmt.Sprintf("Evaluated job %q.", job))
-	}
-	for _, plugin := range run.plan.View.SortedPlugins() {
-		if !run.plan.View.Usage(plugin.ID).Stale() {
-			continue
-		}
-		switch _, err := r.Loop.Executor.DeletePlugin(r.ctx, r.Credential, plugin.ID); {
-		case err == nil:
-			fixed = append(fixed, fmt.Sprintf("Removed the stale plugin %q.", plugin.ID))
-		case errors.Is(err, rpc.ErrUnreachable), errors.Is(err, rpc.ErrNoLeader):
-			return nil, err
-		}
-	}
-	return fixed, nil
 }

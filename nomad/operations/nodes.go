@@ -17,7 +17,7 @@ import (
 
 // MarkOutOfService gives the operator's word that a machine is off, and releases its volumes.
 func (o *Operator) MarkOutOfService(ctx context.Context, node string) (*api.OutOfService, error) {
-	return serve(ctx, o, func(r *request) (*api.OutOfService, error) { return r.markOutOfService(node, false) })
+	return serve(ctx, o, func(r *request) (*api.OutOfService, error) { return r.markOutOfService(node, o.DryRun) })
 }
 
 // PlanOutOfService is a dry run of MarkOutOfService.
@@ -118,8 +118,8 @@ func (o *Operator) UndoOutOfService(ctx context.Context, word string) (*api.OutO
 			onTheirWord := slices.DeleteFunc(slices.Clone(view.Memory.Owed), func(owed structs.OwedDetach) bool {
 				return owed.NodeID != node.ID || owed.Evidence != structs.EvidenceOperator
 			})
-			if !isStored(view, structs.Mark{NodeID: node.ID}) && len(onTheirWord) == 0 {
-				return r.describeMark(node, false), nil
+			if stands := isStored(view, structs.Mark{NodeID: node.ID}) || len(onTheirWord) > 0; !stands || r.DryRun {
+				return r.describeMark(node, stands), nil
 			}
 			if err = r.withdraw(view, node, onTheirWord); err == nil || errors.Is(err, rpc.ErrConflict) {
 				view, err = r.Loop.Mirror.Read(r.ctx, mirror.Records)

@@ -44,6 +44,8 @@ type Operator struct {
 	Credential  executor.Credential
 	// Namespace is the default one if empty.
 	Namespace string
+	// DryRun makes each method that would write say what it would do instead.
+	DryRun bool
 }
 
 // request is one call of an operator's.

@@ -46,6 +46,9 @@ func (o *Operator) Pause(ctx context.Context) (*api.Pause, error) {
 		if err != nil {
 			return nil, err
 		}
+		if r.DryRun {
+			return &api.Pause{Paused: view.Memory.Pause != nil}, nil
+		}
 		record := structs.Pause{Since: time.Now().UTC().Truncate(time.Second)}
 		if old := view.Memory.Pause; old != nil && !old.Since.IsZero() {
 			record = *old
@@ -62,7 +65,9 @@ func (o *Operator) Resume(ctx context.Context) (*api.Pause, error) {
 		if err == nil {
 			err = r.seesRecords(view, "a pause")
 		}
-		if err == nil {
+		if err == nil && r.DryRun {
+			return &api.Pause{Paused: view.Memory.Pause != nil}, nil
+		} else if err == nil {
 			err = r.Loop.Executor.Forget(r.ctx, r.Credential, view, structs.Pause{})
 		}
 		return &api.Pause{}, err

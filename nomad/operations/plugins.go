@@ -51,8 +51,9 @@ func (r *request) deregisterPlugin(id string) (*api.PluginRemoval, error) {
 	if err != nil {
 		return nil, err
 	}
-	placeholders, view, err := plugins.Remover{Mirror: r.Loop.Mirror, Executor: r.Loop.Executor, Credential: r.Credential}.Deregister(r.ctx, id)
-	reply := &api.PluginRemoval{Removed: err == nil, Placeholders: []string{}, Message: fmt.Sprintf("Plugin %q was not removed: %v.", id, err)}
+	remover := plugins.Remover{Mirror: r.Loop.Mirror, Executor: r.Loop.Executor, Credential: r.Credential, DryRun: r.DryRun}
+	placeholders, view, err := remover.Deregister(r.ctx, id)
+	reply := &api.PluginRemoval{Removed: err == nil && !r.DryRun, Placeholders: []string{}, Message: fmt.Sprintf("Plugin %q was not removed: %v.", id, err)}
 	for _, job := range placeholders {
 		reply.Placeholders = append(reply.Placeholders, job.ID)
 	}
@@ -62,6 +63,8 @@ func (r *request) deregisterPlugin(id string) (*api.PluginRemoval, error) {
 		return nil, refuse(http.StatusNotFound, "no plugin %q: the cluster has no CSI plugins", id)
 	case err == nil && !existed:
 		return nil, refuse(http.StatusNotFound, "no plugin %q. The nearest are %s", id, text.List(text.ByLikeness(id, slices.Collect(maps.Keys(known)))))
+	case err == nil && r.DryRun:
+		reply.WouldRemove, reply.Message = true, fmt.Sprintf("Would remove plugin %q, since nothing live refers to it.", id)
 	case err == nil:
 		reply.Message = fmt.Sprintf("Plugin %q is removed.", id)
 	case errors.Is(err, executor.ErrPluginInUse):

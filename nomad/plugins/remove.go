@@ -16,11 +16,17 @@ type Remover struct {
 	Mirror     *mirror.Mirror
 	Executor   *executor.Executor
 	Credential executor.Credential
+	// DryRun only checks.
+	DryRun bool
 }
 
 // Deregister removes a stale plugin by whatever way works on this release, and reads back. It
 // returns the placeholder jobs that it purged on the way, and the last view.
 func (r Remover) Deregister(ctx context.Context, id string) (placeholders []structs.Key, view *state.View, err error) {
+	if r.DryRun {
+		view, err = r.Executor.CheckStale(ctx, id)
+		return nil, view, err
+	}
 	if placeholders, err = r.purgeLeftovers(ctx); err != nil {
 		return placeholders, nil, err
 	}

@@ -21,7 +21,6 @@ type Sweeper struct {
 	Remover
 	Config decide.Config
 	Events events.Sink
-	DryRun bool
 	// Leads says whether this watcher is the one to act.
 	Leads func() bool
 }

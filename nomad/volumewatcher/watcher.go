@@ -93,8 +93,8 @@ func (w *Watcher) Watch(ctx context.Context) {
 	})
 	w.tasks.Go(func() {
 		plugins.Sweeper{
-			Remover: plugins.Remover{Mirror: w.Mirror, Executor: w.Executor, Credential: w.actor.Credential},
-			Config:  w.Config, Events: w.events, DryRun: w.options.DryRun, Leads: w.leading.Load,
+			Remover: plugins.Remover{Mirror: w.Mirror, Executor: w.Executor, Credential: w.actor.Credential, DryRun: w.options.DryRun},
+			Config:  w.Config, Events: w.events, Leads: w.leading.Load,
 		}.Run(ctx)
 	})
 	w.Run(ctx, Goal{

@@ -98,8 +98,7 @@ func detachOptions(r *http.Request) (options api.DetachOptions, err error) {
 		}
 		options.Wait = max(options.Wait, time.Nanosecond) // zero would mean the default
 	}
-	options.DryRun, err = flag(r, "dry_run")
-	return options, err
+	return options, nil
 }
 
 func nodeUse(o *operations.Operator, r *http.Request) (*api.NodeUse, error) {
@@ -112,19 +111,13 @@ func plugins(o *operations.Operator, r *http.Request) ([]api.Plugin, error) {
 
 func deregisterPlugin(o *operations.Operator, r *http.Request) (*api.PluginRemoval, error) {
 	removal, err := o.DeregisterPlugin(r.Context(), r.PathValue("id"))
-	if err == nil && !removal.Removed {
+	if err == nil && !removal.Removed && !removal.WouldRemove {
 		err = explained(operations.KeptMessage(removal))
 	}
 	return removal, err
 }
 
 func markOutOfService(o *operations.Operator, r *http.Request) (*api.OutOfService, error) {
-	switch dryRun, err := flag(r, "dry_run"); {
-	case err != nil:
-		return nil, err
-	case dryRun:
-		return o.PlanOutOfService(r.Context(), r.PathValue("id"))
-	}
 	return o.MarkOutOfService(r.Context(), r.PathValue("id"))
 }
 
@@ -139,9 +132,9 @@ func (h Routes) guardDelete(w http.ResponseWriter, r *http.Request) {
 	}
 	if err != nil {
 		http.Error(w, err.Error(), statusOf(err))
-		return
+	} else if !o.DryRun {
+		h.Proxy.ServeHTTP(w, r)
 	}
-	h.Proxy.ServeHTTP(w, r)
 }
 
 func flag(r *http.Request, name string) (bool, error) {

@@ -60,6 +60,7 @@ func (h Routes) caller(r *http.Request) (*operations.Operator, error) {
 	o, err := h.Operator(r.Context(), token, r.URL.Query().Get("region"))
 	if err == nil {
 		o.Namespace = r.URL.Query().Get("namespace")
+		o.DryRun, err = flag(r, "dry_run")
 	}
 	return o, err
 }
