@@ -58,6 +58,11 @@ func (c *console) heading(title string) {
 	fmt.Fprintf(c.out, "\n%s\n", c.paint(c.out, bold, text.Printable(title)))
 }
 
+// titled prints a line with a label in front, in line with the fields below it.
+func (c *console) titled(s style, label, words string) {
+	fmt.Fprintln(c.out, c.paint(c.out, s, fmt.Sprintf("%-8s", label)), text.Printable(words))
+}
+
 // field prints a labelled paragraph, wrapped and indented.
 func (c *console) field(to io.Writer, label, words string) {
 	const indent = "         "

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"flag"
-	"fmt"
 	"os"
 	"strings"
 	"time"
@@ -121,10 +120,10 @@ func (c *csiDoctor) print(report *api.Report) {
 		c.ui.say("")
 	}
 	for _, change := range report.Fixed {
-		fmt.Fprintln(c.ui.out, c.ui.paint(c.ui.out, green, "FIXED   "), text.Printable(change))
+		c.ui.titled(green, "FIXED", change)
 	}
 	for _, change := range report.WouldFix {
-		fmt.Fprintln(c.ui.out, c.ui.paint(c.ui.out, cyan, "WOULD   "), text.Printable(change))
+		c.ui.titled(cyan, "WOULD", change)
 	}
 	if c.fix && len(report.Fixed) == 0 {
 		c.ui.say("Nothing was changed.")
@@ -142,7 +141,7 @@ func (c *csiDoctor) print(report *api.Report) {
 			continue
 		}
 		colour := map[api.Severity]style{api.Critical: red, api.Warning: yellow, api.Advice: cyan}[finding.Severity]
-		fmt.Fprintln(c.ui.out, c.ui.paint(c.ui.out, colour, fmt.Sprintf("%-8s", strings.ToUpper(string(finding.Severity)))), text.Printable(finding.What))
+		c.ui.titled(colour, strings.ToUpper(string(finding.Severity)), finding.What)
 		c.ui.field(c.ui.out, "Waits", text.List(finding.Waiting))
 		c.ui.field(c.ui.out, "Why", finding.Why)
 		c.ui.cure(c.ui.out, finding.Cure, finding.Command)

@@ -25,6 +25,7 @@ func commands(m meta) map[string]command {
 		"csi doctor":          &csiDoctor{meta: m},
 		"csi guard":           &csiGuard{meta: m},
 		"csi pause":           &csiPause{meta: m, pause: true},
+		"csi protection":      &csiProtection{meta: m},
 		"csi resume":          &csiPause{meta: m},
 		"csi version":         &csiVersion{ui: m.ui},
 		"csi watch":           &csiWatch{meta: m},

@@ -28,6 +28,7 @@ type service interface {
 	Pause(context.Context) (*api.Pause, error)
 	Resume(context.Context) (*api.Pause, error)
 	Findings(context.Context) (*api.Report, error)
+	Protection(ctx context.Context, node string) (*api.Protection, error)
 	Fix(context.Context) (*api.Report, error)
 }
 

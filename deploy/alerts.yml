@@ -18,6 +18,11 @@ groups:
         expr: max(nomad_csi_guard_nodes{state="window-too-long"}) > 0
         annotations:
           summary: A guard would stop its node's writes too late. Run "nomad-csi csi doctor".
+      - alert: NomadCSIUnprotected
+        expr: max by (outcome) (nomad_csi_unprotected_volumes) > 0
+        for: 1h
+        annotations:
+          summary: A node's failure would end in {{ $labels.outcome }} for some volume. Run "nomad-csi csi protection".
       - alert: NomadCSIDetachOwed
         expr: max(nomad_csi_owed_detaches) > 0
         for: 30m

@@ -16,7 +16,11 @@ import (
 func OneOff(nomad *rpc.Client, c *config.Config) *operations.Operator {
 	rules := c.Rules
 	rules.OneOff = true
-	return &operations.Operator{Loop: volumewatcher.NewLoop(nomad, rules, fencers(c)), Own: nomad, Caller: nomad, Credential: executor.With(nomad)}
+	return operatorOf(nomad, volumewatcher.NewLoop(nomad, rules, fencers(c)), nomad)
+}
+
+func operatorOf(own *rpc.Client, loop *volumewatcher.Loop, caller *rpc.Client) *operations.Operator {
+	return &operations.Operator{Loop: loop, Own: own, Caller: caller, Credential: executor.With(caller)}
 }
 
 // callersOf makes the operators who call a watcher.
@@ -28,7 +32,7 @@ func callersOf(nomad *rpc.Client, loop *volumewatcher.Loop) func(ctx context.Con
 			// Nothing here has watched that region, or knows its rules.
 			return OneOff(caller.In(region), &config.Config{}), err
 		}
-		return &operations.Operator{Loop: loop, Own: nomad, Caller: caller, Credential: executor.With(caller)}, err
+		return operatorOf(nomad, loop, caller), err
 	}
 }
 

@@ -92,8 +92,11 @@ func (w Watch) Run(ctx context.Context) error {
 		options.Leads = nomad.Leads
 	}
 	watcher := volumewatcher.NewWatcher(nomad, options)
+	assess := func(ctx context.Context) (*api.Protection, error) {
+		return operatorOf(nomad, watcher.Loop, nomad).Protection(ctx, "")
+	}
 	mux := routes.Routes{
-		Operator: callersOf(nomad, watcher.Loop), Metrics: metrics.Handler(watcher.Status), Proxy: routes.NewProxy(nomad),
+		Operator: callersOf(nomad, watcher.Loop), Metrics: metrics.Handler(watcher.Status, assess), Proxy: routes.NewProxy(nomad),
 		Health: func() api.Health {
 			status := watcher.Status()
 			return api.Health{Product: api.Product, Version: version.Version, Acting: status.Leading && !w.DryRun, Paused: status.Paused, DryRuns: true, LastSync: status.LastSync}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"net"
 	"slices"
+	"strings"
 
 	"github.com/hashicorp/go-version"
 
@@ -37,6 +38,7 @@ func (m member) isAt(address string) bool {
 	return address == net.JoinHostPort(m.Addr.String(), m.Tags.Port) || address == m.rpcAddress()
 }
 
+func (m member) shortName() string  { return strings.TrimSuffix(m.Name, "."+m.Tags.Region) }
 func (m member) host() string       { return cmp.Or(m.Tags.RPCAddr, m.Addr.String()) }
 func (m member) rpcAddress() string { return net.JoinHostPort(m.host(), m.Tags.Port) }
 
@@ -60,6 +62,10 @@ func (c *Client) Region(ctx context.Context) (structs.Region, error) {
 	}
 	if region.Leader, err = call[string](ctx, c, rpcLeader, &Header{}); err != nil {
 		return region, err
+	}
+	region.Servers = len(servers)
+	if i := slices.IndexFunc(servers, func(m member) bool { return m.isAt(region.Leader) }); i >= 0 {
+		region.LeaderName = servers[i].shortName()
 	}
 	var oldest *version.Version
 	for _, member := range servers {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 	"time"
 
@@ -87,7 +86,7 @@ func (c *Client) readWindow(ctx context.Context, server member) (structs.Server,
 	if err != nil {
 		return structs.Server{}, err
 	}
-	settings := structs.Server{Name: strings.TrimSuffix(server.Name, "."+server.Tags.Region), Heartbeats: agent.Config.Server}
+	settings := structs.Server{Name: server.shortName(), Heartbeats: agent.Config.Server}
 	if build, _ := version.NewVersion(server.Tags.Build); build != nil && build.Core().GreaterThanOrEqual(nomad110) {
 		settings.KeepAlive = cmp.Or(agent.Config.RPC.KeepAliveInterval, usualKeepAlive)
 	}

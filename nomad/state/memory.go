@@ -74,6 +74,9 @@ type Memory struct {
 	Fault string
 }
 
+// Watched reports whether a watcher acts in the region, as far as the records show.
+func (m Memory) Watched() bool { return len(m.Nodes) > 0 }
+
 // Doubts reports whether there may be a record at this one's path that cannot be read.
 func (m Memory) Doubts(record structs.Record) bool {
 	return m.Fault != "" || len(m.Unreadable) > 0 && m.ByPath[record.Path()].Unreadable != nil

@@ -14,6 +14,8 @@ type Job struct {
 	Stopped bool
 	// Dormant is set for a job that has run to its end, or only launches others.
 	Dormant bool
+	// Service is set for a job that is meant to run until it is stopped.
+	Service bool
 	// OnEveryNode is set for system jobs, whose groups have no count.
 	OnEveryNode bool
 	// Placeholder is set for a job that has our mark and can run nothing.
@@ -43,6 +45,8 @@ type Group struct {
 	Strict bool
 	// NoReplace means that its owner wants no replacement for an allocation on a silent node.
 	NoReplace bool
+	// Placement is kept only for a group that has to do with CSI.
+	Placement Placement
 }
 
 // Runs reports whether some task of the group runs the plugin.
@@ -80,4 +84,31 @@ type BlockedJob struct {
 	OnVolume bool
 	// Groups are those that could not be placed and ask for a CSI volume.
 	Groups []Group
+	// Refusals are the scheduler's causes for leaving them out.
+	Refusals []Refusal
+}
+
+// Refusal is one cause that the scheduler gave, in its own words.
+type Refusal struct {
+	Cause Cause
+	Words string
+}
+
+// Cause is the kind of a refusal.
+type Cause int
+
+// The causes.
+const (
+	CauseOther Cause = iota
+	CauseNodePlugin
+	CauseTopology
+	CauseVolumeLimit
+)
+
+// FailedDeployment is a deployment that Nomad gave up.
+type FailedDeployment struct {
+	Job        Key
+	Version    uint64
+	RolledBack bool
+	Words      string
 }

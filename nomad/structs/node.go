@@ -41,6 +41,9 @@ type Node struct {
 	Reports []string
 	// Drained means that a drain has begun, and the node has not been made eligible since.
 	Drained bool
+	// Ineligible means that it takes no new allocation.
+	Ineligible bool
+	Site       Site
 	// Guard is what its mark promises. TimedOut means that the leader's own timer began this outage.
 	Guard    Guard
 	TimedOut bool

@@ -1,5 +1,10 @@
 package structs
 
+import (
+	"cmp"
+	"slices"
+)
+
 // Plugin is Nomad's record of a CSI plugin.
 type Plugin struct {
 	ID                 string
@@ -13,6 +18,16 @@ type Plugin struct {
 	// Counts are Nomad's cached numbers, which can be wrong.
 	Counts      Counts
 	ModifyIndex uint64
+}
+
+// On is the node plugin on a node, or the zero value. The plugin may be nil.
+func (p *Plugin) On(node NodeID) Instance {
+	if p != nil {
+		if i, found := slices.BinarySearchFunc(p.Nodes, node, func(i Instance, id NodeID) int { return cmp.Compare(i.NodeID, id) }); found {
+			return p.Nodes[i]
+		}
+	}
+	return Instance{}
 }
 
 // Counts are the numbers of a plugin's instances.
@@ -33,4 +48,6 @@ type Instance struct {
 	// Attaches and ListsHosts are capabilities of a controller.
 	Attaches   bool
 	ListsHosts bool
+	// Topology is where a node plugin is.
+	Topology Topology
 }

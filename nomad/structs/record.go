@@ -52,10 +52,21 @@ type NodeRecord struct {
 	Hosts  map[string]HostID `json:"hosts"`
 	// Fenced lets a command with no config know that the watcher has a fence for the node.
 	Fenced bool `json:"fenced"`
+	// FenceReach is empty for a fence that is only asked.
+	FenceReach FenceReach `json:"fence_reach,omitempty"`
 	// SaidOn names the fence that has reported its machine as on, so that a watcher which starts
 	// when that is off can believe it.
 	SaidOn string `json:"said_on,omitempty"`
 }
+
+// FenceReach says which machines a fence powers off.
+type FenceReach string
+
+// The reaches.
+const (
+	PowersOffDown   FenceReach = "down"
+	PowersOffSilent FenceReach = "down-or-disconnected"
+)
 
 // Path implements Record.
 func (r NodeRecord) Path() string { return NodePrefix + digest(string(r.NodeID)) }

@@ -1,5 +1,7 @@
 package structs
 
+import "time"
+
 // Region is what is known about the servers, and about how much of them the token can see.
 // The zero value assumes the worst of the servers.
 type Region struct {
@@ -8,8 +10,10 @@ type Region struct {
 	KeepsStoppingClaims bool
 	// PrunesPlugins is set from 1.8.0, where deleting a plugin drops references to purged jobs.
 	PrunesPlugins bool
-	// Leader is the leader's address.
-	Leader string
+	// Leader is the leader's address. LeaderName is its name, without the region.
+	Leader, LeaderName string
+	// Servers is their number, or 0 if that is not known.
+	Servers int
 	// Unseen says why some volumes may be hidden from the token. It is empty if none can be.
 	Unseen string
 }
@@ -44,6 +48,10 @@ type AllocStub struct {
 	Status     AllocStatus
 	Stopping   bool
 	// FailedOnClaim means that it could not claim a volume, and so never began a task. Only a job's own list says.
-	FailedOnClaim            bool
+	FailedOnClaim bool
+	// VolumeError is the client's words, if it could not claim or mount a volume. StartedAt is when its last task to start did.
+	VolumeError              string
+	StartedAt                time.Time
+	Canary                   bool
 	CreateIndex, ModifyIndex uint64
 }

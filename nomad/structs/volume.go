@@ -68,6 +68,8 @@ type Capability struct {
 type Volume struct {
 	Key
 	Disk Disk
+	// Topologies are the places from which it can be used. None means any.
+	Topologies []Topology
 	// Claims is sorted by allocation ID.
 	Claims                   []Claim
 	CreateIndex, ModifyIndex uint64

@@ -23,7 +23,15 @@ type Job struct {
 	Meta                       struct {
 		Placeholder string `codec:"nomad_csi_placeholder"`
 	}
-	TaskGroups []taskGroup
+	TaskGroups  []taskGroup
+	Datacenters []string
+	NodePool    string
+	Constraints []constraint
+}
+
+type constraint struct {
+	LTarget          structs.Trait
+	Operand, RTarget string
 }
 
 type taskGroup struct {
@@ -42,12 +50,14 @@ type taskGroup struct {
 		Replace   *bool
 	}
 	PreventRescheduleOnLost bool
+	Constraints             []constraint
 }
 
 type task struct {
 	KillTimeout, ShutdownDelay time.Duration
 	Lifecycle                  struct{ Hook string }
 	CSIPluginConfig            *struct{ ID, Type string }
+	Constraints                []constraint
 }
 
 // Key names the job.
@@ -59,10 +69,11 @@ func (j *Job) onEveryNode() bool { return j.Type == "system" || j.Type == "sysba
 func (j *Job) Domain() *structs.Job {
 	job := &structs.Job{
 		Key: j.Key(), Stopped: j.Stop, OnEveryNode: j.onEveryNode(), Version: j.Version, ModifyIndex: j.ModifyIndex,
+		Service: j.Type == "service" || j.Type == "system",
 		Dormant: j.Status == "dead" || j.Periodic != nil || j.ParameterizedJob != nil && !j.Dispatched,
 	}
 	for _, group := range j.TaskGroups {
-		job.Groups = append(job.Groups, group.domain())
+		job.Groups = append(job.Groups, j.placed(group))
 	}
 	job.Placeholder = j.Meta.Placeholder != "" && !job.OnEveryNode &&
 		!slices.ContainsFunc(job.Groups, func(g structs.Group) bool { return g.Count > 0 })
@@ -72,10 +83,28 @@ func (j *Job) Domain() *structs.Job {
 func (j *Job) group(name string) structs.Group {
 	for _, group := range j.TaskGroups {
 		if group.Name == name {
-			return group.domain()
+			return j.placed(group)
 		}
 	}
 	return structs.Group{Name: name, StopUnbounded: true}
+}
+
+func (j *Job) placed(g taskGroup) structs.Group {
+	group := g.domain()
+	if len(group.Volumes)+len(group.Plugins) == 0 {
+		return group
+	}
+	group.Placement = structs.Placement{Datacenters: j.Datacenters, Pool: j.NodePool}
+	all := slices.Concat(j.Constraints, g.Constraints)
+	for _, task := range g.Tasks {
+		all = append(all, task.Constraints...)
+	}
+	for _, c := range all {
+		if _, followed := new(structs.Node).Trait(c.LTarget); followed {
+			group.Placement.Constraints = append(group.Placement.Constraints, structs.Constraint{Trait: c.LTarget, Operator: c.Operand, Value: c.RTarget})
+		}
+	}
+	return group
 }
 
 func (g taskGroup) domain() structs.Group {

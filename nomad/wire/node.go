@@ -21,7 +21,11 @@ type Node struct {
 	Meta                                  struct {
 		Guard string `codec:"nomad-csi.guard"`
 	}
-	Events []nodeEvent
+	Events                          []nodeEvent
+	Datacenter, NodePool, NodeClass string
+	Attributes                      struct {
+		Hostname string `codec:"unique.hostname"`
+	}
 }
 
 type nodeEvent struct {
@@ -40,6 +44,8 @@ func (n *Node) Domain() *structs.Node {
 		StatusTime: time.Unix(n.StatusUpdatedAt+1, 0),
 		Guard:      structs.ParseGuard(n.Meta.Guard),
 		Hosts:      map[string]structs.HostID{},
+		Site:       structs.Site{Datacenter: n.Datacenter, Pool: n.NodePool, Class: n.NodeClass, Hostname: n.Attributes.Hostname},
+		Ineligible: n.SchedulingEligibility == "ineligible",
 		Drained:    n.SchedulingEligibility == "ineligible" && (n.DrainStrategy != nil || n.LastDrain != nil),
 	}
 	if node.Silent() {

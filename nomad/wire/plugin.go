@@ -10,9 +10,14 @@ type fingerprint struct {
 	AllocID           string
 	Healthy           bool
 	HealthDescription string
-	NodeInfo          struct{ ID structs.HostID }
-	ControllerInfo    struct{ SupportsAttachDetach, SupportsListVolumes, SupportsListVolumesAttachedNodes bool }
+	NodeInfo          struct {
+		ID                 structs.HostID
+		AccessibleTopology topology
+	}
+	ControllerInfo struct{ SupportsAttachDetach, SupportsListVolumes, SupportsListVolumesAttachedNodes bool }
 }
+
+type topology struct{ Segments structs.Topology }
 
 // jobRefs maps a namespace and a job ID to the number of instances that Nomad expects.
 type jobRefs map[string]map[string]struct{ Expected int }
@@ -51,7 +56,7 @@ func instances(byNode map[structs.NodeID]fingerprint) []structs.Instance {
 		info := byNode[node]
 		can := info.ControllerInfo
 		all = append(all, structs.Instance{
-			NodeID: node, AllocID: info.AllocID, Healthy: info.Healthy, Health: info.HealthDescription,
+			NodeID: node, AllocID: info.AllocID, Healthy: info.Healthy, Health: info.HealthDescription, Topology: info.NodeInfo.AccessibleTopology.Segments,
 			Attaches: can.SupportsAttachDetach, ListsHosts: can.SupportsListVolumes && can.SupportsListVolumesAttachedNodes,
 		})
 	}

@@ -46,6 +46,7 @@ type Volume struct {
 	ID, Namespace, ExternalID, PluginID string
 	ReadAllocs, WriteAllocs             map[string]*Alloc
 	ReadClaims, WriteClaims, PastClaims map[string]*Claim
+	Topologies                          []topology
 	CreateIndex, ModifyIndex            uint64
 }
 
@@ -63,6 +64,11 @@ func (v *Volume) Domain() *structs.Volume {
 	stub := v.Stub()
 	volume := &structs.Volume{
 		Key: stub.Key, Disk: stub.Disk, CreateIndex: v.CreateIndex, ModifyIndex: v.ModifyIndex,
+	}
+	for _, place := range v.Topologies {
+		if len(place.Segments) > 0 {
+			volume.Topologies = append(volume.Topologies, place.Segments)
+		}
 	}
 	ids := slices.Concat(keys(v.ReadAllocs), keys(v.WriteAllocs), keys(v.ReadClaims), keys(v.WriteClaims), keys(v.PastClaims))
 	slices.Sort(ids)

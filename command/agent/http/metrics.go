@@ -1,6 +1,7 @@
 package http
 
 import (
+	"context"
 	"net/http"
 	"time"
 
@@ -8,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/nomad/events"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher"
@@ -102,9 +104,9 @@ func (m *Metrics) Collect(out chan<- prometheus.Metric) {
 }
 
 // Handler serves the counters, and gauges of the status.
-func (m *Metrics) Handler(status func() volumewatcher.Status) http.Handler {
+func (m *Metrics) Handler(status func() volumewatcher.Status, assess func(context.Context) (*api.Protection, error)) http.Handler {
 	m.status = status
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(m, m.releases, m.latency, m.errors, collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(m, m.releases, m.latency, m.errors, &unprotected{assess: assess}, collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 }

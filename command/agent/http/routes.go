@@ -51,6 +51,7 @@ func (h Routes) Handler() http.Handler {
 	mux.Handle("PUT /v1/csi/pause", serve(h, plain((*operations.Operator).Pause)))
 	mux.Handle("DELETE /v1/csi/pause", serve(h, plain((*operations.Operator).Resume)))
 	mux.Handle("GET /v1/csi/findings", serve(h, plain((*operations.Operator).Findings)))
+	mux.Handle("GET /v1/csi/protection", serve(h, protectionOf))
 	mux.Handle("PUT /v1/csi/fix", serve(h, plain((*operations.Operator).Fix)))
 	mux.HandleFunc("GET /v1/csi/health", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, http.StatusOK, h.Health()) })
 	mux.Handle("GET /v1/csi/metrics", h.Metrics)
@@ -103,6 +104,10 @@ func detachOptions(r *http.Request) (options api.DetachOptions, err error) {
 
 func nodeUse(o *operations.Operator, r *http.Request) (*api.NodeUse, error) {
 	return o.NodeUse(r.Context(), r.PathValue("id"))
+}
+
+func protectionOf(o *operations.Operator, r *http.Request) (*api.Protection, error) {
+	return o.Protection(r.Context(), r.URL.Query().Get("node"))
 }
 
 func plugins(o *operations.Operator, r *http.Request) ([]api.Plugin, error) {

@@ -82,6 +82,17 @@ type Fence struct {
 
 func (f *Fence) signature(machine Machine) string { return machine.Plug + "@" + f.Digest }
 
+// Reach is empty for a fence that is only asked, and for none.
+func (f *Fence) Reach() structs.FenceReach {
+	switch {
+	case f == nil || !f.PowerOff:
+		return ""
+	case f.IncludeDisconnected:
+		return structs.PowersOffSilent
+	}
+	return structs.PowersOffDown
+}
+
 // Machine is what a fence agent switches.
 type Machine = structs.Machine
 

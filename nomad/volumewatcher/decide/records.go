@@ -27,10 +27,12 @@ func (d *decider) keepNodes() {
 			continue
 		}
 		record := structs.NodeRecord{NodeID: node.ID, Name: node.Name, Hosts: d.hostsOf(node), Fenced: d.fenced(node)}
-		if fence, machine := d.config.FenceFor(node.Name); d.believesFence(node) {
+		fence, machine := d.config.FenceFor(node.Name)
+		if record.FenceReach = fence.Reach(); d.believesFence(node) {
 			record.SaidOn = fence.signature(machine)
 		}
-		same := stored && old.Name == record.Name && old.SaidOn == record.SaidOn && old.Fenced == record.Fenced && maps.Equal(old.Hosts, record.Hosts)
+		same := stored && old.Name == record.Name && old.SaidOn == record.SaidOn && old.Fenced == record.Fenced &&
+			old.FenceReach == record.FenceReach && maps.Equal(old.Hosts, record.Hosts)
 		if !same && len(record.Hosts) > 0 {
 			d.plan.Remember = append(d.plan.Remember, record)
 		}

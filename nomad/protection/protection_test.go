@@ -1,0 +1,139 @@
+package protection
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/nomad-csi/nomad-csi/api"
+	"github.com/nomad-csi/nomad-csi/nomad/state"
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
+)
+
+var (
+	now   = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+	armed = structs.Guard{Mode: structs.GuardWatchdog, Window: 20 * time.Second}
+)
+
+// lab is three nodes, with a job on n0.
+type lab struct {
+	Facts
+	region       structs.Region
+	guard        structs.Guard
+	group        structs.Group
+	access       structs.AccessMode
+	controllerOn structs.NodeID
+	topologies   []structs.Topology
+	alsoShare    bool
+}
+
+func (l *lab) cloud() {
+	l.controllerOn, l.Config.Plugins = "n1", map[string]decide.PluginRules{"p": {DetachFences: new(true)}}
+}
+
+func (l *lab) fence() {
+	l.Config.Fences = []decide.Fence{{Name: "f", Nodes: []string{"*"}, PowerOff: true}}
+}
+
+func (l *lab) view(volumes int) *state.View {
+	store := state.New()
+	store.Update(now.Add(-time.Hour), func(txn *state.Txn) {
+		txn.SetRegion(l.region)
+		txn.SetWindows(structs.Windows{Shortest: 20 * time.Second, Servers: []structs.Server{{Name: "server"}}})
+		plugin := &structs.Plugin{ID: "p"}
+		if l.controllerOn != "" {
+			plugin.ControllerRequired, plugin.Controllers = true, []structs.Instance{{NodeID: l.controllerOn, Healthy: true, Attaches: true}}
+		}
+		for i := range 3 {
+			id := structs.NodeID(fmt.Sprint("n", i))
+			node := &structs.Node{ID: id, Name: string(id), Status: structs.NodeReady, Guard: l.guard, Hosts: map[string]structs.HostID{"p": structs.HostID(id)}}
+			txn.PutNode(node)
+			txn.NotePower(node, structs.Machine{Fence: "f", Plug: node.Name}, false, false)
+			plugin.Nodes = append(plugin.Nodes, structs.Instance{NodeID: id, Healthy: true, Topology: structs.Topology{"zone": string(id)}})
+		}
+		txn.PutPlugin(plugin)
+		txn.PutPlugin(&structs.Plugin{ID: "share", Nodes: plugin.Nodes})
+		put := func(id, plugin string) {
+			key, group := structs.Key{Namespace: "default", ID: id}, l.group
+			group.Volumes = []structs.VolumeRequest{{Source: id, AccessMode: l.access}}
+			txn.PutVolume(&structs.Volume{Key: key, Disk: structs.Disk{Plugin: plugin, ExternalID: id}, Topologies: l.topologies, Claims: []structs.Claim{{
+				AllocID: id, NodeID: "n0", Mode: structs.ClaimWrite, AccessMode: l.access, Phase: structs.PhaseTaken,
+				Alloc: &structs.Alloc{ID: id, Job: key, NodeID: "n0", Status: structs.AllocRunning, Group: group},
+			}}})
+		}
+		for i := range volumes {
+			put(fmt.Sprint("v", i), "p")
+		}
+		if l.alsoShare {
+			put("other", "share")
+		}
+	})
+	return store.View()
+}
+
+func newLab() *lab {
+	return &lab{Facts: Facts{Now: now, Watched: true, MayMark: true}, region: structs.Region{Leader: "a", LeaderName: "server", Servers: 3}, access: structs.SingleNodeWriter}
+}
+
+func brief(f api.Forecast) string {
+	return fmt.Sprintf("%s %d %s%s", f.Outcome, f.Seconds, f.Evidence, f.Reason)
+}
+
+func TestForecasts(t *testing.T) {
+	pinned := structs.Placement{Constraints: []structs.Constraint{{Trait: structs.TraitName, Operator: "=", Value: "n0"}}}
+	for name, c := range map[string]struct {
+		set                         func(*lab)
+		powerCut, partition, change string
+	}{
+		"a bare share":           {func(*lab) {}, "moves 320 release_after", "two-writers 320 ", "guard"},
+		"a guarded share":        {func(l *lab) { l.guard = armed }, "moves 25 guard", "moves 25 guard", "fence"},
+		"a fence alone":          {(*lab).fence, "moves 2 power", "two-writers 50 ", "guard"},
+		"a guard and a fence":    {func(l *lab) { l.guard = armed; l.fence() }, "moves 2 power", "moves 25 guard", ""},
+		"a mark that is refused": {func(l *lab) { l.guard, l.MayMark = armed, false; l.fence() }, "moves 25 power", "moves 25 guard", "purge_off_nodes"},
+		"a window too long":      {func(l *lab) { l.guard = structs.Guard{Mode: armed.Mode, Window: time.Minute} }, "moves 325 release_after", "two-writers 325 ", "guard"},
+		"a strict job":           {func(l *lab) { l.group.Strict = true }, "waits 0 strict", "waits 0 strict", "guard"},
+		"strict, with a fence":   {func(l *lab) { l.group.Strict = true; l.fence() }, "moves 2 power", "waits 0 strict", "guard"},
+		"a cloud disk":           {(*lab).cloud, "moves 20 detach_fences", "moves 20 detach_fences", "fence"},
+		"its controller dies":    {func(l *lab) { l.cloud(); l.controllerOn = "n0" }, "moves 50 detach_fences", "moves 50 detach_fences", "two controllers"},
+		"a share blocks it":      {func(l *lab) { l.cloud(); l.alsoShare = true }, "moves 320 detach_fences", "moves 320 detach_fences", "guard"},
+		"the leader dies":        {func(l *lab) { l.cloud(); l.region.LeaderName = "n0" }, "moves 303 detach_fences", "moves 303 detach_fences", "guard"},
+		"a guarded leader":       {func(l *lab) { l.guard, l.region.LeaderName = armed, "n0" }, "moves 28 guard", "moves 28 guard", "fence"},
+		"an only server":         {func(l *lab) { l.region.LeaderName, l.region.Servers = "n0", 1 }, "waits 0 ", "waits 0 ", "three servers"},
+		"a pinned job":           {func(l *lab) { l.group.Placement = pinned }, "waits 0 ", "waits 0 ", "second node"},
+		"a zone of one node":     {func(l *lab) { l.topologies = []structs.Topology{{"zone": "n0"}} }, "waits 0 ", "waits 0 ", "second node"},
+		"no replacement":         {func(l *lab) { l.group.NoReplace = true }, "waits 0 ", "waits 0 ", "replace = false"},
+		"no watcher":             {func(l *lab) { l.cloud(); l.Watched = false }, "moves 320 ", "moves 320 ", "Run the watcher"},
+		"many writers":           {func(l *lab) { l.access = structs.MultiNodeMultiWriter }, "moves 20 ", "moves 20 ", "fence"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			l := newLab()
+			c.set(l)
+			var got api.VolumeProtection
+			for _, v := range Assess(l.view(1), l.Facts, "") {
+				if v.VolumeID == "v0" {
+					got = v
+				}
+			}
+			require.Equal(t, []string{c.powerCut, c.partition}, []string{brief(got.PowerCut), brief(got.Partition)})
+			require.Contains(t, got.Change, c.change)
+			require.Equal(t, c.change == "", got.Change == "", got.Change)
+		})
+	}
+}
+
+func TestOneNodeOnly(t *testing.T) {
+	l := newLab()
+	require.Len(t, Assess(l.view(2), l.Facts, "n0"), 2)
+	require.Empty(t, Assess(l.view(2), l.Facts, "n1"))
+}
+
+func BenchmarkAssess(b *testing.B) {
+	l := newLab()
+	view := l.view(10000)
+	for b.Loop() {
+		Assess(view, l.Facts, "")
+	}
+}
