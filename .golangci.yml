@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [soak, guards, compare, guest]
+  build-tags: [soak, guards, compare, guest, upgrade]
 
 linters:
   enable:
@@ -52,7 +52,7 @@ linters:
             - pkg: github.com/nomad-csi/nomad-csi/
         readers:
           list-mode: lax
-          files: ["${base-path}/nomad/rpc/*.go", "${base-path}/nomad/mirror/*.go", "${base-path}/nomad/events/*.go", "${base-path}/nomad/evidence/*.go", "${base-path}/nomad/doctor/*.go", "${base-path}/nomad/protection/*.go", "${base-path}/nomad/snapshot/*.go", "${base-path}/nomad/volumespec/*.go", "!$test"]
+          files: ["${base-path}/nomad/rpc/*.go", "${base-path}/nomad/mirror/*.go", "${base-path}/nomad/events/*.go", "${base-path}/nomad/evidence/*.go", "${base-path}/nomad/doctor/*.go", "${base-path}/nomad/protection/*.go", "${base-path}/nomad/history/*.go", "${base-path}/nomad/notify/*.go", "${base-path}/nomad/snapshot/*.go", "${base-path}/nomad/volumespec/*.go", "!$test"]
           deny:
             - pkg: github.com/nomad-csi/nomad-csi/nomad/executor
             - pkg: github.com/nomad-csi/nomad-csi/nomad/plugins

@@ -9,7 +9,7 @@ TIMES ?= 20
 RELEASES := 1.3.14 1.4.9 1.5.6 1.6.3 1.7.7 1.9.7 1.11.3
 E2E := go test ./e2e -count=1 -parallel $(PARALLEL)
 
-.PHONY: build test test-unit test-e2e test-guest lint demo dev sim sim-guards soak compare repeat bench e2e-matrix e2e-stock dist clean
+.PHONY: build test test-unit test-e2e test-guest test-upgrade lint demo dev sim sim-guards soak compare repeat bench e2e-matrix e2e-stock dist clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o bin/nomad-csi .
@@ -26,6 +26,13 @@ test-e2e:
 test-guest: PARALLEL = 2
 test-guest:
 	$(E2E) -tags guest -timeout 1h -run 'TestGuest.*$(RUN)'
+
+# Release 0.1.0 is built from the repository's own history.
+test-upgrade:
+	rm -rf bin/first && mkdir -p bin/first && git archive c96d486 | tar -x -C bin/first
+	cd bin/first && CGO_ENABLED=0 go build -o ../nomad-csi-0.1.0 .
+	rm -rf bin/first
+	FIRST_RELEASE=$(CURDIR)/bin/nomad-csi-0.1.0 $(E2E) -tags upgrade -run FirstRelease
 
 lint:
 	go vet ./...

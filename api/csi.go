@@ -86,6 +86,18 @@ const (
 	KindGuard             Kind = "guard"
 	KindFailover          Kind = "failover"
 	KindConfig            Kind = "config"
+	KindNoNodePlugin      Kind = "no-node-plugin"
+	KindTopology          Kind = "topology"
+	KindVolumeLimit       Kind = "volume-limit"
+	KindVolumeFails       Kind = "volume-fails"
+	KindWaitingJob        Kind = "waiting-job"
+	KindRolledBack        Kind = "failed-deployment"
+	KindTwoWriters        Kind = "two-writers"
+	KindDeadMount         Kind = "dead-mount"
+	KindUnanswered        Kind = "unanswered-node"
+	KindNoLeader          Kind = "no-leader"
+	KindWatcher           Kind = "watcher"
+	KindNotify            Kind = "notify"
 	KindAccess            Kind = "access"
 )
 

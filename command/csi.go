@@ -27,6 +27,7 @@ Usage: nomad-csi csi <subcommand> [options]
 
       agent                 The stock agent, with a watcher beside it on servers
       job stop              With -purge, waits for the tasks that hold volumes
+      node drain            Drains in an order that strands no volume
       node out-of-service   Free the volumes of a machine that is off
       plugin deregister     Remove a plugin that nothing live refers to
       plugin status         Also shows true counts and references

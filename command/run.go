@@ -24,6 +24,8 @@ func commands(m meta) map[string]command {
 		"csi":                 csiCommand{},
 		"csi doctor":          &csiDoctor{meta: m},
 		"csi guard":           &csiGuard{meta: m},
+		"csi history":         &csiHistory{meta: m},
+		"csi notify":          &csiNotify{meta: m},
 		"csi pause":           &csiPause{meta: m, pause: true},
 		"csi protection":      &csiProtection{meta: m},
 		"csi resume":          &csiPause{meta: m},

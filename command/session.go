@@ -29,6 +29,8 @@ type service interface {
 	Resume(context.Context) (*api.Pause, error)
 	Findings(context.Context) (*api.Report, error)
 	Protection(ctx context.Context, node string) (*api.Protection, error)
+	History(context.Context, api.HistoryFilter) (*api.History, error)
+	Notify(ctx context.Context, name string) ([]api.Delivery, error)
 	Fix(context.Context) (*api.Report, error)
 }
 

@@ -20,9 +20,9 @@ const (
 
 type volumeDetach struct {
 	meta
-	options api.DetachOptions
-	yes     bool
-	timeout time.Duration
+	options   api.DetachOptions
+	yes, wait bool
+	timeout   time.Duration
 }
 
 func (*volumeDetach) Synopsis() string      { return "Release a volume's claims and detach its disk" }
@@ -60,14 +60,18 @@ Detach Options:
   -external-node-id=<id>
     The storage's own ID for the node, for when Nomad has forgotten it.
 
+  -wait
+    If the allocation has yet to end, wait for that. Use it after "job stop".
+
   -timeout=<duration>
-    How long to retry while the storage refuses. Default = 3m
+    How long to retry while the storage refuses, or to wait. Default = 3m
 `+dryRunHelp)
 }
 
 func (c *volumeDetach) flags() *flag.FlagSet {
 	flags := c.writerFlagSet()
 	flags.BoolVar(&c.options.Force, "force", false, "")
+	flags.BoolVar(&c.wait, "wait", false, "")
 	flags.BoolVar(&c.yes, "yes", false, "")
 	flags.StringVar(&c.options.ExternalNodeID, "external-node-id", "", "")
 	flags.DurationVar(&c.timeout, "timeout", 3*time.Minute, "")
@@ -167,6 +171,11 @@ func (c *volumeDetach) persist(ctx context.Context, s *session, volume string) (
 			}
 			time.Sleep(time.Second)
 			deadline = time.Now().Add(c.timeout)
+		case c.wait && release.Status == api.StatusHeld && release.Left[0].NodeStatus == string(structs.NodeReady) && time.Now().Before(deadline):
+			if !unfinished {
+				c.ui.note("Waiting for %s: %s.", doctor.Phrase(release.Left[0]), release.Left[0].Why)
+			}
+			time.Sleep(time.Second)
 		case release.Status != api.StatusUnfinished || time.Now().After(deadline):
 			if unfinished && release.Status == api.StatusDone {
 				release.Message = operations.DoneMessage(true, release.NotConfirmed) // it went between two requests

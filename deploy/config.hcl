@@ -17,3 +17,8 @@
 # failover {
 #   purge_off_nodes = false
 # }
+
+# notify "phone" {
+#   url    = "https://ntfy.example.org/my-topic"
+#   format = "ntfy"
+# }

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"regexp"
@@ -17,6 +18,8 @@ import (
 	"github.com/nomad-csi/nomad-csi/e2e/jobs"
 	"github.com/nomad-csi/nomad-csi/e2e/mockclient"
 	"github.com/nomad-csi/nomad-csi/e2e/storage"
+	"github.com/nomad-csi/nomad-csi/nomad/records"
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
 // fleet is mock nodes in datacenters of their own, with a job and its volumes in each.
@@ -214,7 +217,36 @@ func atScale(datacenters int) trial {
 		start := time.Now()
 		c.Contains(cluster.Command{Argv: []string{cluster.Product, "csi", "doctor"}, Env: c.Env}.Run().Stdout, fmt.Sprint(f.datacenters*f.volumesEach, " volumes"))
 		reportTime("doctor", time.Since(start))
+
+		c.fillHistory()
+		for _, name := range []string{"doctor", "protection", "history"} {
+			var times []time.Duration
+			for range 5 {
+				time.Sleep(2 * time.Second)
+				start := time.Now()
+				result := cluster.Command{Argv: []string{cluster.Product, "csi", name}, Env: []string{"NOMAD_ADDR=" + watcherURL}}.Run()
+				times = append(times, time.Since(start))
+				c.Contains(result.Stdout, "mock")
+			}
+			reportTime(name+" from a watcher, median of 5", slices.Sorted(slices.Values(times))[2])
+			reportTime(name+" from a watcher, worst", slices.Max(times))
+		}
 	}}
+}
+
+// fillHistory stores as many pages as are ever kept.
+func (c *lab) fillHistory() {
+	for number := range uint64(64) {
+		page := structs.HistoryPage{Number: number + 1}
+		for i := range 80 {
+			occasion := structs.Occasion{Kind: structs.EntryReleased, NodeID: structs.NodeID(fmt.Sprint(number, "-", i/8)), NodeName: "mock", Namespace: "default"}
+			page.Entries = append(page.Entries, structs.Entry{At: time.Now(), Occasion: occasion, Volumes: []string{fmt.Sprintf("mock%d[%d]", number, i)}})
+		}
+		variable, err := records.Encode(page, 0)
+		c.NoError(err)
+		_, err = c.rpc().SetVariable(context.Background(), variable)
+		c.NoError(err)
+	}
 }
 
 func (c *lab) lastWrite() int {

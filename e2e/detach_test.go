@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"slices"
+	"strings"
 	"testing"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -101,6 +102,7 @@ func TestCollectedAllocationIsShownAndReleased(t *testing.T) {
 
 		stalled := c.finding(api.KindStalledRelease)
 		c.Equal([]string{"db"}, stalled.Waiting)
+		c.Await("the storage's own words", func() bool { return strings.Contains(c.finding(api.KindStalledRelease).Why, "Aborted") })
 		c.succeeds(c.shell(stalled.Command))
 		c.fails(c.Ours("volume", "detach", "-timeout", "3s", "db"), "not released yet")
 
@@ -113,7 +115,7 @@ func TestCollectedAllocationIsShownAndReleased(t *testing.T) {
 func TestDoctorFixesWhatTheWatcherWould(t *testing.T) {
 	scenario(t, twoWorkers, func(c *lab) {
 		c.start(db)
-		c.Equal([]api.Kind{api.KindUnfencedWriter}, slices.DeleteFunc(kinds(c.doctor()), func(k api.Kind) bool { return k == api.KindWrongCounts }))
+		c.Equal([]api.Kind{api.KindUnfencedWriter}, slices.DeleteFunc(kinds(c.doctor()), func(k api.Kind) bool { return k == api.KindWrongCounts || k == api.KindWatcher }))
 		c.Submit(jobs.Writer{Name: "it's-early", Volume: "late"})
 		c.Contains(c.finding(api.KindBlockedJob).Why, "No such volume")
 		c.Register(cluster.Volume{ID: "late"})

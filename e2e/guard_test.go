@@ -12,6 +12,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/e2e/checker"
 	"github.com/nomad-csi/nomad-csi/e2e/cluster"
 	"github.com/nomad-csi/nomad-csi/e2e/jobs"
@@ -156,10 +157,11 @@ func TestGuardOnABusyCluster(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, options, func(c *lab) {
 				c.startOnShare(db)
+				foretold := c.protection().Partition.Outcome
 				c.Cut(victim, cluster.LosesRequests)
 				c.stirUntil(c.writesDB(survivor, time.Now()))
 				time.Sleep(time.Second)
-				if !options.Guarded {
+				if c.Equal(!options.Guarded, foretold == api.OutcomeTwoWriters); !options.Guarded {
 					c.expected = []checker.Harm{checker.TwoWriters}
 				}
 			})

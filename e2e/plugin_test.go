@@ -186,7 +186,9 @@ func TestSnapshotGivesTheSameFindings(t *testing.T) {
 		path := c.WriteFile("backup.snap", string(archive))
 		summary := func(report api.Report) (all []string) {
 			for _, finding := range report.Findings {
-				all = append(all, fmt.Sprint(finding.Severity, finding.What, finding.Waiting, finding.Command))
+				if finding.Kind != api.KindWatcher { // a snapshot's Variables are encrypted
+					all = append(all, fmt.Sprint(finding.Severity, finding.What, finding.Waiting, finding.Command))
+				}
 			}
 			return all
 		}

@@ -76,7 +76,10 @@ func TestCanaryWaitsItsTurn(t *testing.T) {
 		c.Empty(c.Calls(storage.Detach, "db"))
 
 		c.succeeds(c.shell(canary.Command))
-		c.Await("the old allocation to let go", func() bool { return len(c.Calls(storage.Detach, "db")) > 0 })
+		c.Await("the new version to run", func() bool {
+			running := c.Allocs("db", "running")
+			return len(running) == 1 && running[0].JobVersion > 0
+		})
 	})
 }
 

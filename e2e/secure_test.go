@@ -126,6 +126,10 @@ func TestSecuredCluster(t *testing.T) {
 
 		switchAll("resume")
 		c.AwaitWriter("db", survivor)
+		c.Await("the history", func() bool {
+			return !c.hasVariables() || strings.Contains(as(least, throughWatcher, "csi", "history").Stdout, `An operator with token "watcher" paused`)
+		})
+		c.succeeds(as(team, throughWatcher, "csi", "history"), "Nothing is on record")
 		c.Submit(jobs.Writer{Name: "early", Volume: "late"})
 		c.AwaitBlocked("early")
 		c.Register(cluster.Volume{ID: "late"})

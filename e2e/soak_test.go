@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/e2e/cluster"
 	"github.com/nomad-csi/nomad-csi/e2e/jobs"
 	"github.com/nomad-csi/nomad-csi/e2e/storage"
@@ -53,9 +55,17 @@ func TestSoak(t *testing.T) {
 
 // writer waits for the job to write and to be known to run, on a node other than the one given.
 func (c *lab) writer(not string) string {
-	since, node := time.Now(), ""
+	since, node, asked := time.Now(), "", time.Now()
 	c.True(cluster.Within(soakPatience, func() bool {
 		running := c.Allocs("db", "running")
+		if len(running) > 0 {
+			asked = time.Now()
+		} else if time.Since(asked) > 30*time.Second {
+			named := slices.ContainsFunc(c.doctor().Findings, func(f api.Finding) bool { return f.JobID == "db" || slices.Contains(f.Waiting, "db") })
+			c.True(named || len(c.Allocs("db", "running")) > 0, "the doctor does not name a job that has waited 30 s")
+			asked = time.Now()
+			fmt.Printf("%sthe doctor was asked about a waiting job\n", reportMark)
+		}
 		if len(running) != 1 || running[0].NodeName == not || running[0].DesiredStatus != "run" {
 			return false
 		}

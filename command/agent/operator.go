@@ -5,35 +5,58 @@ import (
 	"context"
 
 	"github.com/nomad-csi/nomad-csi/command/agent/config"
+	"github.com/nomad-csi/nomad-csi/nomad/events"
 	"github.com/nomad-csi/nomad-csi/nomad/evidence"
 	"github.com/nomad-csi/nomad-csi/nomad/executor"
+	"github.com/nomad-csi/nomad-csi/nomad/history"
+	"github.com/nomad-csi/nomad-csi/nomad/notify"
 	"github.com/nomad-csi/nomad-csi/nomad/operations"
 	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher"
 )
 
+// desk is a loop with its audience, for any number of callers.
+type desk struct {
+	nomad    *rpc.Client
+	loop     *volumewatcher.Loop
+	audience *operations.Audience
+}
+
+func newDesk(nomad *rpc.Client, loop *volumewatcher.Loop, endpoints []notify.Endpoint, others events.Sink) desk {
+	recorder := history.New(nomad, loop.Executor)
+	notifier := notify.New(endpoints, func(ctx context.Context, name string, fault error) {
+		why := ""
+		if fault != nil {
+			why = fault.Error()
+			others.Fail(events.OpNotify, fault, events.Event{Why: "endpoint " + name})
+		}
+		if err := loop.Executor.NoteEndpoint(ctx, name, why); err != nil {
+			others.Fail(events.OpRecord, err, events.Event{})
+		}
+	})
+	return desk{nomad, loop, &operations.Audience{Events: events.All(others, recorder.Hear, notifier.Hear), Recorder: recorder, Notifier: notifier}}
+}
+
+func (d desk) operator(caller *rpc.Client) *operations.Operator {
+	return &operations.Operator{Loop: d.loop, Own: d.nomad, Caller: caller, Credential: executor.With(caller), Audience: d.audience}
+}
+
 // OneOff returns an operator with a loop of its own, for a command that no watcher serves.
 func OneOff(nomad *rpc.Client, c *config.Config) *operations.Operator {
 	rules := c.Rules
 	rules.OneOff = true
-	return operatorOf(nomad, volumewatcher.NewLoop(nomad, rules, fencers(c)), nomad)
+	return newDesk(nomad, volumewatcher.NewLoop(nomad, rules, fencers(c)), c.Notify, events.All()).operator(nomad)
 }
 
-func operatorOf(own *rpc.Client, loop *volumewatcher.Loop, caller *rpc.Client) *operations.Operator {
-	return &operations.Operator{Loop: loop, Own: own, Caller: caller, Credential: executor.With(caller)}
-}
-
-// callersOf makes the operators who call a watcher.
-func callersOf(nomad *rpc.Client, loop *volumewatcher.Loop) func(ctx context.Context, token, region string) (*operations.Operator, error) {
-	return func(ctx context.Context, token, region string) (*operations.Operator, error) {
-		caller := nomad.As(token)
-		own, err := nomad.RegionName(ctx)
-		if region != "" && region != own {
-			// Nothing here has watched that region, or knows its rules.
-			return OneOff(caller.In(region), &config.Config{}), err
-		}
-		return operatorOf(nomad, loop, caller), err
+// caller makes an operator who calls a watcher.
+func (d desk) caller(ctx context.Context, token, region string) (*operations.Operator, error) {
+	caller := d.nomad.As(token)
+	own, err := d.nomad.RegionName(ctx)
+	if region != "" && region != own {
+		// Nothing here has watched that region, or knows its rules.
+		return OneOff(caller.In(region), &config.Config{}), err
 	}
+	return d.operator(caller), err
 }
 
 func fencers(c *config.Config) map[string]evidence.Fencer {

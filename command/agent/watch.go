@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/http"
 	"os"
 	"os/signal"
+	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -16,8 +19,11 @@ import (
 	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/command/agent/config"
 	routes "github.com/nomad-csi/nomad-csi/command/agent/http"
+	"github.com/nomad-csi/nomad-csi/helper/backoff"
 	"github.com/nomad-csi/nomad-csi/nomad/events"
+	"github.com/nomad-csi/nomad-csi/nomad/notify"
 	"github.com/nomad-csi/nomad-csi/nomad/rpc"
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher"
 	"github.com/nomad-csi/nomad-csi/version"
 )
@@ -87,16 +93,21 @@ func (w Watch) Run(ctx context.Context) error {
 		return err
 	}
 	metrics := routes.NewMetrics()
-	options := volumewatcher.Options{Config: w.Config.Rules, Fences: fencers(w.Config), Events: events.Both(metrics.Count, events.Log(w.Log)), DryRun: w.DryRun}
+	told := events.All(metrics.Count, events.Log(w.Log))
+	// The desk needs the watcher's loop, so the watcher finds its sink only when it starts.
+	sink := told
+	options := volumewatcher.Options{Config: w.Config.Rules, Fences: fencers(w.Config), Events: func(e events.Event) { sink(e) }, DryRun: w.DryRun}
 	if w.OnlyOnLeader {
 		options.Leads = nomad.Leads
 	}
 	watcher := volumewatcher.NewWatcher(nomad, options)
-	assess := func(ctx context.Context) (*api.Protection, error) {
-		return operatorOf(nomad, watcher.Loop, nomad).Protection(ctx, "")
+	desk := newDesk(nomad, watcher.Loop, w.Config.Notify, told)
+	if !w.DryRun {
+		sink = desk.audience.Events
 	}
+	assess := func(ctx context.Context) (*api.Protection, error) { return desk.operator(nomad).Protection(ctx, "") }
 	mux := routes.Routes{
-		Operator: callersOf(nomad, watcher.Loop), Metrics: metrics.Handler(watcher.Status, assess), Proxy: routes.NewProxy(nomad),
+		Operator: desk.caller, Metrics: metrics.Handler(watcher.Status, assess), Proxy: routes.NewProxy(nomad),
 		Health: func() api.Health {
 			status := watcher.Status()
 			return api.Health{Product: api.Product, Version: version.Version, Acting: status.Leading && !w.DryRun, Paused: status.Paused, DryRuns: true, LastSync: status.LastSync}
@@ -113,11 +124,30 @@ func (w Watch) Run(ctx context.Context) error {
 	go w.reload(ctx, hangups, func() error { return errors.Join(nomad.Reload(), entrance.Reload()) })
 
 	w.Log.Info("serving the API", "address", listener.Addr(), "tls", entrance.UsesTLS(), "version", version.Version)
+	var beside sync.WaitGroup
+	defer beside.Wait()
+	beside.Go(func() { desk.audience.Notifier.Run(ctx) })
+	beside.Go(func() { desk.audience.Recorder.Run(ctx, watcher.Acts, told) })
+	beside.Go(func() { w.attend(ctx, watcher) })
 	watcher.Watch(ctx)
 	if err := context.Cause(ctx); errors.As(err, new(*net.OpError)) {
 		return err
 	}
 	return nil
+}
+
+// attend keeps the records that are for the doctor.
+func (w Watch) attend(ctx context.Context, watcher *volumewatcher.Watcher) {
+	for !watcher.Acts() && ctx.Err() == nil {
+		backoff.Sleep(ctx, 100*time.Millisecond)
+	}
+	for _, failure := range watcher.Mirror.Store().View().Memory.NotifyFailures {
+		if !slices.ContainsFunc(w.Config.Notify, func(e notify.Endpoint) bool { return e.Name == failure.Name }) {
+			_ = watcher.Executor.NoteEndpoint(ctx, failure.Name, "") // the next start tries again
+		}
+	}
+	host, _ := os.Hostname() // it is only for people to read
+	watcher.Executor.Attend(ctx, structs.Presence{Host: host, PluginBlocks: slices.Sorted(maps.Keys(w.Config.Rules.Plugins))}, watcher.Acts)
 }
 
 func (w Watch) reload(ctx context.Context, hangups <-chan os.Signal, load func() error) {

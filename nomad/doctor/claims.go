@@ -13,10 +13,10 @@ import (
 // passing are the reasons that end by themselves when a job is stopped in the usual way.
 var passing = []decide.Reason{decide.Grace, decide.TasksAlive, decide.Moving, decide.NotNeeded, decide.Unregistered}
 
-func (e *examination) examineCases() {
+func (e *examination) examineCases(probes Probes) {
 	for _, c := range e.Plan.Cases {
 		if c.Outcome != decide.InUse && e.Viewer.Volumes(c.Key().Namespace) {
-			e.addWaited(e.caseFinding(c), e.waiting[c.Disk()])
+			e.addWaited(e.caseFinding(c, probes.ReleaseErrors[c.Key()]), e.waiting[c.Disk()])
 		}
 	}
 	for _, c := range e.Plan.Missing {
@@ -42,7 +42,7 @@ func (e *examination) examineCases() {
 	}
 }
 
-func (e *examination) caseFinding(c *decide.Case) api.Finding {
+func (e *examination) caseFinding(c *decide.Case, failure string) api.Finding {
 	hold := e.Hold(c)
 	finding := api.Finding{
 		Severity: api.Warning, Namespace: hold.Namespace, VolumeID: hold.VolumeID, JobID: hold.JobID, PluginID: c.Disk().Plugin,
@@ -68,6 +68,9 @@ func (e *examination) caseFinding(c *decide.Case) api.Finding {
 	justBegun := c.Outcome == decide.Releasing && c.Claim.Alloc != nil && e.Now.Sub(c.Claim.Alloc.ModifyTime) < decide.ClientGrace
 	if justBegun || slices.Contains(passing, c.Reason) {
 		finding.Severity = api.Advice
+	}
+	if failure != "" && c.Outcome != decide.Held {
+		finding.Severity, finding.Why = api.Warning, "Its release keeps failing: "+strings.Join(strings.Fields(failure), " ")
 	}
 	if c.StrictEnded() {
 		finding.Severity = api.Critical

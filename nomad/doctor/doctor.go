@@ -20,6 +20,14 @@ type Probes struct {
 	MarkRefused error
 	// MissingRights are those that the token which does the repairs lacks.
 	MissingRights []error
+	// Unanswered are the ready nodes that did not answer a call.
+	Unanswered []*structs.Node
+	// FailedDeployments are all that Nomad still has.
+	FailedDeployments []structs.FailedDeployment
+	// ReleaseErrors are the last causes of the releases that keep failing.
+	ReleaseErrors map[structs.Key]string
+	// RecordsRead means that Nomad has Variables and ours were read, so one that is not in the view does not exist.
+	RecordsRead bool
 }
 
 // examination gathers findings.
@@ -28,16 +36,22 @@ type examination struct {
 	findings []api.Finding
 	// waiting holds the jobs that wait for each disk.
 	waiting map[structs.Disk][]structs.Key
+	// said holds what has been said of jobs, and named the jobs that some finding says to wait.
+	said  map[string]bool
+	named map[structs.Key]bool
 }
 
 // Examine returns every fault that the viewer may see, worst first.
 func Examine(scene Scene, probes Probes) *api.Report {
-	e := &examination{Scene: scene, findings: []api.Finding{}, waiting: map[structs.Disk][]structs.Key{}}
+	e := &examination{Scene: scene, findings: []api.Finding{}, waiting: map[structs.Disk][]structs.Key{},
+		said: map[string]bool{}, named: map[structs.Key]bool{}}
 	e.examineJobs()
-	e.examineCases()
+	e.examineAllocs(probes)
+	e.examineCases(probes)
 	e.examineUsers()
 	e.examinePlugins()
 	e.examineRegion(probes)
+	e.nameTheRest()
 	rank := map[api.Severity]int{api.Critical: 0, api.Warning: 1, api.Advice: 2}
 	slices.SortStableFunc(e.findings, func(a, b api.Finding) int {
 		return cmp.Or(rank[a.Severity]-rank[b.Severity], len(b.Waiting)-len(a.Waiting), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.What, b.What))
@@ -61,7 +75,7 @@ func (e *examination) addWaited(finding api.Finding, jobs []structs.Key) {
 	for _, job := range jobs {
 		if e.Viewer.Jobs(job.Namespace) {
 			finding.Waiting = append(finding.Waiting, job.ID)
-			finding.Severity = api.Critical
+			finding.Severity, e.named[job] = api.Critical, true
 		}
 	}
 	slices.Sort(finding.Waiting)

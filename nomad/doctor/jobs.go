@@ -20,6 +20,7 @@ func (e *examination) examineJobs() {
 		case slices.Contains(wakeable, job):
 			e.examineWakeable(job.Job)
 		case job.OnVolume:
+			e.examineRefusals(job)
 			for _, need := range slices.Concat(decide.Needs(job)...) {
 				e.examineNeed(job.Job, need, nil)
 			}
@@ -35,6 +36,12 @@ func (e *examination) examineJobs() {
 		}
 		for i, key := range alloc.Volumes() {
 			e.examineNeed(alloc.Job, decide.Need{Volume: key, Request: alloc.Group.Volumes[i]}, alloc)
+		}
+	}
+	// Nomad may have neither placed nor blocked anything for a job, as when its plugin has no controller.
+	for _, short := range shortfalls(e.View) {
+		if volume := e.View.Volume(short.volume); volume != nil && !e.named[short.job] {
+			e.waiting[volume.Disk] = append(e.waiting[volume.Disk], short.job)
 		}
 	}
 }
@@ -64,7 +71,7 @@ func (e *examination) examineNeed(job structs.Key, need decide.Need, pending *st
 	if volume == nil {
 		e.addJob(kind, job, api.Finding{
 			VolumeID: need.Volume.ID, What: Sentence(what + " on " + volumeName(need.Volume)), Why: "No such volume is registered.",
-			Cure: "Register it from its file, or correct the job's volume source.", Command: command("volume register", job.Namespace, "FILE"),
+			Cure: "Register it from its file, or correct the job's volume source.", Command: command("volume register", job.Namespace, "FILE") + " && " + evaluate(job),
 		})
 		return
 	}
@@ -87,15 +94,15 @@ func (e *examination) examineNeed(job structs.Key, need decide.Need, pending *st
 		VolumeID: volume.ID, What: Sentence(what + " on " + volumeName(volume.Key)),
 		Why: fmt.Sprintf("Allocation %s of job %q uses the volume as %s, which leaves no room for this one.",
 			structs.ShortID(user.ID), user.Job.ID, users[0].AccessMode),
-		Cure: "Stop that job, or give each its own volume.", Command: command("job stop", job.Namespace, user.Job.ID),
+		Cure: "Stop that job, or give each its own volume.",
+		// Nomad does not look at a blocked job again when the claim goes. The detach does that.
+		Command: stopThen(user.Job, command("volume detach -wait", job.Namespace, volume.ID, string(user.NodeID))),
 	}
 	switch {
 	case user.Job != job:
 	case pending.Canary:
-		kind, finding.What = api.KindCanaryDeadlock, Sentence(fmt.Sprintf("canary %s of %s can never start", structs.ShortID(pending.ID), named("job", job)))
-		finding.Why = fmt.Sprintf("It needs %s, which allocation %s keeps until the canary is promoted.", volumeName(volume.Key), structs.ShortID(user.ID))
-		finding.Cure = "Set canary = 0 in the job's update block and run it again. To get past this deployment, stop the old allocation."
-		finding.Command = command("alloc stop -detach", job.Namespace, user.ID)
+		e.addCanary(pending.ID, user, volume)
+		return
 	default:
 		finding.Cure, finding.Command = "Lower the group's count, or set per_alloc = true and register a volume for each allocation.", ""
 	}
@@ -135,7 +142,33 @@ func (e *examination) examineUnknown(alloc *structs.Alloc) {
 
 func (e *examination) addJob(kind api.Kind, job structs.Key, finding api.Finding) {
 	finding.Kind, finding.Namespace, finding.JobID = kind, job.Namespace, job.ID
-	if !slices.ContainsFunc(e.findings, func(f api.Finding) bool { return f.What == finding.What }) {
+	if !e.said[finding.What] {
+		e.said[finding.What] = true
 		e.addWaited(finding, []structs.Key{job})
 	}
+}
+
+// addCanary stops the whole job, since Nomad answers a stopped allocation with another of the old version.
+func (e *examination) addCanary(canary string, old *structs.Alloc, volume *structs.Volume) {
+	job := old.Job
+	finding := api.Finding{
+		VolumeID: volume.ID, What: Sentence(fmt.Sprintf("canary %s of %s can never start", structs.ShortID(canary), named("job", job))),
+		Why:  fmt.Sprintf("It needs %s, which allocation %s keeps until the canary is promoted.", volumeName(volume.Key), structs.ShortID(old.ID)),
+		Cure: "Set canary = 0 in the job's update block. To get past this deployment, stop the job and start its new version.",
+	}
+	if read := e.View.Job(job); read != nil && read.Job != nil {
+		finding.Command = stopThen(job, revert(job, read.Job.Version))
+	}
+	e.addJob(api.KindCanaryDeadlock, job, finding)
+}
+
+// stopThen goes on whatever the stop's exit code, which is 1 if it cancels a deployment.
+func stopThen(job structs.Key, next string) string {
+	return command("job stop -yes", job.Namespace, job.ID) + "; " + next
+}
+
+func evaluate(job structs.Key) string { return command("job eval -detach", job.Namespace, job.ID) }
+
+func revert(job structs.Key, version uint64) string {
+	return command("job revert -detach", job.Namespace, job.ID, fmt.Sprint(version))
 }

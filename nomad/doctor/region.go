@@ -18,6 +18,7 @@ func (e *examination) examineRegion(probes Probes) {
 		return
 	}
 	e.examineFences(probes)
+	e.examineUnanswered(probes)
 	e.examineGuards()
 	e.examineServers(probes)
 	for _, storm := range e.Plan.Storms {
@@ -38,6 +39,7 @@ func (e *examination) examineRegion(probes Probes) {
 	}
 	if e.Viewer.Records() {
 		e.examineSwitches()
+		e.examineWatchers(probes)
 	}
 }
 

@@ -1,4 +1,5 @@
-// Package events says what happened, as typed values that the log, the metrics and commands all read.
+// Package events says what happened, as typed values that the log, the metrics, the history,
+// notifications and commands all read.
 package events
 
 import (
@@ -50,6 +51,21 @@ const (
 	SettingRefused    Kind = "ignoring detach_fences"
 )
 
+// What happens in a node's outage. Each is told once, with all the volumes that it is about.
+const (
+	NodeSilent     Kind = "a node with volumes in use has fallen silent"
+	OthersReleased Kind = "Nomad or a command released claims of a silent node"
+	RunsAgain      Kind = "volumes of a silent node are in use again"
+	Recovered      Kind = "every volume of the node is in use again"
+	NodeBack       Kind = "the node is back"
+	NeedsPerson    Kind = "volumes wait for a person"
+)
+
+// What an operator does.
+const (
+	Ordered Kind = "an operator acted"
+)
+
 // What happens to the region and the watcher.
 const (
 	Watching    Kind = "watching the region"
@@ -78,10 +94,11 @@ const (
 	OpFence    Operation = "fence"
 	OpList     Operation = "list"
 	OpPlugin   Operation = "plugin"
+	OpNotify   Operation = "notify"
 )
 
 // Operations lists them all.
-var Operations = []Operation{OpSync, OpRelease, OpEvaluate, OpMove, OpRecord, OpFence, OpList, OpPlugin}
+var Operations = []Operation{OpSync, OpRelease, OpEvaluate, OpMove, OpRecord, OpFence, OpList, OpPlugin, OpNotify}
 
 // Event is one thing that happened. Only the fields that apply are set.
 type Event struct {
@@ -95,6 +112,12 @@ type Event struct {
 	Move     *decide.Move
 	Plugin   string
 	Foreign  *decide.Attachment
+	// Node and Volumes are for an outage or an operator's action. Since is when that was first noticed, or asked for.
+	Node    *structs.Node
+	Volumes []structs.Key
+	Since   time.Time
+	// Actor is the name of an operator's token.
+	Actor string
 	// Evidence is what a case was released on, and Took the time since it was first seen.
 	Evidence structs.Evidence
 	Took     time.Duration
@@ -113,10 +136,11 @@ func (s Sink) Fail(op Operation, err error, about Event) {
 	s(about)
 }
 
-// Both passes each event to two sinks.
-func Both(first, second Sink) Sink {
+// All passes each event to several sinks.
+func All(sinks ...Sink) Sink {
 	return func(e Event) {
-		first(e)
-		second(e)
+		for _, sink := range sinks {
+			sink(e)
+		}
 	}
 }

@@ -31,7 +31,7 @@ func Log(log hclog.Logger) Sink {
 		message, line := e.describe()
 		level, lasts := lasting[e.Kind]
 		switch {
-		case e.Kind == PoweringOff:
+		case e.Kind == PoweringOff || e.Kind == NeedsPerson:
 			log.Warn(message, line...)
 		case !lasts:
 			log.Info(message, line...)
@@ -79,6 +79,7 @@ func (e Event) describe() (message string, f fields) {
 		f.key("volume", e.Foreign.Volume.Key)
 		f.quoted("host", string(e.Foreign.Host))
 	}
+	f.addOutage(e)
 	f.key("job", e.Job)
 	f.quoted("plugin", e.Plugin)
 	f.quoted("why", e.Why)
@@ -116,6 +117,21 @@ func (f *fields) addCase(e Event) (noun string) {
 		}
 	}
 	return noun
+}
+
+func (f *fields) addOutage(e Event) {
+	if e.Node != nil {
+		f.quoted("node", e.Node.Label())
+	}
+	if len(e.Volumes) == 1 {
+		f.key("volume", e.Volumes[0])
+	} else if len(e.Volumes) > 1 {
+		*f = append(*f, "volumes", len(e.Volumes))
+	}
+	if e.Kind == Recovered {
+		*f = append(*f, "took", e.Took.Round(time.Millisecond))
+	}
+	f.quoted("token", e.Actor)
 }
 
 var moveVerbs = map[decide.MoveKind]string{

@@ -31,6 +31,9 @@ type Writer interface {
 	TidySchedulers(ctx context.Context) error
 	SetVariable(ctx context.Context, v structs.Variable) (uint64, error)
 	DeleteVariable(ctx context.Context, path string, index uint64) error
+	Lock(ctx context.Context, v structs.Variable) (id string, err error)
+	RenewLock(ctx context.Context, path, id string) error
+	Unlock(ctx context.Context, path, id string) error
 	DeletePlugin(ctx context.Context, id string) (gone bool, err error)
 	RegisterPlaceholder(ctx context.Context, job structs.Key, plugin string) error
 	PurgePlaceholder(ctx context.Context, job structs.Key) error

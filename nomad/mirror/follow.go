@@ -69,6 +69,7 @@ func (m *Mirror) Follow(ctx context.Context, waiter Waiter, report func(Sync, er
 				} else {
 					m.store.Update(m.now(), (*state.Txn).NoteUnsteady)
 				}
+				m.inSync.Store(cmp.Or(failures...) == nil)
 				report(Sync{At: slices.MinFunc(readAt, time.Time.Compare), Err: cmp.Or(failures...)}, err)
 			})
 		})

@@ -4,6 +4,7 @@ package mirror
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -85,6 +86,8 @@ type Mirror struct {
 	restUntil time.Time
 	// listing holds a turn for each plugin, since some void one listing's pages for the next.
 	listing sync.Map
+	// inSync means that feeds run, and none fails.
+	inSync atomic.Bool
 }
 
 // New returns a mirror with an empty store.
@@ -134,6 +137,18 @@ func (m *Mirror) Share(ctx context.Context, scope Scope) (*state.View, error) {
 		return err
 	})
 	return m.store.View(), err
+}
+
+// manyVolumes is the size from which reading every claim again takes a good part of a second.
+const manyVolumes = 1000
+
+// Survey shares a read of everything. In a large region it leaves to the feeds what they keep current, so
+// nothing may be written on its word alone.
+func (m *Mirror) Survey(ctx context.Context) (*state.View, error) {
+	if m.inSync.Load() && len(m.store.View().Volumes) >= manyVolumes {
+		return m.Share(ctx, Region|Records|Suspects|Pending|Jobs|Settings)
+	}
+	return m.Share(ctx, Everything)
 }
 
 func (m *Mirror) timedRefresh(ctx context.Context, scope Scope) (cost time.Duration, err error) {

@@ -36,6 +36,7 @@ func (o *Operator) Detach(ctx context.Context, id string, options api.DetachOpti
 		if err := run.release(); err != nil {
 			return nil, err
 		}
+		defer run.tell(map[bool]string{false: "released", true: "forced the release of"}[options.Force])
 		reply := run.describe()
 		if reply.Status == api.StatusDone && !options.DryRun {
 			reply.Evaluated, err = run.wakeJobs(run.needsReleased)

@@ -3,6 +3,7 @@ package operations
 import (
 	"context"
 	"errors"
+	"maps"
 	"net/http"
 	"slices"
 	"sync"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/nomad/doctor"
+	"github.com/nomad-csi/nomad-csi/nomad/history"
 	"github.com/nomad-csi/nomad-csi/nomad/mirror"
 	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
@@ -33,7 +35,11 @@ func (r *request) admit() error {
 
 // Findings returns the doctor's report, as far as the token may read.
 func (o *Operator) Findings(ctx context.Context) (*api.Report, error) {
-	return serve(ctx, o, (*request).findings)
+	report, err := serve(ctx, o, (*request).findings)
+	if errors.Is(err, rpc.ErrNoLeader) {
+		return doctor.NoLeader(err), nil
+	}
+	return report, err
 }
 
 func (r *request) findings() (*api.Report, error) {
@@ -52,7 +58,28 @@ func (r *request) findings() (*api.Report, error) {
 			return nil, probes.MarkRefused
 		}
 	}
-	if probes.MissingRights, err = r.missingRights(plan.View.Volumes); err != nil {
+	_, err = r.Own.Variables(r.ctx)
+	probes.RecordsRead, probes.ReleaseErrors = err == nil, r.releaseErrors(plan)
+	if probes.MissingRights, err = r.missingRights(plan.View.Volumes, !errors.Is(err, rpc.ErrUnsupported)); err != nil {
+		return nil, err
+	}
+	if probes.FailedDeployments, err = r.Own.FailedDeployments(r.ctx); err != nil && !errors.Is(err, rpc.ErrDenied) {
+		return nil, err
+	}
+	if r.viewer.Nodes() {
+		probes.Unanswered = r.Loop.Unanswered(r.ctx, plan.View)
+	}
+	if err := r.Loop.Mirror.Inspect(r.ctx, nil, doctor.Suspects(plan.View, probes.FailedDeployments)); err != nil {
+		return nil, err
+	}
+	// Claims that are older than the allocations could show two writers where one has followed the other. A watcher's feeds keep them current.
+	if r.Loop.Config.OneOff {
+		err = r.Loop.Mirror.Refresh(r.ctx, mirror.Volumes|mirror.Claims)
+	}
+	if err == nil {
+		plan, err = r.Loop.Plan(r.ctx, nil)
+	}
+	if err != nil {
 		return nil, err
 	}
 	return doctor.Examine(r.scene(plan), probes), nil
@@ -63,7 +90,7 @@ func (r *request) survey() (*decide.Plan, error) {
 	if err := r.admit(); err != nil {
 		return nil, err
 	}
-	view, err := r.Loop.Mirror.Share(r.ctx, mirror.Everything)
+	view, err := r.Loop.Mirror.Survey(r.ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -85,10 +112,30 @@ func (r *request) survey() (*decide.Plan, error) {
 	return r.Loop.Plan(r.ctx, nil)
 }
 
-func (r *request) missingRights(volumes []*structs.Volume) ([]error, error) {
-	checks := []error{r.Own.MayWriteRecords(r.ctx)}
-	if _, err := r.Own.Variables(r.ctx); errors.Is(err, rpc.ErrUnsupported) {
-		checks = nil
+// releaseErrors has Nomad's failures from its log, and a watcher's own from the history.
+func (r *request) releaseErrors(plan *decide.Plan) map[structs.Key]string {
+	var retried, ours []structs.Key
+	for _, c := range plan.Cases {
+		switch {
+		case !r.viewer.Volumes(c.Key().Namespace):
+		case c.Method == decide.Detach:
+			ours = append(ours, c.Key())
+		case c.Claim != nil && c.Claim.Phase.Begun() && !slices.Contains(retried, c.Key()):
+			retried = append(retried, c.Key())
+		}
+	}
+	causes := r.Own.ReleaseErrors(r.ctx, retried)
+	if len(ours) > 0 && r.Audience != nil {
+		entries, _, _ := r.Recorder.Read(r.ctx) // without them, the cure points to the controller's log
+		maps.Copy(causes, history.LastFailures(entries, ours, plan.Now))
+	}
+	return causes
+}
+
+func (r *request) missingRights(volumes []*structs.Volume, hasVariables bool) ([]error, error) {
+	var checks []error
+	if hasVariables {
+		checks = append(checks, r.Own.MayWriteRecords(r.ctx))
 	}
 	checked := map[string]bool{}
 	for _, volume := range volumes {

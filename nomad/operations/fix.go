@@ -44,6 +44,7 @@ func (r *request) repair() ([]string, error) {
 	if err := run.release(); err != nil {
 		return nil, err
 	}
+	defer run.tell("had the doctor release")
 	var fixed []string
 	for _, hold := range r.scene(run.plan).Holds(run.released()) {
 		fixed = append(fixed, "Released "+doctor.Phrase(hold)+".")
@@ -63,6 +64,7 @@ func (r *request) repair() ([]string, error) {
 		}
 		switch _, err := r.Loop.Executor.DeletePlugin(r.ctx, r.Credential, plugin.ID); {
 		case err == nil:
+			r.did(fmt.Sprintf("had the doctor remove plugin %q", plugin.ID), nil)
 			fixed = append(fixed, fmt.Sprintf("Removed the stale plugin %q.", plugin.ID))
 		case errors.Is(err, rpc.ErrUnreachable), errors.Is(err, rpc.ErrNoLeader):
 			return nil, err

@@ -72,6 +72,10 @@ func (r *request) markOutOfService(word string, dryRun bool) (*api.OutOfService,
 	if run.note(plan); !run.node().Silent() {
 		return nil, refuse(http.StatusConflict, "node %q is %s and answers, so its machine is on. To move its volumes, drain it", word, node.Status)
 	}
+	if !dryRun {
+		defer run.tell("released")
+		defer r.did("said that the machine is off", run.node())
+	}
 	if run.node().Status == structs.NodeOff && !dryRun {
 		// A mark belongs to an outage, and Nomad has yet to begin one.
 		if err := run.release(); err != nil {
@@ -107,7 +111,7 @@ const undoTries = 3
 func (o *Operator) UndoOutOfService(ctx context.Context, word string) (*api.OutOfService, error) {
 	return serve(ctx, o, func(r *request) (*api.OutOfService, error) {
 		view, node, err := r.nodeToMark(word, true)
-		for range undoTries {
+		for try := range undoTries {
 			if err == nil {
 				err = r.seesRecords(view, "a mark")
 			}
@@ -119,6 +123,9 @@ func (o *Operator) UndoOutOfService(ctx context.Context, word string) (*api.OutO
 				return owed.NodeID != node.ID || owed.Evidence != structs.EvidenceOperator
 			})
 			if stands := isStored(view, structs.Mark{NodeID: node.ID}) || len(onTheirWord) > 0; !stands || r.DryRun {
+				if try > 0 {
+					r.did("took back the word that the machine is off", node)
+				}
 				return r.describeMark(node, stands), nil
 			}
 			if err = r.withdraw(view, node, onTheirWord); err == nil || errors.Is(err, rpc.ErrConflict) {

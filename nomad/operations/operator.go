@@ -7,6 +7,7 @@ package operations
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/nomad/doctor"
@@ -34,6 +35,9 @@ type Token interface {
 	MayWriteRecords(context.Context) error
 	MayManage(context.Context) error
 	MayMarkNodes(context.Context) error
+	FailedDeployments(context.Context) ([]structs.FailedDeployment, error)
+	ReleaseErrors(context.Context, []structs.Key) map[structs.Key]string
+	TokenName(context.Context) string
 }
 
 // Operator is one caller. Its methods are those of api.Client.
@@ -42,6 +46,8 @@ type Operator struct {
 	// Own is the token that the loop reads with. Caller and Credential are the caller's.
 	Own, Caller Token
 	Credential  executor.Credential
+	// Audience hears what the caller does. It is nil where nobody does.
+	*Audience
 	// Namespace is the default one if empty.
 	Namespace string
 	// DryRun makes each method that would write say what it would do instead.
@@ -53,10 +59,11 @@ type request struct {
 	*Operator
 	ctx    context.Context
 	viewer *viewer
+	began  time.Time
 }
 
 func serve[Reply any](ctx context.Context, o *Operator, operation func(*request) (Reply, error)) (Reply, error) {
-	r := &request{Operator: o, ctx: ctx, viewer: &viewer{ctx: ctx, caller: o.Caller, known: map[string]bool{}}}
+	r := &request{Operator: o, ctx: ctx, began: time.Now(), viewer: &viewer{ctx: ctx, caller: o.Caller, known: map[string]bool{}}}
 	reply, err := operation(r)
 	if r.viewer.err != nil {
 		return *new(Reply), r.viewer.err // a reply that wrongly hides things would mislead

@@ -54,6 +54,9 @@ func (o *Operator) Pause(ctx context.Context) (*api.Pause, error) {
 			record = *old
 		}
 		durable, err := r.Loop.Executor.Save(r.ctx, r.Credential, view, record)
+		if err == nil && view.Memory.Pause == nil {
+			r.did("paused the watchers", nil)
+		}
 		return &api.Pause{Paused: true, Volatile: !durable}, err
 	})
 }
@@ -69,6 +72,9 @@ func (o *Operator) Resume(ctx context.Context) (*api.Pause, error) {
 			return &api.Pause{Paused: view.Memory.Pause != nil}, nil
 		} else if err == nil {
 			err = r.Loop.Executor.Forget(r.ctx, r.Credential, view, structs.Pause{})
+		}
+		if err == nil && view.Memory.Pause != nil {
+			r.did("resumed the watchers", nil)
 		}
 		return &api.Pause{}, err
 	})

@@ -66,6 +66,7 @@ func (r *request) deregisterPlugin(id string) (*api.PluginRemoval, error) {
 	case err == nil && r.DryRun:
 		reply.WouldRemove, reply.Message = true, fmt.Sprintf("Would remove plugin %q, since nothing live refers to it.", id)
 	case err == nil:
+		r.did(fmt.Sprintf("removed plugin %q", id), nil)
 		reply.Message = fmt.Sprintf("Plugin %q is removed.", id)
 	case errors.Is(err, executor.ErrPluginInUse):
 		keptBy = view.Usage(id).Live()

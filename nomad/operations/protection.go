@@ -9,7 +9,6 @@ import (
 
 	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/nomad/doctor"
-	"github.com/nomad-csi/nomad-csi/nomad/mirror"
 	"github.com/nomad-csi/nomad-csi/nomad/protection"
 	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
@@ -21,7 +20,7 @@ func (o *Operator) Protection(ctx context.Context, word string) (*api.Protection
 		if err := cmp.Or(r.Caller.MayReadNodes(r.ctx), r.Caller.MayReadPlugins(r.ctx)); err != nil {
 			return nil, err
 		}
-		view, err := r.Loop.Mirror.Share(r.ctx, mirror.Everything)
+		view, err := r.Loop.Mirror.Survey(r.ctx)
 		if err != nil {
 			return nil, err
 		}

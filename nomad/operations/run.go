@@ -19,6 +19,7 @@ import (
 // run is one attended stretch of the loop. It reports only what it reads back.
 type run struct {
 	*request
+	began time.Time
 	// order is nil to do what a watcher would.
 	order *decide.Order
 	// deadline ends the retries. A call that is under way is never cut short.
@@ -37,7 +38,6 @@ type run struct {
 	acted, declined bool
 	// tended means that the schedulers were seen to.
 	tended bool
-	began  time.Time
 
 	mu       sync.Mutex
 	failures map[structs.Disk]error

@@ -24,12 +24,14 @@ var (
 type decoder func([]byte) (structs.Record, error)
 
 var decoders = map[string]decoder{
-	structs.NodePrefix:   decodeAs[structs.NodeRecord],
-	structs.PluginPrefix: decodeAs[structs.PluginRecord],
-	structs.OwedPrefix:   decodeAs[structs.OwedDetach],
-	structs.MarkPrefix:   decodeAs[structs.Mark],
-	structs.SlotPrefix:   decodeAs[structs.DetachSlot],
-	structs.PausePath:    decodeAs[structs.Pause],
+	structs.NodePrefix:    decodeAs[structs.NodeRecord],
+	structs.PluginPrefix:  decodeAs[structs.PluginRecord],
+	structs.OwedPrefix:    decodeAs[structs.OwedDetach],
+	structs.MarkPrefix:    decodeAs[structs.Mark],
+	structs.SlotPrefix:    decodeAs[structs.DetachSlot],
+	structs.WatcherPrefix: decodeAs[structs.Presence],
+	structs.NotifyPrefix:  decodeAs[structs.NotifyFailure],
+	structs.PausePath:     decodeAs[structs.Pause],
 }
 
 func decodeAs[R structs.Record](text []byte) (structs.Record, error) {
@@ -51,10 +53,26 @@ func Known(path string) bool { return decoderFor(path) != nil }
 
 // Decode reads a Variable whose path is Known.
 func Decode(v structs.Variable) (structs.Record, error) {
+	record, err := decodeWith(decoderFor(v.Path), v)
+	if presence, ok := record.(structs.Presence); ok {
+		presence.Ended = v.ModifyIndex != v.CreateIndex
+		return presence, nil
+	}
+	return record, err
+}
+
+// DecodePage reads a page of the history.
+func DecodePage(v structs.Variable) (structs.HistoryPage, error) {
+	record, err := decodeWith(decodeAs[structs.HistoryPage], v)
+	page, _ := record.(structs.HistoryPage) // there is none with an error
+	return page, err
+}
+
+func decodeWith(decode decoder, v structs.Variable) (structs.Record, error) {
 	if v.Items.Format != format && v.Items.Format != "" {
 		return nil, fmt.Errorf("%w: the Variable %s has format %.8q and this release reads %s. Upgrade nomad-csi", ErrNewer, v.Path, v.Items.Format, format)
 	}
-	record, err := decoderFor(v.Path)([]byte(v.Items.Record))
+	record, err := decode([]byte(v.Items.Record))
 	if err != nil || record.Path() != v.Path {
 		return nil, ErrDamaged
 	}

@@ -28,6 +28,10 @@ func TestFormat1(t *testing.T) {
 			structs.Mark{NodeID: "n1", Name: "worker-1", Outage: 7, Since: since}},
 		{"detach/32de2509d1092d92074cd40bb6ea8c5a", `{"plugin":"san","external_id":"vol-1","host":"i-1","leader":"10.0.0.1:4647","since":"2030-01-02T03:04:05Z"}`,
 			structs.DetachSlot{Plugin: "san", ExternalID: "vol-1", Host: "i-1", Leader: "10.0.0.1:4647", Since: since}},
+		{"watcher/7eb9f876c2b4eacaba4f55c3f6b99bee", `{"id":"n1","host":"pi","since":"2030-01-02T03:04:05Z","plugin_blocks":["san"]}`,
+			structs.Presence{ID: "n1", Host: "pi", Since: since, PluginBlocks: []string{"san"}}},
+		{"notify/7eb9f876c2b4eacaba4f55c3f6b99bee", `{"name":"n1","why":"it does not answer","since":"2030-01-02T03:04:05Z"}`,
+			structs.NotifyFailure{Name: "n1", Why: "it does not answer", Since: since}},
 		{"pause", `{"since":"2030-01-02T03:04:05Z"}`, structs.Pause{Since: since}},
 	} {
 		read, err := decode(row.path, "1", row.text)
@@ -69,4 +73,14 @@ func TestNewerAndDamagedRecordsAreToldApart(t *testing.T) {
 	for _, path := range []string{"history/1", "pause/1", "node"} {
 		require.False(t, Known(path), path)
 	}
+}
+
+func TestFormat1OfTheHistory(t *testing.T) {
+	stored := structs.Variable{Path: "history/0000000007", Items: structs.Items{Format: "1", Record: `{"number":7,"entries":[{"at":"2030-01-02T03:04:05Z","kind":"released",` +
+		`"node_id":"n1","node_name":"pi","namespace":"default","job":"web","evidence":"power","actor":"ops","detail":"why","volumes":["db"]}]}`}}
+	page, err := DecodePage(stored)
+	require.NoError(t, err)
+	again, err := Encode(page, 0)
+	require.NoError(t, err)
+	require.Equal(t, stored, again)
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/wire"
@@ -111,6 +112,21 @@ func (c *Client) BlockedJobs(ctx context.Context, known map[string]*structs.Bloc
 		all = append(all, blocked)
 	}
 	return all, nil
+}
+
+// FailedDeployments lists those that Nomad has yet to collect.
+func (c *Client) FailedDeployments(ctx context.Context) (failed []structs.FailedDeployment, err error) {
+	reply, err := call[struct {
+		Deployments []struct {
+			Namespace, JobID, StatusDescription string
+			JobVersion                          uint64
+		}
+	}](ctx, c, rpcDeployments, &Header{Namespace: allNamespaces, Filter: `Status == "failed"`})
+	for _, d := range reply.Deployments {
+		failed = append(failed, structs.FailedDeployment{Job: structs.Key{Namespace: d.Namespace, ID: d.JobID}, Version: d.JobVersion,
+			RolledBack: strings.Contains(d.StatusDescription, "- rolling back"), Words: d.StatusDescription})
+	}
+	return failed, err
 }
 
 // Alloc reads an allocation. It returns nil if there is none.

@@ -73,5 +73,7 @@ var (
 	rpcEvaluate     = method{name: "Job.Evaluate", right: `the "submit-job" capability in the namespace ("evaluate-job" from 1.11.2, "read-job" before 1.6)`, write: true}
 	rpcVariables    = method{name: "Variables.List", right: variables}
 	rpcVariable     = method{name: "Variables.Read", right: variables}
+	rpcRenewLock    = method{name: "Variables.RenewLock", right: variables}
+	rpcDeployments  = method{name: "Deployment.List", right: readJob}
 	rpcSetVariable  = method{name: "Variables.Apply", right: variables, write: true}
 )

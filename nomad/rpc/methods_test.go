@@ -32,7 +32,7 @@ func TestInvariant8WeHaveNoCallThatDeletesOrCollects(t *testing.T) {
 	}))
 	require.ElementsMatch(t, []string{
 		"methods.go: CSIVolume.Unpublish", "methods.go: Job.Evaluate", "methods.go: CSIPlugin.Delete",
-		"methods.go: Variables.Apply", "methods.go: Namespace.UpsertNamespaces",
+		"methods.go: Variables.Apply", "methods.go: Variables.RenewLock", "methods.go: Namespace.UpsertNamespaces",
 		"methods.go: Node.UpdateStatus", "methods.go: Node.EmitEvents", // a guard, for its own node
 		"methods.go: Alloc.Stop", "methods.go: Node.Deregister", // for a machine that is known to be off
 		"methods.go: Node.UpdateEligibility", // of no node, to ask for the right

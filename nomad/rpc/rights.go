@@ -1,11 +1,14 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"regexp"
 	"strings"
+
+	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/wire"
@@ -83,6 +86,19 @@ func (c *Client) MayManage(ctx context.Context) error {
 		return nil
 	}
 	return err
+}
+
+// TokenName is the name of the client's token, or else its accessor ID. It is empty with no token, or one that has neither.
+func (c *Client) TokenName(ctx context.Context) string {
+	api, err := c.API()
+	if err != nil || c.Token() == "" {
+		return ""
+	}
+	token, _, err := api.ACLTokens().Self((&nomad.QueryOptions{}).WithContext(ctx))
+	if err != nil {
+		return ""
+	}
+	return cmp.Or(token.Name, token.AccessorID)
 }
 
 // pastTheACL turns the complaint about a probe's empty content into success.

@@ -51,27 +51,37 @@ func (c *Client) DeleteVariable(ctx context.Context, path string, index uint64) 
 }
 
 func (c *Client) apply(ctx context.Context, op string, v structs.Variable) (uint64, error) {
+	reply, err := c.applyLocked(ctx, op, v, nil)
+	return reply.Index, err
+}
+
+type applied struct {
+	Result string
+	Index  uint64
+	Output struct{ Lock lock }
+}
+
+func (c *Client) applyLocked(ctx context.Context, op string, v structs.Variable, held *lock) (applied, error) {
 	type variable struct {
 		structs.Variable
 		Namespace string
+		Lock      *lock `codec:",omitempty"`
 	}
-	reply, err := call[struct {
-		Result string
-		Index  uint64
-	}](ctx, c, rpcSetVariable, &struct {
+	request := variable{v, structs.RecordNamespace, held}
+	reply, err := call[applied](ctx, c, rpcSetVariable, &struct {
 		Header
 		Op  string
 		Var variable
-	}{Header{Namespace: structs.RecordNamespace}, op, variable{v, structs.RecordNamespace}})
+	}{Header{Namespace: structs.RecordNamespace}, op, request})
 	switch {
 	case err != nil:
-		return 0, err
+		return applied{}, err
 	case strings.HasPrefix(reply.Result, "conflict"):
-		return 0, fmt.Errorf("the Variable %s was %w", v.Path, ErrConflict)
+		return applied{}, fmt.Errorf("the Variable %s was %w", v.Path, ErrConflict)
 	case reply.Result != "ok":
-		return 0, fmt.Errorf("writing the Variable %s: Nomad answered %q", v.Path, reply.Result)
+		return applied{}, fmt.Errorf("writing the Variable %s: Nomad answered %q", v.Path, reply.Result)
 	}
-	return reply.Index, nil
+	return reply, nil
 }
 
 func (c *Client) ensureNamespace(ctx context.Context) error {

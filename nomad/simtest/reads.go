@@ -1,6 +1,7 @@
 package simtest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -68,7 +69,7 @@ func (c *conn) Windows(context.Context) (structs.Windows, error) {
 		if w.WindowsUnread {
 			return structs.Windows{Unread: "denied"}, nil
 		}
-		return structs.Windows{Shortest: heartbeat}, nil
+		return structs.Windows{Shortest: heartbeat, Servers: []structs.Server{{Heartbeats: structs.Heartbeats{MinHeartbeatTTL: heartbeat / 2, HeartbeatGrace: heartbeat / 2}}}}, nil
 	})
 }
 
@@ -216,6 +217,13 @@ func (c *conn) Plugin(_ context.Context, id string) (*structs.Plugin, error) {
 	return read(c, func(w *World) (*structs.Plugin, error) {
 		p := w.plugin(id)
 		seen := &structs.Plugin{ID: id, Provider: providers[p.Kind], ModifyIndex: w.table(structs.TablePlugins).index}
+		for _, n := range w.nodes {
+			if n.hasPlugins && n.status != structs.NodeGone {
+				seen.Nodes = append(seen.Nodes, structs.Instance{NodeID: n.id, Healthy: true})
+			}
+		}
+		slices.SortFunc(seen.Nodes, func(a, b structs.Instance) int { return cmp.Compare(a.NodeID, b.NodeID) })
+		seen.Counts.NodesHealthy, seen.Counts.NodesExpected = len(seen.Nodes), len(seen.Nodes)
 		if !p.NoController {
 			seen.Controllers = []structs.Instance{{NodeID: controllerNode, Healthy: true, Attaches: p.attaches(), ListsHosts: !p.NoListing}}
 			seen.Counts.ControllersHealthy, seen.Counts.ControllersExpected = 1, 1
@@ -235,7 +243,7 @@ func (c *conn) Jobs(context.Context) (map[structs.Key]uint64, error) {
 }
 
 func (j *Job) visible() *structs.Job {
-	return &structs.Job{Key: j.volume.key, Stopped: j.stopped, ModifyIndex: map[bool]uint64{true: 2, false: 1}[j.stopped], Groups: []structs.Group{j.group()}}
+	return &structs.Job{Key: j.volume.key, Service: true, Stopped: j.stopped, ModifyIndex: map[bool]uint64{true: 2, false: 1}[j.stopped], Groups: []structs.Group{j.group()}}
 }
 
 func (w *World) job(key structs.Key) *Job {
@@ -337,12 +345,19 @@ func (c *conn) MayReadVolumes(_ context.Context, namespace string) error {
 	return c.may(func(w *World) bool { return namespace == w.HiddenNamespace })
 }
 
-func (c *conn) MayReadJobs(ctx context.Context, ns string) error { return c.MayReadVolumes(ctx, ns) }
-func (c *conn) MayEvaluate(ctx context.Context, ns string) error { return c.MayRelease(ctx, ns) }
-func (c *conn) MayManage(ctx context.Context) error              { return c.MayWriteRecords(ctx) }
-func (*conn) MayReadNodes(context.Context) error                 { return nil }
-func (*conn) MayReadPlugins(context.Context) error               { return nil }
-func (*conn) MayReadRecords(context.Context) error               { return nil }
+func (c *conn) MayReadJobs(ctx context.Context, ns string) error                    { return c.MayReadVolumes(ctx, ns) }
+func (c *conn) MayEvaluate(ctx context.Context, ns string) error                    { return c.MayRelease(ctx, ns) }
+func (c *conn) MayManage(ctx context.Context) error                                 { return c.MayWriteRecords(ctx) }
+func (*conn) FailedDeployments(context.Context) ([]structs.FailedDeployment, error) { return nil, nil }
+
+func (*conn) ReleaseErrors(context.Context, []structs.Key) map[structs.Key]string {
+	return map[structs.Key]string{}
+}
+
+func (*conn) TokenName(context.Context) string     { return "" }
+func (*conn) MayReadNodes(context.Context) error   { return nil }
+func (*conn) MayReadPlugins(context.Context) error { return nil }
+func (*conn) MayReadRecords(context.Context) error { return nil }
 func (*conn) Namespaces(context.Context) ([]string, error) {
 	return []string{structs.DefaultNamespace}, nil
 }

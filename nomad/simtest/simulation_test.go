@@ -90,13 +90,43 @@ func TestSimulation(t *testing.T) {
 		defer h.Close()
 		h.watcher = h.Watch()
 		for i := 0; i < 14 && len(h.broken) == 0; i++ {
-			h.Pass(pick[time.Duration](h.random, 1, 1, 2, 6, 6, 15, 40, 130) * time.Second)
+			h.wait(pick[time.Duration](h.random, 1, 1, 2, 6, 6, 15, 40, 130) * time.Second)
 			h.disturb()
 		}
 		if len(h.broken) == 0 {
 			h.calm()
 		}
 		return h.Broken()
+	})
+}
+
+// wait lets time go by, and then requires that the doctor names each job that was down for the last 30 s of it.
+func (h *history) wait(d time.Duration) {
+	const tooLong = 30 * time.Second
+	if d < tooLong {
+		h.Pass(d)
+		return
+	}
+	h.Pass(d - tooLong)
+	waiting, end := h.Down(), time.Now().Add(tooLong)
+	passUntil := func(done func() bool) {
+		h.Until(time.Hour, func() bool {
+			down := h.Down()
+			waiting = slices.DeleteFunc(waiting, func(job string) bool { return !slices.Contains(down, job) })
+			return done()
+		})
+	}
+	if passUntil(func() bool { return !time.Now().Before(end) }); len(waiting) == 0 {
+		return
+	}
+	var report *api.Report
+	var err error
+	passUntil(h.Go(func(ctx context.Context) { report, err = h.Command(Rights{}).Findings(ctx) }))
+	h.Do(func() {
+		for _, job := range waiting {
+			h.require(err == nil && slices.ContainsFunc(report.Findings, func(f api.Finding) bool { return f.JobID == job || slices.Contains(f.Waiting, job) }),
+				"15: the doctor does not name %s: %v %+v", job, err, report)
+		}
 	})
 }
 

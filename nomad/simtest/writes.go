@@ -107,6 +107,11 @@ func (c *conn) DeleteVariable(_ context.Context, path string, index uint64) erro
 	})
 }
 
+// The simulated Nomad has no locks, like those before 1.7.
+func (*conn) Lock(context.Context, structs.Variable) (string, error) { return "", rpc.ErrUnsupported }
+func (*conn) RenewLock(context.Context, string, string) error        { return rpc.ErrUnsupported }
+func (*conn) Unlock(context.Context, string, string) error           { return rpc.ErrUnsupported }
+
 func (c *conn) changeVariable(path string, index uint64, change func(*World)) error {
 	return c.write(c.NoRecordWrites, func(w *World) error {
 		if err := w.mayUseVariables(); err != nil {

@@ -24,6 +24,9 @@ func (s *State) Examine(ctx context.Context, rules decide.Config) (*api.Report, 
 	if err := m.Refresh(ctx, mirror.Everything); err != nil {
 		return nil, err
 	}
+	if err := m.Inspect(ctx, nil, doctor.Suspects(m.Store().View(), nil)); err != nil {
+		return nil, err
+	}
 	rules.OneOff = true
 	view := m.Store().View()
 	report := doctor.Examine(doctor.Scene{

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"slices"
 	"time"
 
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
@@ -68,6 +69,9 @@ type Memory struct {
 	Slots   map[string]structs.DetachSlot
 	Owed    []structs.OwedDetach
 	Pause   *structs.Pause
+	// Watchers are those that act or have acted. NotifyFailures are the endpoints that fail.
+	Watchers       []structs.Presence
+	NotifyFailures []structs.NotifyFailure
 	// Unreadable lists the paths of the records that cannot be read.
 	Unreadable []string
 	// Fault says why the records may be incomplete. It is empty if their list is whole.
@@ -75,7 +79,10 @@ type Memory struct {
 }
 
 // Watched reports whether a watcher acts in the region, as far as the records show.
-func (m Memory) Watched() bool { return len(m.Nodes) > 0 }
+// Before Nomad 1.7 they show only that one did.
+func (m Memory) Watched() bool {
+	return slices.ContainsFunc(m.Watchers, func(p structs.Presence) bool { return !p.Ended }) || len(m.Watchers) == 0 && len(m.Nodes) > 0
+}
 
 // Doubts reports whether there may be a record at this one's path that cannot be read.
 func (m Memory) Doubts(record structs.Record) bool {
@@ -100,6 +107,10 @@ func newMemory(all []Stored, fault string) Memory {
 			m.Slots[record.Plugin] = record
 		case structs.OwedDetach:
 			m.Owed = append(m.Owed, record)
+		case structs.Presence:
+			m.Watchers = append(m.Watchers, record)
+		case structs.NotifyFailure:
+			m.NotifyFailures = append(m.NotifyFailures, record)
 		case structs.Pause:
 			m.Pause = &record
 		case nil:

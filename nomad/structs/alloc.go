@@ -44,6 +44,8 @@ type Alloc struct {
 	TasksAlive bool
 	// TasksStarted means that some task has started. ExitUnseen means that its client never saw such a task exit.
 	TasksStarted, ExitUnseen bool
+	// SetUp means that its client has got past the volumes, to the tasks.
+	SetUp bool
 	// System means that its job runs on every node.
 	System bool
 	// Batch means that it is meant to run to an end.

@@ -20,6 +20,7 @@ const RecordNamespace = "nomad-csi"
 type Variable struct {
 	Path        string
 	ModifyIndex uint64
+	CreateIndex uint64 `codec:",omitempty"`
 	Items       Items
 }
 
@@ -37,6 +38,9 @@ const (
 	MarkPrefix   = "out-of-service/"
 	SlotPrefix   = "detach/"
 	PausePath    = "pause"
+	// WatcherPrefix and NotifyPrefix are for the doctor alone.
+	WatcherPrefix = "watcher/"
+	NotifyPrefix  = "notify/"
 )
 
 // digest fits any IDs into the few characters that a Variable's path allows.
@@ -168,3 +172,27 @@ type Pause struct {
 
 // Path implements Record.
 func (Pause) Path() string { return PausePath }
+
+// Presence shows that a watcher acts. It is written once, with a lock that the watcher renews.
+type Presence struct {
+	ID    string    `json:"id"`
+	Host  string    `json:"host"`
+	Since time.Time `json:"since"`
+	// PluginBlocks are the labels in its config.
+	PluginBlocks []string `json:"plugin_blocks,omitempty"`
+	// Ended means that the Variable was written again, which the end of its lock does.
+	Ended bool `json:"-"`
+}
+
+// Path implements Record.
+func (r Presence) Path() string { return WatcherPrefix + digest(r.ID) }
+
+// NotifyFailure is an endpoint that did not take the last message.
+type NotifyFailure struct {
+	Name  string    `json:"name"`
+	Why   string    `json:"why"`
+	Since time.Time `json:"since"`
+}
+
+// Path implements Record.
+func (r NotifyFailure) Path() string { return NotifyPrefix + digest(r.Name) }

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
 	"github.com/nomad-csi/nomad-csi/nomad/events"
@@ -52,6 +53,44 @@ func (l *Loop) probeForOrder(ctx context.Context, node *structs.Node) error {
 	}
 	_, err := l.probe(ctx, node, operatorPatience)
 	return err
+}
+
+const (
+	// The doctor waits longer than anyone, since it calls a silence a fault. It starts no call after doctorsRound.
+	doctorsPatience = 3 * time.Second
+	doctorsRound    = 200 * time.Millisecond
+)
+
+// Unanswered calls the ready nodes that hold a claim, as many as there is time for, and lists those that do not answer.
+func (l *Loop) Unanswered(ctx context.Context, view *state.View) (silent []*structs.Node) {
+	holders := map[*structs.Node]bool{}
+	for _, volume := range view.Volumes {
+		for _, claim := range volume.Claims {
+			holders[view.Node(claim.NodeID)] = true
+		}
+	}
+	var mu sync.Mutex
+	var calls errgroup.Group
+	calls.SetLimit(mostProbes)
+	began := time.Now()
+	for node := range holders {
+		if node.Status != structs.NodeReady || time.Since(began) > doctorsRound {
+			continue
+		}
+		calls.Go(func() error {
+			bounded, cancel := context.WithTimeout(ctx, doctorsPatience)
+			defer cancel()
+			answered, err := l.prober.Answers(bounded, node.ID)
+			mu.Lock()
+			defer mu.Unlock()
+			if !answered && err == nil {
+				silent = append(silent, node)
+			}
+			return nil
+		})
+	}
+	_ = calls.Wait() // none fails
+	return silent
 }
 
 // probeWork is the watcher's calls to the nodes of its latest plan.

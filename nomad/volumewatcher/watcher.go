@@ -43,12 +43,15 @@ type Watcher struct {
 	cluster Cluster
 	options Options
 	journal *journal
+	outages *outages
 	events  events.Sink
 	actor   *executor.Actor
 	tasks   sync.WaitGroup
 	leading atomic.Bool
-	power   powerWork
-	probes  *probeWork
+	// unhalted is from the last plan.
+	unhalted atomic.Bool
+	power    powerWork
+	probes   *probeWork
 
 	// The rest belongs to the loop's goroutine.
 	schedules map[string]*listingSchedule
@@ -63,10 +66,10 @@ type Watcher struct {
 func NewWatcher(cluster Cluster, options Options) *Watcher {
 	w := &Watcher{
 		Loop: NewLoop(cluster, options.Config, options.Fences), cluster: cluster, options: options, events: options.Events,
-		journal: newJournal(options), schedules: map[string]*listingSchedule{}, probes: newProbeWork(),
+		journal: newJournal(options), outages: newOutages(options.Config), schedules: map[string]*listingSchedule{}, probes: newProbeWork(),
 		power: powerWork{suspicions: rate.NewLimiter(rate.Every(suspicionEvery), suspicionBurst)},
 	}
-	w.actor = &executor.Actor{Credential: executor.With(cluster), Events: events.Both(w.journal.noteStep, options.Events)}
+	w.actor = &executor.Actor{Credential: executor.With(cluster), Events: events.All(w.journal.noteStep, w.outages.noteStep, options.Events)}
 	w.leading.Store(options.Leads == nil)
 	return w
 }
@@ -143,12 +146,24 @@ func (w *Watcher) followLeader(ctx context.Context) {
 	}
 }
 
+// Acts reports whether this watcher is the one to change things, and is not paused.
+func (w *Watcher) Acts() bool {
+	return w.mayWrite() && w.unhalted.Load()
+}
+
 // mayWrite reports whether this watcher is the one to change things.
 func (w *Watcher) mayWrite() bool { return w.leading.Load() && !w.options.DryRun }
 
 func (w *Watcher) review(ctx context.Context, plan *decide.Plan) Next {
+	w.unhalted.Store(decide.Halted(plan.View) == "")
+	news := w.outages.review(w.previous, plan)
 	w.note(plan)
 	w.journal.review(plan, w.leading.Load())
+	for _, e := range news {
+		if w.leading.Load() {
+			w.events(e)
+		}
+	}
 	w.vetFences(ctx, plan)
 	if !w.leading.Load() {
 		w.probeNodes(ctx, nil)

@@ -1,6 +1,8 @@
 package wire
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
@@ -13,6 +15,7 @@ type AllocStub struct {
 	ClientStatus                          structs.AllocStatus
 	DesiredStatus                         string
 	TaskStates                            map[string]taskState
+	DeploymentStatus                      struct{ Canary bool }
 	JobVersion, CreateIndex, ModifyIndex  uint64
 }
 
@@ -21,8 +24,12 @@ func (a *AllocStub) Domain() structs.AllocStub {
 	stub := structs.AllocStub{
 		ID: a.ID, Name: a.Name, Job: structs.Key{Namespace: a.Namespace, ID: a.JobID}, JobVersion: a.JobVersion, Group: a.TaskGroup,
 		NodeID: a.NodeID, Status: a.ClientStatus, Stopping: a.DesiredStatus != "run", CreateIndex: a.CreateIndex, ModifyIndex: a.ModifyIndex,
+		Canary: a.DeploymentStatus.Canary,
 	}
 	for _, task := range a.TaskStates {
+		if stub.VolumeError = cmp.Or(stub.VolumeError, task.volumeError()); task.StartedAt.After(stub.StartedAt) {
+			stub.StartedAt = task.StartedAt
+		}
 		stub.FailedOnClaim = stub.FailedOnClaim || stub.Status == structs.AllocFailed && task.failedOnClaim()
 	}
 	return stub
@@ -32,7 +39,6 @@ func (a *AllocStub) Domain() structs.AllocStub {
 type Alloc struct {
 	AllocStub
 	NodeName               string
-	DeploymentStatus       struct{ Canary bool }
 	DesiredTransition      struct{ Migrate bool }
 	Job                    Job
 	CreateTime, ModifyTime int64
@@ -47,6 +53,7 @@ func (a *Alloc) Domain() *structs.Alloc {
 		CreateIndex: a.CreateIndex, ModifyIndex: a.ModifyIndex, System: a.Job.onEveryNode(), Batch: a.Job.Type == "batch" || a.Job.Type == "sysbatch",
 	}
 	for _, task := range a.TaskStates {
+		alloc.SetUp = alloc.SetUp || slices.ContainsFunc(task.Events, func(e taskEvent) bool { return e.Type == "Task Setup" }) || !task.StartedAt.IsZero()
 		alloc.TasksAlive = alloc.TasksAlive || task.State != "dead"
 		alloc.TasksStarted = alloc.TasksStarted || !task.StartedAt.IsZero()
 		alloc.ExitUnseen = alloc.ExitUnseen || task.exitUnseen()

@@ -3,6 +3,7 @@ package wire
 import (
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -41,4 +42,14 @@ var claimFailure = regexp.MustCompile(`"csi_hook" failed: (claim|could not claim
 
 func (t taskState) failedOnClaim() bool {
 	return t.StartedAt.IsZero() && slices.ContainsFunc(t.Events, func(e taskEvent) bool { return claimFailure.MatchString(e.DisplayMessage) })
+}
+
+// volumeError is the client's words for a claim, attach or mount that failed.
+func (t taskState) volumeError() string {
+	for _, event := range slices.Backward(t.Events) {
+		if _, words, found := strings.Cut(event.DisplayMessage, `"csi_hook" failed: `); found {
+			return words
+		}
+	}
+	return ""
 }

@@ -45,6 +45,7 @@ func (c *checker) check(f file) *Config {
 		}
 	}
 	c.fences(config, f.Fences)
+	config.Notify = c.endpoints(f.Notify)
 	return config
 }
 

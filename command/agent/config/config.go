@@ -16,6 +16,7 @@ import (
 
 	"github.com/nomad-csi/nomad-csi/helper/text"
 	"github.com/nomad-csi/nomad-csi/nomad/evidence"
+	"github.com/nomad-csi/nomad-csi/nomad/notify"
 	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
@@ -31,6 +32,7 @@ type Config struct {
 	Guard  Guard
 	Rules  decide.Config
 	Fences map[string]*evidence.Agent
+	Notify []notify.Endpoint
 
 	fenceAt map[string]hcl.Range
 }

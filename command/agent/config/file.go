@@ -10,6 +10,7 @@ type file struct {
 	Failover *failoverBlock `hcl:"failover,block"`
 	Plugins  []pluginBlock  `hcl:"plugin,block"`
 	Fences   []fenceBlock   `hcl:"fence,block"`
+	Notify   []notifyBlock  `hcl:"notify,block"`
 }
 
 type apiBlock struct {
@@ -81,4 +82,17 @@ type fenceBlock struct {
 	Retries             *int                         `hcl:"retries,optional"`
 	RetriesAt           hcl.Range                    `hcl:"retries,attr_range"`
 	IncludeDisconnected bool                         `hcl:"include_disconnected,optional"`
+}
+
+type notifyBlock struct {
+	Name          string            `hcl:"name,label"`
+	At            hcl.Range         `hcl:",def_range"`
+	URL           string            `hcl:"url"`
+	URLAt         hcl.Range         `hcl:"url,attr_range"`
+	Format        string            `hcl:"format,optional"`
+	FormatAt      hcl.Range         `hcl:"format,attr_range"`
+	MinSeverity   string            `hcl:"min_severity,optional"`
+	MinSeverityAt hcl.Range         `hcl:"min_severity,attr_range"`
+	Headers       map[string]string `hcl:"headers,optional"`
+	HeadersAt     hcl.Range         `hcl:"headers,attr_range"`
 }

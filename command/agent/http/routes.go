@@ -52,6 +52,8 @@ func (h Routes) Handler() http.Handler {
 	mux.Handle("DELETE /v1/csi/pause", serve(h, plain((*operations.Operator).Resume)))
 	mux.Handle("GET /v1/csi/findings", serve(h, plain((*operations.Operator).Findings)))
 	mux.Handle("GET /v1/csi/protection", serve(h, protectionOf))
+	mux.Handle("GET /v1/csi/history", serve(h, history))
+	mux.Handle("PUT /v1/csi/notify", serve(h, notify))
 	mux.Handle("PUT /v1/csi/fix", serve(h, plain((*operations.Operator).Fix)))
 	mux.HandleFunc("GET /v1/csi/health", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, http.StatusOK, h.Health()) })
 	mux.Handle("GET /v1/csi/metrics", h.Metrics)
@@ -108,6 +110,19 @@ func nodeUse(o *operations.Operator, r *http.Request) (*api.NodeUse, error) {
 
 func protectionOf(o *operations.Operator, r *http.Request) (*api.Protection, error) {
 	return o.Protection(r.Context(), r.URL.Query().Get("node"))
+}
+
+func history(o *operations.Operator, r *http.Request) (*api.History, error) {
+	query := r.URL.Query()
+	since, err := time.ParseDuration(cmp.Or(query.Get("since"), "0"))
+	if err != nil || since < 0 {
+		return nil, badRequest("since is %q: give a time such as 12h", query.Get("since"))
+	}
+	return o.History(r.Context(), api.HistoryFilter{Volume: query.Get("volume"), Node: query.Get("node"), Since: since})
+}
+
+func notify(o *operations.Operator, r *http.Request) ([]api.Delivery, error) {
+	return o.Notify(r.Context(), r.URL.Query().Get("name"))
 }
 
 func plugins(o *operations.Operator, r *http.Request) ([]api.Plugin, error) {

@@ -43,7 +43,7 @@ func (s *site) send(method, path, token string) (status int, body string) {
 func withHeldClaim(t *testing.T, plot func(*site)) {
 	sim.Tell(t, "held", sim.Options{}, func(story *sim.Story) {
 		s, metrics := &site{Story: story, job: story.Start(1, sim.Job{Plugin: &sim.Plugin{Kind: sim.Share}})}, NewMetrics()
-		watcher := s.Watch(func(o *volumewatcher.Options) { o.Events = events.Both(o.Events, metrics.Count) })
+		watcher := s.Watch(func(o *volumewatcher.Options) { o.Events = events.All(o.Events, metrics.Count) })
 		s.Client = &api.Client{HTTP: &http.Client{Transport: s}}
 		s.handler = Routes{
 			Operator: func(_ context.Context, token, _ string) (*operations.Operator, error) {
@@ -53,8 +53,10 @@ func withHeldClaim(t *testing.T, plot func(*site)) {
 				}
 				return watcher.Caller(sim.Rights{NoReleases: token == "weak", NoRecordWrites: token == "weak"}), nil
 			},
-			Metrics: metrics.Handler(watcher.Status),
-			Proxy:   http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTeapot) }),
+			Metrics: metrics.Handler(watcher.Status, func(ctx context.Context) (*api.Protection, error) {
+				return watcher.Caller(sim.Rights{}).Protection(ctx, "")
+			}),
+			Proxy: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTeapot) }),
 		}.Handler()
 		s.Dies(s.Victim)
 		plot(s)

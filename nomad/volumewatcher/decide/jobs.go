@@ -26,7 +26,7 @@ type Need struct {
 const mostAllocs = 50_000
 
 // Needs lists, for each allocation that a blocked job could place, the volumes that it asks for.
-func Needs(job *structs.BlockedJob) [][]Need { return needsOf(job.Job, job.Groups) }
+func Needs(job *structs.BlockedJob) [][]Need { return NeedsOf(job.Job, job.Groups) }
 
 // jobsWant holds the volumes that some job asks for. A job whose attach has failed shows nowhere
 // else while it waits to be rescheduled.
@@ -41,7 +41,7 @@ func (d *decider) jobsWant() map[structs.Key]bool {
 	}
 	for _, read := range d.view.Jobs() {
 		if job := read.Job; job != nil && !job.Stopped && !job.Dormant {
-			all = append(all, needsOf(job.Key, slices.DeleteFunc(slices.Clone(job.Groups), func(g structs.Group) bool { return g.Count == 0 }))...)
+			all = append(all, NeedsOf(job.Key, slices.DeleteFunc(slices.Clone(job.Groups), func(g structs.Group) bool { return g.Count == 0 }))...)
 		}
 	}
 	for _, need := range slices.Concat(all...) {
@@ -50,7 +50,8 @@ func (d *decider) jobsWant() map[structs.Key]bool {
 	return d.wanted
 }
 
-func needsOf(job structs.Key, groups []structs.Group) [][]Need {
+// NeedsOf is Needs for any groups of a job.
+func NeedsOf(job structs.Key, groups []structs.Group) [][]Need {
 	var all [][]Need
 	for _, group := range groups {
 		count := 1

@@ -1,0 +1,116 @@
+package command
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"time"
+
+	"github.com/nomad-csi/nomad-csi/api"
+	"github.com/nomad-csi/nomad-csi/nomad/doctor"
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+)
+
+type csiHistory struct {
+	meta
+	json   bool
+	filter api.HistoryFilter
+}
+
+func (*csiHistory) Synopsis() string      { return "Tell what happened to the volumes" }
+func (c *csiHistory) flagNames() []string { return namesOf(c.flags()) }
+
+func (*csiHistory) Help() string {
+	return help(`
+Usage: nomad-csi csi history [options]
+
+  Tell each failover, release and operator's action, oldest first. A failover is
+  one story, with the time of each step and the whole outage.
+
+  When ACLs are enabled, a watcher shows what the token may read. Without one,
+  the token must read Variables in the nomad-csi namespace.
+`, `
+History Options:
+
+  -volume=<id>
+    Only this volume, by its whole ID.
+
+  -node=<node>
+    Only this node: a name, an ID or a short ID.
+
+  -since=<duration>
+    Only what went on in this time, such as 12h.
+
+  -json
+    Print the history as JSON.
+`)
+}
+
+func (c *csiHistory) flags() *flag.FlagSet {
+	flags := c.flagSet()
+	flags.BoolVar(&c.json, "json", false, "")
+	flags.StringVar(&c.filter.Volume, "volume", "", "")
+	flags.StringVar(&c.filter.Node, "node", "", "")
+	flags.Func("since", "", func(value string) (err error) {
+		if c.filter.Since, err = time.ParseDuration(value); err != nil || c.filter.Since <= 0 {
+			return errors.New("give a time in hours, minutes or seconds, such as 12h")
+		}
+		return nil
+	})
+	return flags
+}
+
+func (c *csiHistory) Run(args []string) int { return c.ui.exit(0, c.run(context.Background(), args)) }
+
+func (c *csiHistory) run(ctx context.Context, args []string) error {
+	if _, err := parse(c.flags(), args, "csi history", "", 0, 0); err != nil {
+		return err
+	}
+	s, err := c.connect(ctx)
+	if err != nil {
+		return err
+	}
+	history, err := s.History(ctx, c.filter)
+	if err != nil {
+		return err
+	} else if c.json {
+		return printJSON(c.ui, history)
+	}
+	for _, story := range history.Stories {
+		c.print(story)
+	}
+	if len(history.Stories) == 0 {
+		c.ui.say("Nothing is on record.")
+	}
+	if history.Gap != "" {
+		c.ui.warn("%s", doctor.Sentence(history.Gap))
+	}
+	return nil
+}
+
+func (c *csiHistory) print(story api.Story) {
+	began, node := story.Began.Local().Format(time.RFC3339), cmp.Or(story.NodeName, structs.ShortID(story.NodeID))
+	switch {
+	case story.NodeID == "":
+		c.ui.heading(began + "  " + story.Steps[0].Text)
+		return
+	case story.OutageSeconds > 0:
+		c.ui.heading(fmt.Sprintf("%s  Failover of node %q: %s until every volume was in use again", began, node, brief(time.Duration(story.OutageSeconds*float64(time.Second)))))
+	case story.Failover:
+		c.ui.heading(fmt.Sprintf("%s  Failover of node %q: not every volume was seen in use again", began, node))
+	default:
+		c.ui.heading(fmt.Sprintf("%s  Node %q", began, node))
+	}
+	for _, step := range story.Steps {
+		c.ui.say("  %9s  %s", "+"+brief(step.At.Sub(story.Began)), step.Text)
+	}
+}
+
+func brief(d time.Duration) string {
+	if d < time.Minute {
+		return fmt.Sprintf("%.1fs", d.Seconds())
+	}
+	return d.Round(time.Second).String()
+}

@@ -1,0 +1,185 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/nomad-csi/nomad-csi/api"
+	"github.com/nomad-csi/nomad-csi/nomad/state"
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+)
+
+// fewClaims is the size up to which every job with a volume has its allocations read.
+const fewClaims = 500
+
+// fuseDrivers serve their mounts from the node plugin's own task.
+var fuseDrivers = []string{"csi.juicefs.com", "seaweedfs-csi-driver", "ru.yandex.s3.csi", "csi-rclone"}
+
+// Suspects are the jobs whose allocations an examination should have.
+func Suspects(view *state.View, failed []structs.FailedDeployment) (jobs []structs.Key) {
+	for _, short := range shortfalls(view) {
+		jobs = append(jobs, short.job)
+	}
+	for _, deployment := range failed {
+		jobs = append(jobs, deployment.Job)
+	}
+	var users []structs.Key
+	for _, volume := range view.Volumes {
+		for _, claim := range volume.Claims {
+			if claim.Alloc != nil {
+				users = append(users, claim.Alloc.Job)
+			}
+		}
+	}
+	if len(users) <= fewClaims {
+		jobs = append(jobs, users...)
+	}
+	for _, plugin := range view.Plugins {
+		if slices.Contains(fuseDrivers, plugin.Provider) {
+			jobs = append(jobs, plugin.Jobs...)
+		}
+	}
+	return slices.Compact(slices.SortedFunc(slices.Values(jobs), structs.Key.Compare))
+}
+
+// examineAllocs looks at the allocations of the suspects.
+func (e *examination) examineAllocs(probes Probes) {
+	for _, read := range e.View.Jobs() {
+		if read.Job == nil || read.Job.Stopped || !e.Viewer.Jobs(read.Key.Namespace) || !e.Viewer.Volumes(read.Key.Namespace) {
+			continue
+		}
+		allocs := slices.SortedFunc(slices.Values(e.View.JobAllocs(read.Key).Allocs), func(a, b structs.AllocStub) int { return cmp.Compare(b.CreateIndex, a.CreateIndex) })
+		settled := map[string]bool{}
+		for _, alloc := range allocs {
+			if alloc.Status == structs.AllocRunning {
+				e.examineRunning(read.Job, alloc)
+			} else if alloc.VolumeError != "" && !settled[alloc.Name] && alloc.JobVersion == read.Job.Version {
+				e.examineFailed(read.Job, alloc)
+			}
+			// A replacement that is still pending may fail in the same way.
+			settled[alloc.Name] = settled[alloc.Name] || alloc.Status != structs.AllocPending
+		}
+		for _, deployment := range probes.FailedDeployments {
+			if deployment.Job == read.Key {
+				e.examineDeployment(read.Job, deployment, allocs)
+			}
+		}
+	}
+	e.examineClaimedWriters()
+}
+
+// volumesOf goes by the job's present version.
+func (e *examination) volumesOf(job *structs.Job, stub structs.AllocStub) (volumes []*structs.Volume, requests []structs.VolumeRequest) {
+	for _, group := range job.Groups {
+		for i, key := range (&structs.Alloc{Job: job.Key, Name: stub.Name, Group: group}).Volumes() {
+			if volume := e.View.Volume(key); volume != nil && group.Name == stub.Group {
+				volumes, requests = append(volumes, volume), append(requests, group.Volumes[i])
+			}
+		}
+	}
+	return volumes, requests
+}
+
+func (e *examination) examineFailed(job *structs.Job, alloc structs.AllocStub) {
+	volumes, _ := e.volumesOf(job, alloc)
+	if len(volumes) == 0 {
+		return
+	}
+	volume := volumes[max(0, slices.IndexFunc(volumes, func(v *structs.Volume) bool { return strings.Contains(alloc.VolumeError, v.ID) }))]
+	if i := slices.IndexFunc(volume.Claims, func(c structs.Claim) bool { return c.Wanted() && c.Alloc.Job == job.Key && !c.Alloc.Canary }); i >= 0 && alloc.Canary && alloc.FailedOnClaim {
+		e.addCanary(alloc.ID, volume.Claims[i].Alloc, volume)
+		return
+	}
+	e.addJob(api.KindVolumeFails, job.Key, api.Finding{
+		VolumeID: volume.ID, PluginID: volume.Disk.Plugin, NodeID: string(alloc.NodeID),
+		What: Sentence(named("job", job.Key) + " cannot attach or mount " + volumeName(volume.Key)),
+		Why:  fmt.Sprintf("Allocation %s failed with: %s", structs.ShortID(alloc.ID), alloc.VolumeError),
+		Cure: "Mend what that names, then have the job placed again without its delay.", Command: command("job eval -detach -force-reschedule", job.Namespace, job.ID),
+	})
+}
+
+func (e *examination) examineDeployment(job *structs.Job, deployment structs.FailedDeployment, allocs []structs.AllocStub) {
+	if !deployment.RolledBack || job.Version != deployment.Version+1 {
+		return // its owner has run the job since, or its allocations speak for themselves
+	}
+	for _, alloc := range allocs {
+		if volumes, _ := e.volumesOf(job, alloc); alloc.JobVersion == deployment.Version && alloc.VolumeError != "" && len(volumes) > 0 {
+			e.add(api.Finding{
+				Kind: api.KindRolledBack, Severity: api.Warning, Namespace: job.Namespace, JobID: job.ID, VolumeID: volumes[0].ID,
+				What: Sentence(fmt.Sprintf("version %d of %s was rolled back for %s", deployment.Version, named("job", job.Key), volumeName(volumes[0].Key))),
+				Why:  fmt.Sprintf("%s. Allocation %s failed with: %s", deployment.Words, structs.ShortID(alloc.ID), alloc.VolumeError),
+				Cure: "Mend what that names, then run that version again.", Command: revert(job.Key, deployment.Version),
+			})
+			return
+		}
+	}
+}
+
+func (e *examination) examineRunning(job *structs.Job, alloc structs.AllocStub) {
+	if e.View.Node(alloc.NodeID).Status != structs.NodeReady {
+		return
+	}
+	volumes, requests := e.volumesOf(job, alloc)
+	for i, volume := range volumes {
+		if volume.Claim(alloc.ID) != nil {
+			e.examineMount(alloc, volume)
+		} else if other := e.soleWriter(volume); other != nil && !requests[i].ReadOnly && alloc.JobVersion == job.Version {
+			e.addTwoWriters(volume, alloc.Job, alloc.ID, other.AllocID)
+		}
+	}
+}
+
+func (e *examination) soleWriter(volume *structs.Volume) *structs.Claim {
+	for i, claim := range volume.Claims {
+		if claim.Mode == structs.ClaimWrite && claim.AccessMode.SingleWriter() && claim.Runs(e.View.Node(claim.NodeID)) {
+			return &volume.Claims[i]
+		}
+	}
+	return nil
+}
+
+// examineClaimedWriters finds one disk that is written under two names.
+func (e *examination) examineClaimedWriters() {
+	writers := map[structs.Disk]*structs.Claim{}
+	for _, volume := range e.View.Volumes {
+		claim := e.soleWriter(volume)
+		if claim == nil || !e.Viewer.Volumes(volume.Namespace) {
+			continue
+		}
+		if first := writers[volume.Disk]; first != nil && first.NodeID != claim.NodeID {
+			e.addTwoWriters(volume, claim.Alloc.Job, claim.AllocID, first.AllocID)
+		}
+		writers[volume.Disk] = claim
+	}
+}
+
+func (e *examination) addTwoWriters(volume *structs.Volume, job structs.Key, alloc, other string) {
+	e.named[job] = true
+	e.add(api.Finding{
+		Kind: api.KindTwoWriters, Severity: api.Critical, Namespace: volume.Namespace, VolumeID: volume.ID, JobID: job.ID, PluginID: volume.Disk.Plugin,
+		What: Sentence(volumeName(volume.Key) + " has two writers, and is meant for one"),
+		Why:  fmt.Sprintf("Allocation %s of job %q runs with its disk, and so does allocation %s.", structs.ShortID(alloc), job.ID, structs.ShortID(other)),
+		Cure: "Stop one now, and check the data.", Command: command("alloc stop -detach", job.Namespace, alloc),
+	})
+}
+
+func (e *examination) examineMount(alloc structs.AllocStub, volume *structs.Volume) {
+	plugin := e.View.Plugins[volume.Disk.Plugin]
+	if plugin == nil || !slices.Contains(fuseDrivers, plugin.Provider) || alloc.StartedAt.IsZero() {
+		return
+	}
+	for _, job := range plugin.Jobs {
+		if slices.ContainsFunc(e.View.JobAllocs(job).Allocs, func(p structs.AllocStub) bool {
+			return p.ID == plugin.On(alloc.NodeID).AllocID && p.StartedAt.After(alloc.StartedAt)
+		}) {
+			e.add(api.Finding{
+				Kind: api.KindDeadMount, Severity: api.Warning, Namespace: volume.Namespace, VolumeID: volume.ID, JobID: alloc.Job.ID, PluginID: plugin.ID, NodeID: string(alloc.NodeID),
+				What: Sentence(fmt.Sprintf("the mount of %s in %s has most likely died", volumeName(volume.Key), named("job", alloc.Job))),
+				Why:  "It is a FUSE mount, and the node plugin that served it has been started again since.",
+				Cure: "Stop the allocation. Its replacement mounts the volume anew.", Command: command("alloc stop -detach", volume.Namespace, alloc.ID),
+			})
+		}
+	}
+}

@@ -1,0 +1,47 @@
+package rpc
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
+)
+
+// lockLife is how long a lock outlasts its last renewal. Nomad allows up to twice that.
+const lockLife = 15 * time.Second
+
+type lock struct {
+	ID             string        `codec:",omitempty"`
+	TTL, LockDelay time.Duration `codec:",omitempty"`
+}
+
+// Lock makes a Variable with a lock, and returns the lock's ID. Before Nomad 1.7 it leaves none, and fails with ErrUnsupported.
+func (c *Client) Lock(ctx context.Context, v structs.Variable) (string, error) {
+	if err := c.ensureNamespace(ctx); err != nil {
+		return "", err
+	}
+	reply, err := c.applyLocked(ctx, "lock-acquire", v, &lock{TTL: lockLife, LockDelay: time.Second})
+	if err == nil && reply.Output.Lock.ID == "" {
+		return "", errors.Join(ErrUnsupported, c.DeleteVariable(ctx, v.Path, reply.Index))
+	}
+	return reply.Output.Lock.ID, err
+}
+
+// RenewLock costs no Raft entry. It fails with ErrConflict if the lock has ended.
+func (c *Client) RenewLock(ctx context.Context, path, id string) error {
+	_, err := call[struct{}](ctx, c, rpcRenewLock, &struct {
+		Header
+		Path, LockID string
+	}{Header{Namespace: structs.RecordNamespace}, path, id})
+	if err != nil && pastTheACL(err) == nil {
+		return errors.Join(ErrConflict, err)
+	}
+	return err
+}
+
+// Unlock ends a lock, and leaves its Variable.
+func (c *Client) Unlock(ctx context.Context, path, id string) error {
+	_, err := c.applyLocked(ctx, "lock-release", structs.Variable{Path: path}, &lock{ID: id})
+	return err
+}
