@@ -9,7 +9,7 @@ TIMES ?= 20
 RELEASES := 1.3.14 1.4.9 1.5.6 1.6.3 1.7.7 1.9.7 1.11.3
 E2E := go test ./e2e -count=1 -parallel $(PARALLEL)
 
-.PHONY: build test test-unit test-e2e test-guest test-upgrade lint demo dev sim sim-guards soak compare repeat bench e2e-matrix e2e-stock dist clean
+.PHONY: build test test-unit test-e2e test-guest test-upgrade lint lint-ui ui demo dev sim sim-guards soak compare repeat bench e2e-matrix e2e-stock dist clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o bin/nomad-csi .
@@ -34,9 +34,20 @@ test-upgrade:
 	rm -rf bin/first
 	FIRST_RELEASE=$(CURDIR)/bin/nomad-csi-0.1.0 $(E2E) -tags upgrade -run FirstRelease
 
-lint:
+lint: lint-ui
 	go vet ./...
 	golangci-lint run ./...
+
+ui/node_modules: ui/package-lock.json
+	cd ui && npm ci --ignore-scripts --no-audit --no-fund && touch node_modules
+
+# ui/dist is committed, so that a build needs only Go.
+ui: ui/node_modules
+	cd ui && npm run -s build
+
+lint-ui: ui/node_modules
+	cd ui && npm run -s check
+	@before=$$(cat ui/dist/* | cksum); $(MAKE) -s ui; [ "$$before" = "$$(cat ui/dist/* | cksum)" ] || { echo "ui/dist was out of date: commit it as it is now" >&2; exit 1; }
 
 # The program is built first so that Ctrl-C reaches it, and not only "go run".
 demo dev:

@@ -19,6 +19,8 @@ type Health struct {
 	Paused bool
 	// DryRuns means that every route which writes takes dry_run.
 	DryRuns bool `json:",omitempty"`
+	// Stale means that the watcher's reads of Nomad fail, or have fallen behind.
+	Stale bool `json:",omitempty"`
 	// LastSync is the time of the last good read from Nomad. It is left out before the first.
 	LastSync time.Time `json:",omitzero"`
 }

@@ -73,6 +73,15 @@ type VolumeClaims struct {
 	Sharing []Hold `json:",omitempty"`
 	// Blind says why there may be more of them than the token can see.
 	Blind string `json:",omitempty"`
+	// Storage is left out unless the token may read nodes, and the storage's last listing has the disk.
+	Storage *StorageView `json:",omitempty"`
+}
+
+// StorageView is where the storage itself says that a disk is attached.
+type StorageView struct {
+	ListedAt time.Time
+	// Hosts are the storage's own IDs.
+	Hosts []string
 }
 
 // Claims returns the claims of the volume with exactly this ID.

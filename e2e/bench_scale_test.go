@@ -231,7 +231,29 @@ func atScale(datacenters int) trial {
 			reportTime(name+" from a watcher, median of 5", slices.Sorted(slices.Values(times))[2])
 			reportTime(name+" from a watcher, worst", slices.Max(times))
 		}
+		report("watcher, peak MB after those", c.peakMB(watcher.Pid()))
+		c.browse(c.timePage)
 	}}
+}
+
+func (c *lab) timePage(b browser) {
+	b.sees("Watcher acting", "mock-")
+	start := time.Now()
+	b.choose("Volumes")
+	b.sees(",000 volumes")
+	reportTime("page, the list of volumes", time.Since(start))
+	report("page, slowest keystroke of a search, ms", evaluate[float64](b, `(async () => {
+		const field = document.querySelector("input"), times = [];
+		for (const key of "mock7[42]") {
+			const began = performance.now();
+			field.value += key;
+			field.dispatchEvent(new Event("input"));
+			await new Promise(painted => requestAnimationFrame(() => setTimeout(painted)));
+			times.push(performance.now() - began);
+		}
+		return Math.max(...times);
+	})()`))
+	b.sees("1 of ")
 }
 
 // fillHistory stores as many pages as are ever kept.

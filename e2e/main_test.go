@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -64,6 +65,9 @@ func run(m *testing.M) (code int, err error) {
 func addOutsideChecks(dir string) error {
 	if _, err := os.Stat(fenceDummy); err != nil {
 		return fmt.Errorf("the tests need %s: install the fence-agents package", fenceDummy)
+	}
+	if _, err := exec.LookPath("chromium"); err != nil {
+		return errors.New("the tests need a browser: install the chromium package")
 	}
 	if err := cluster.GetDocker(); err != nil {
 		return err

@@ -28,7 +28,7 @@ var oneWorker = cluster.Options{Workers: 1}
 // rename runs a job under each plugin ID in turn. Nomad keeps all but the last for ever.
 func (c *lab) rename(job string, ids ...string) {
 	for version, id := range ids {
-		c.Submit(jobs.Plugin{Name: job, ID: id, Type: jobs.Node})
+		c.Submit(jobs.Plugin{Name: job, ID: id, Type: jobs.Node, Only: survivor})
 		c.Await("version "+fmt.Sprint(version)+" of "+job, func() bool {
 			running := c.Allocs(job, "running")
 			return len(running) == 1 && running[0].JobVersion == uint64(version)

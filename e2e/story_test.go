@@ -12,20 +12,21 @@ import (
 
 	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/e2e/cluster"
+	"github.com/nomad-csi/nomad-csi/nomad/notify"
 )
 
-// inbox is an endpoint for notifications. It gives the topics that it has taken.
-func inbox() (url string, topics func() []string) {
+// inbox is an endpoint for notifications. It gives the messages that it has taken.
+func inbox() (url string, received func() []notify.Message) {
 	var mu sync.Mutex
-	var taken []string
+	var taken []notify.Message
 	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		var message struct{ Topic string }
+		var message notify.Message
 		_ = json.NewDecoder(r.Body).Decode(&message) // an empty topic fails the test
 		mu.Lock()
 		defer mu.Unlock()
-		taken = append(taken, message.Topic)
+		taken = append(taken, message)
 	}))
-	return server.URL + "/" + plantedSecret, func() []string {
+	return server.URL + "/" + plantedSecret, func() []notify.Message {
 		mu.Lock()
 		defer mu.Unlock()
 		return slices.Clone(taken)
@@ -65,7 +66,7 @@ func TestAFailoverIsForetoldAnnouncedAndRemembered(t *testing.T) {
 		}
 		c.exits(2, c.Ours("csi", "protection"), "May get two writers", "Run the watcher")
 
-		url, topics := inbox()
+		url, received := inbox()
 		watcher := c.Watch(detachFences + cluster.Fence("") + fmt.Sprintf(`
 			plugin "sam" {}
 			notify "ops" { url = %q }
@@ -76,8 +77,10 @@ func TestAFailoverIsForetoldAnnouncedAndRemembered(t *testing.T) {
 
 		c.PowerOff(victim)
 		c.AwaitWriter("db", survivor)
-		c.Await("the recovery", func() bool { return len(topics()) == 3 })
-		c.Equal([]string{"test", "failover", "recovery"}, topics())
+		c.Await("the recovery", func() bool { return len(received()) == 3 })
+		for i, topic := range []notify.Topic{notify.Test, notify.Failover, notify.Recovery} {
+			c.Equal(topic, received()[i].Topic)
+		}
 		c.succeeds(c.viaWatcher(cluster.Product, "csi", "history", "-volume", "db"), `Failover of node "worker-2"`, `Released "db": the machine is off`)
 		c.NotContains(watcher.Log(), plantedSecret)
 		if !c.hasVariables() {

@@ -22,9 +22,9 @@ type desk struct {
 	audience *operations.Audience
 }
 
-func newDesk(nomad *rpc.Client, loop *volumewatcher.Loop, endpoints []notify.Endpoint, others events.Sink) desk {
+func newDesk(nomad *rpc.Client, loop *volumewatcher.Loop, endpoints []notify.Endpoint, page string, others events.Sink) desk {
 	recorder := history.New(nomad, loop.Executor)
-	notifier := notify.New(endpoints, func(ctx context.Context, name string, fault error) {
+	notifier := notify.New(endpoints, page, func(ctx context.Context, name string, fault error) {
 		why := ""
 		if fault != nil {
 			why = fault.Error()
@@ -45,7 +45,7 @@ func (d desk) operator(caller *rpc.Client) *operations.Operator {
 func OneOff(nomad *rpc.Client, c *config.Config) *operations.Operator {
 	rules := c.Rules
 	rules.OneOff = true
-	return newDesk(nomad, volumewatcher.NewLoop(nomad, rules, fencers(c)), c.Notify, events.All()).operator(nomad)
+	return newDesk(nomad, volumewatcher.NewLoop(nomad, rules, fencers(c)), c.Notify, "", events.All()).operator(nomad)
 }
 
 // caller makes an operator who calls a watcher.

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,6 +26,7 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher"
+	"github.com/nomad-csi/nomad-csi/ui"
 	"github.com/nomad-csi/nomad-csi/version"
 )
 
@@ -101,7 +103,8 @@ func (w Watch) Run(ctx context.Context) error {
 		options.Leads = nomad.Leads
 	}
 	watcher := volumewatcher.NewWatcher(nomad, options)
-	desk := newDesk(nomad, watcher.Loop, w.Config.Notify, told)
+	page := cmp.Or(w.Config.API.URL, entrance.URL(w.Config.API.Listen)) + ui.Path
+	desk := newDesk(nomad, watcher.Loop, w.Config.Notify, page, told)
 	if !w.DryRun {
 		sink = desk.audience.Events
 	}
@@ -110,7 +113,7 @@ func (w Watch) Run(ctx context.Context) error {
 		Operator: desk.caller, Metrics: metrics.Handler(watcher.Status, assess), Proxy: routes.NewProxy(nomad),
 		Health: func() api.Health {
 			status := watcher.Status()
-			return api.Health{Product: api.Product, Version: version.Version, Acting: status.Leading && !w.DryRun, Paused: status.Paused, DryRuns: true, LastSync: status.LastSync}
+			return api.Health{Product: api.Product, Version: version.Version, Acting: status.Leading && !w.DryRun, Paused: status.Paused, DryRuns: true, Stale: status.Stale, LastSync: status.LastSync}
 		},
 	}.Handler()
 	// There is no overall timeout: blocking queries, logs and exec sessions pass through.
@@ -123,7 +126,7 @@ func (w Watch) Run(ctx context.Context) error {
 	go func() { fail(server.Serve(listener)) }()
 	go w.reload(ctx, hangups, func() error { return errors.Join(nomad.Reload(), entrance.Reload()) })
 
-	w.Log.Info("serving the API", "address", listener.Addr(), "tls", entrance.UsesTLS(), "version", version.Version)
+	w.Log.Info("serving the API", "address", listener.Addr(), "tls", entrance.UsesTLS(), "version", version.Version, "page", page)
 	var beside sync.WaitGroup
 	defer beside.Wait()
 	beside.Go(func() { desk.audience.Notifier.Run(ctx) })

@@ -42,8 +42,8 @@ type Options struct {
 	// Servers is 1 unless set.
 	Servers int
 	Workers int
-	// Secure turns on ACLs and mutual TLS.
-	Secure bool
+	// Secure turns on ACLs and mutual TLS, and ACLs only the first.
+	Secure, ACLs bool
 	// DropIn starts the servers through "nomad-csi agent" with this config, if it is not empty.
 	DropIn string
 	// Region is "global" unless set.
@@ -89,6 +89,7 @@ func Start(t T, tools Tools, options Options) *Cluster {
 	require.True(t, sandbox.Inside(), "Nomad agents run only inside a sandbox")
 	options.Servers = max(options.Servers, 1)
 	options.Heartbeats = cmp.Or(options.Heartbeats, [2]time.Duration{2 * time.Second, 3 * time.Second})
+	options.ACLs = options.ACLs || options.Secure
 	if options.Region == "" {
 		options.Region = "global"
 	}

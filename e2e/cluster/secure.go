@@ -26,9 +26,9 @@ func CertFile(role string) string { return sandbox.Dir + "/" + role + ".pem" }
 // KeyFile is the key of that certificate.
 func KeyFile(role string) string { return sandbox.Dir + "/" + role + "-key.pem" }
 
-func secureConfig(role string) string {
+// TLSConfig is the block that turns on mutual TLS for an agent in this role.
+func TLSConfig(role string) string {
 	return fmt.Sprintf(`
-acl { enabled = true }
 tls {
   http                   = true
   rpc                    = true
@@ -91,6 +91,9 @@ func (c *Cluster) bootstrapACL() string {
 	})
 	return secret
 }
+
+// ManagementToken is the secret of the token that has every right.
+func (c *Cluster) ManagementToken() string { return c.token }
 
 // Token makes a token that has exactly these rules, and returns its secret.
 func (c *Cluster) Token(name string, policies ...string) string {

@@ -43,7 +43,7 @@ func (c *Cluster) startServers() {
 	}
 	c.Use(0)
 	c.Leader()
-	if c.options.Secure {
+	if c.options.ACLs {
 		c.token = c.bootstrapACL()
 		c.Use(0)
 	}
@@ -53,9 +53,12 @@ func (c *Cluster) startServers() {
 func (c *Cluster) Use(server int) {
 	config := &nomad.Config{Address: c.Address(server), SecretID: c.token, TLSConfig: &nomad.TLSConfig{}}
 	c.Env = []string{"NOMAD_ADDR=" + config.Address}
+	if c.options.ACLs {
+		c.Env = append(c.Env, "NOMAD_TOKEN="+c.token)
+	}
 	if c.options.Secure {
 		config.TLSConfig = &nomad.TLSConfig{CACert: CAFile, ClientCert: CertFile("client"), ClientKey: KeyFile("client")}
-		c.Env = append(c.Env, "NOMAD_TOKEN="+c.token, "NOMAD_CACERT="+CAFile,
+		c.Env = append(c.Env, "NOMAD_CACERT="+CAFile,
 			"NOMAD_CLIENT_CERT="+CertFile("client"), "NOMAD_CLIENT_KEY="+KeyFile("client"))
 	}
 	var err error
@@ -109,8 +112,11 @@ func ServerDir(i int) string { return fmt.Sprintf("%s/server-%d", sandbox.Dir, i
 
 func (c *Cluster) configFlags(name, role, config string) []string {
 	config += fmt.Sprintf("region = %q\n%s\n", c.options.Region, c.options.ExtraConfig)
+	if c.options.ACLs {
+		config += "acl { enabled = true }\n"
+	}
 	if c.options.Secure {
-		config += secureConfig(role)
+		config += TLSConfig(role)
 	}
 	return []string{"-config", c.WriteFile(name+"-loopback.hcl", Loopback), "-config", c.WriteFile(name+".hcl", config)}
 }

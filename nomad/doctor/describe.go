@@ -105,6 +105,13 @@ func (s Scene) Claims(volume *structs.Volume) *api.VolumeClaims {
 		Namespace: volume.Namespace, VolumeID: volume.ID, PluginID: volume.Disk.Plugin, ExternalID: volume.Disk.ExternalID,
 		Claims: []api.Hold{}, Owed: []api.Hold{}, Blockers: []api.Hold{}, Blind: s.Unseen(),
 	}
+	listing := s.View.Listing(volume.Disk.Plugin)
+	if hosts, listed := listing.Hosts[volume.Disk.ExternalID]; listed && s.Viewer.Nodes() {
+		reply.Storage = &api.StorageView{ListedAt: listing.TakenAt, Hosts: []string{}}
+		for _, host := range hosts {
+			reply.Storage.Hosts = append(reply.Storage.Hosts, string(host))
+		}
+	}
 	for _, other := range s.View.Volumes {
 		for i := range other.Claims {
 			if other.Disk == volume.Disk && other.Key != volume.Key {

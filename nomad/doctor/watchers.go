@@ -52,7 +52,7 @@ func (e *examination) examineWatchers(probes Probes) {
 		}
 	}
 	for _, id := range slices.Compact(slices.Sorted(slices.Values(blocks))) {
-		if id != decide.AnyPlugin && e.View.Plugins[id] == nil && !e.View.HasVolumes(id) && e.Viewer.Plugins() {
+		if id != decide.AnyPlugin && len(e.View.Plugins) > 0 && e.View.Plugins[id] == nil && !e.View.HasVolumes(id) && e.Viewer.Plugins() {
 			e.add(api.Finding{
 				Kind: api.KindConfig, Severity: api.Warning, PluginID: id, What: fmt.Sprintf("The config's block for plugin %q matches no plugin.", id),
 				Why: "Its label must be the ID in the job's csi_plugin block, so its rules apply to nothing.", Cure: "Correct the label, and restart the watcher.",

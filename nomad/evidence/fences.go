@@ -12,12 +12,8 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
-const (
-	// maxAsks is how many fence agents may run at once, as in a storm.
-	maxAsks = 8
-	// probeLasts keeps callers of the doctor from using up a device's or a cloud's patience.
-	probeLasts = 10 * time.Second
-)
+// maxAsks is how many fence agents may run at once, as in a storm.
+const maxAsks = 8
 
 // Fencer is a fence agent.
 type Fencer interface {
@@ -95,11 +91,11 @@ func (f *Fences) AskAll(ctx context.Context, nodes []*structs.Node) map[structs.
 	return answers
 }
 
-// Probe is AskAll for ready nodes, whose answers are no evidence and so may be a little old.
-func (f *Fences) Probe(ctx context.Context, ready []*structs.Node) map[structs.NodeID]Answer {
+// Probe is AskAll for ready nodes, whose answers are no evidence and so may be as old as since.
+func (f *Fences) Probe(ctx context.Context, ready []*structs.Node, since time.Time) map[structs.NodeID]Answer {
 	f.probing.Lock()
 	defer f.probing.Unlock()
-	if time.Since(f.probedAt) > probeLasts {
+	if f.probedAt.Before(since) {
 		f.probed, f.probedAt = f.AskAll(context.WithoutCancel(ctx), ready), time.Now()
 	}
 	return f.probed

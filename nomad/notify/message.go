@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -51,12 +52,14 @@ type Message struct {
 	Severity    Severity
 	At          time.Time
 	Title, Text string
-	NodeID      structs.NodeID `json:",omitempty"`
-	NodeName    string         `json:",omitempty"`
-	Volumes     []structs.Key  `json:",omitempty"`
+	// URL is the view of the watcher's page that shows it.
+	URL      string         `json:",omitempty"`
+	NodeID   structs.NodeID `json:",omitempty"`
+	NodeName string         `json:",omitempty"`
+	Volumes  []structs.Key  `json:",omitempty"`
 }
 
-func messageFor(e events.Event) (Message, bool) {
+func messageFor(e events.Event, page string) (Message, bool) {
 	node := e.Node
 	if e.Machine != nil {
 		node = e.Machine.Node
@@ -70,17 +73,21 @@ func messageFor(e events.Event) (Message, bool) {
 		ids = append(ids, volume.ID)
 	}
 	name, volumes := fmt.Sprintf("Node %q", node.Label()), text.Count(len(ids), "volume")+": "+text.List(ids)
+	view := "history?node="
 	switch e.Kind {
 	case events.NodeSilent:
 		m.Topic, m.Severity, m.Title, m.Text = Failover, Warning, "A node with volumes is silent", name+" has fallen silent, with "+volumes+"."
 	case events.PoweringOff:
 		m.Topic, m.Severity, m.Title, m.Text = PowerOff, Warning, "Powering off a machine", name+" is silent and holds a write claim, so its fence powers it off."
 	case events.NeedsPerson:
-		m.Topic, m.Severity, m.Title = NeedsPerson, Critical, "Volumes wait for a person"
+		m.Topic, m.Severity, m.Title, view = NeedsPerson, Critical, "Volumes wait for a person", "node?id="
 		m.Text = fmt.Sprintf(`%s has %s. They wait: %s. Run "nomad-csi csi doctor".`, name, volumes, e.Why)
 	case events.Recovered:
 		m.Topic, m.Severity, m.Title = Recovery, Info, "The volumes are in use again"
 		m.Text = fmt.Sprintf("%s: all its volumes are in use again, after %s.", name, e.Took.Round(100*time.Millisecond))
+	}
+	if page != "" {
+		m.URL = page + "#/" + view + url.QueryEscape(string(node.ID))
 	}
 	return m, m.Topic != ""
 }
@@ -111,10 +118,13 @@ func (m Message) render(format Format) (body []byte, header http.Header, err err
 		body, err = json.Marshal(struct {
 			Text     string `json:"text"`
 			Markdown bool   `json:"mrkdwn"`
-		}{Text: slackEscapes.Replace(m.Text)})
+		}{Text: strings.TrimSpace(slackEscapes.Replace(m.Text) + " " + m.URL)})
 	case Ntfy:
 		body = []byte(m.Text)
 		header = http.Header{"Content-Type": {"text/plain; charset=utf-8"}, "Title": {m.Title}, "Priority": {cmp.Or(ntfyPriorities[m.Severity], "default")}}
+		if m.URL != "" {
+			header.Set("Click", m.URL)
+		}
 	default:
 		body, err = json.Marshal(m)
 	}

@@ -19,13 +19,14 @@ const mostQueued = 128
 type Notifier struct {
 	endpoints []Endpoint
 	queues    []chan Message
+	page      string
 	// report hears the outcome of each try, which is nil for a success.
 	report func(ctx context.Context, name string, fault error)
 }
 
-// New returns a notifier that has not started.
-func New(endpoints []Endpoint, report func(ctx context.Context, name string, fault error)) *Notifier {
-	n := &Notifier{endpoints: endpoints, report: report}
+// New returns a notifier that has not started. Its messages link to the page at that URL, unless it is empty.
+func New(endpoints []Endpoint, page string, report func(ctx context.Context, name string, fault error)) *Notifier {
+	n := &Notifier{endpoints: endpoints, page: page, report: report}
 	for range endpoints {
 		n.queues = append(n.queues, make(chan Message, mostQueued))
 	}
@@ -34,7 +35,7 @@ func New(endpoints []Endpoint, report func(ctx context.Context, name string, fau
 
 // Hear is an events.Sink. It never waits.
 func (n *Notifier) Hear(e events.Event) {
-	m, wanted := messageFor(e)
+	m, wanted := messageFor(e, n.page)
 	for i, endpoint := range n.endpoints {
 		if wanted && m.Severity.reaches(endpoint.MinSeverity) {
 			select {
@@ -82,7 +83,7 @@ func (n *Notifier) SendTest(ctx context.Context, name string, dryRun bool) ([]ap
 	} else if len(chosen) == 0 {
 		return nil, ErrNoEndpoint
 	}
-	m := Message{Topic: Test, Severity: Info, At: time.Now().UTC(), Title: "A test", Text: "This is a test message from nomad-csi."}
+	m := Message{Topic: Test, Severity: Info, At: time.Now().UTC(), Title: "A test", Text: "This is a test message from nomad-csi.", URL: n.page}
 	deliveries := make([]api.Delivery, len(chosen))
 	var sends sync.WaitGroup
 	for i, endpoint := range chosen {

@@ -34,7 +34,7 @@ func listen(t *testing.T, endpoint Endpoint, refusals int32) (n *Notifier, posts
 	}))
 	t.Cleanup(server.Close)
 	endpoint.URL = server.URL + "/hunter2"
-	n = New([]Endpoint{endpoint}, func(_ context.Context, _ string, fault error) { outcomes <- fault })
+	n = New([]Endpoint{endpoint}, "http://pi/csi/", func(_ context.Context, _ string, fault error) { outcomes <- fault })
 	go n.Run(t.Context())
 	return n, posts, outcomes
 }
@@ -56,6 +56,7 @@ func TestNamesStayTextInEachFormat(t *testing.T) {
 		got := <-posts
 		require.Contains(t, got.body, want)
 		require.Contains(t, got.body, "200 volumes")
+		require.Contains(t, got.body+got.header.Get("Click"), "http://pi/csi/#/history?node=n1")
 		require.Equal(t, "Bearer abc", got.header.Get("Authorization"))
 		require.NotContains(t, fmt.Sprint(got.header), "channel")
 	}
@@ -80,7 +81,7 @@ func TestAFailureIsRetriedAndKeepsTheURLSecret(t *testing.T) {
 }
 
 func TestHearingNeverWaits(t *testing.T) {
-	n := New([]Endpoint{{}}, nil)
+	n := New([]Endpoint{{}}, "", nil)
 	for range 2 * mostQueued {
 		n.Hear(silent(1))
 	}

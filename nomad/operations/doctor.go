@@ -18,8 +18,19 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
-// listingLasts keeps callers of the doctor from using up a cloud's quota.
-const listingLasts = 10 * time.Second
+// These keep callers of the doctor from using up a cloud's quota, or a device's patience.
+const (
+	listingLasts = 10 * time.Second
+	probeLasts   = 10 * time.Second
+	sparingly    = 15 * time.Minute
+)
+
+func (r *request) oldest(usual time.Duration) time.Time {
+	if r.Sparing {
+		usual = sparingly
+	}
+	return time.Now().Add(-usual)
+}
 
 // admit turns away a token that may read nothing, before it can cause a read of the whole region.
 func (r *request) admit() error {
@@ -27,7 +38,7 @@ func (r *request) admit() error {
 		return nil
 	}
 	namespaces, err := r.Caller.Namespaces(r.ctx)
-	if err == nil && !slices.ContainsFunc(namespaces, r.viewer.Volumes) {
+	if errors.Is(err, rpc.ErrDenied) || err == nil && !slices.ContainsFunc(namespaces, r.viewer.Volumes) {
 		return refuse(http.StatusForbidden, "Permission denied: the token may read no volume, plugin or node")
 	}
 	return err
@@ -50,7 +61,7 @@ func (r *request) findings() (*api.Report, error) {
 	var probes doctor.Probes
 	// Running the fence agents uses the watcher's own credentials, so it is for administrators.
 	if len(r.Loop.Config.Fences) > 0 && r.viewer.Records() {
-		probes.Fences = r.Loop.Fences.Probe(r.ctx, slices.DeleteFunc(plan.View.SortedNodes(), func(n *structs.Node) bool { return n.Status != structs.NodeReady }))
+		probes.Fences = r.Loop.Fences.Probe(r.ctx, slices.DeleteFunc(plan.View.SortedNodes(), func(n *structs.Node) bool { return n.Status != structs.NodeReady }), r.oldest(probeLasts))
 		probes.FenceDoubts = r.Loop.Fences.Doubts()
 	}
 	if len(plan.View.Windows.Servers) > 1 {
@@ -96,7 +107,7 @@ func (r *request) survey() (*decide.Plan, error) {
 	}
 	var listing sync.WaitGroup
 	for id := range view.Plugins {
-		listing.Go(func() { r.Loop.List(r.ctx, id, time.Now().Add(-listingLasts)) })
+		listing.Go(func() { r.Loop.List(r.ctx, id, r.oldest(listingLasts)) })
 	}
 	listing.Wait()
 	plan, err := r.Loop.Plan(r.ctx, nil)

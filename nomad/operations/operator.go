@@ -52,6 +52,8 @@ type Operator struct {
 	Namespace string
 	// DryRun makes each method that would write say what it would do instead.
 	DryRun bool
+	// Sparing has the doctor make do with older answers from the storage and the fences, for a caller who asks all day.
+	Sparing bool
 }
 
 // request is one call of an operator's.

@@ -11,6 +11,7 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/doctor"
 	"github.com/nomad-csi/nomad-csi/nomad/protection"
 	"github.com/nomad-csi/nomad-csi/nomad/rpc"
+	"github.com/nomad-csi/nomad-csi/nomad/state"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
@@ -30,15 +31,37 @@ func (o *Operator) Protection(ctx context.Context, word string) (*api.Protection
 				return nil, err
 			}
 		}
-		refusal := r.Own.MayMarkNodes(r.ctx)
-		if refusal != nil && !errors.Is(refusal, rpc.ErrDenied) {
-			return nil, refusal
+		volumes, err := r.assess(view, node.ID)
+		return &api.Protection{Volumes: volumes, Blind: doctor.Scene{View: view, Config: r.Loop.Config}.Unseen()}, err
+	})
+}
+
+func (r *request) assess(view *state.View, only structs.NodeID) ([]api.VolumeProtection, error) {
+	refusal := r.Own.MayMarkNodes(r.ctx)
+	if refusal != nil && !errors.Is(refusal, rpc.ErrDenied) {
+		return nil, refusal
+	}
+	facts := protection.Facts{Config: r.Loop.Config, Now: time.Now(), MayMark: refusal == nil, Watched: !r.Loop.Config.OneOff || view.Memory.Watched()}
+	return slices.DeleteFunc(protection.Assess(view, facts, only), func(v api.VolumeProtection) bool { return !r.viewer.Volumes(v.Namespace) }), nil
+}
+
+// Overview returns every node and volume in brief.
+func (o *Operator) Overview(ctx context.Context) (*api.Overview, error) {
+	return serve(ctx, o, func(r *request) (*api.Overview, error) {
+		if err := r.admit(); err != nil {
+			return nil, err
 		}
-		facts := protection.Facts{Config: r.Loop.Config, Now: time.Now(), MayMark: refusal == nil, Watched: !r.Loop.Config.OneOff || view.Memory.Watched()}
-		scene := doctor.Scene{View: view, Config: r.Loop.Config}
-		return &api.Protection{
-			Volumes: slices.DeleteFunc(protection.Assess(view, facts, node.ID), func(v api.VolumeProtection) bool { return !r.viewer.Volumes(v.Namespace) }),
-			Blind:   scene.Unseen(),
-		}, nil
+		if _, err := r.Loop.Mirror.Survey(r.ctx); err != nil {
+			return nil, err
+		}
+		plan, err := r.Loop.Plan(r.ctx, nil)
+		var volumes []api.VolumeProtection
+		if err == nil && r.viewer.Nodes() && r.viewer.Plugins() {
+			volumes, err = r.assess(plan.View, "")
+		}
+		if err != nil {
+			return nil, err
+		}
+		return r.scene(plan).Overview(volumes), nil
 	})
 }

@@ -111,7 +111,9 @@ func (w *World) judgeDetach(by *conn, op *call) {
 			w.require(c.tries > 1 || time.Since(c.begunAt) >= 5*time.Minute, "12: we queued a detach behind Nomad's for %s", c.alloc.id)
 		}
 	}
-	w.require(!slices.ContainsFunc(p.lagging, func(late *call) bool { return late.answer != nil && late.disk == op.disk && late.host == op.host }),
+	// A pause can keep the watcher from freeing the claim whose detach was just answered.
+	_, paused := w.variables[structs.PausePath]
+	w.require(paused || !slices.ContainsFunc(p.lagging, func(late *call) bool { return late.answer != nil && late.disk == op.disk && late.host == op.host }),
 		"12: we sent a second detach while the storage was at work on the first")
 	target := w.host(op.host).node
 	w.require(p.Kind != Scaleway || slices.Contains(op.disk.hosts, op.host), "4: we sent a detach that ignores its host, which does not have the disk")

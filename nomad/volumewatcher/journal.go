@@ -11,11 +11,15 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
+const staleAfter = 2 * time.Minute
+
 // Status is a watcher's state at its last plan.
 type Status struct {
 	Leading, Paused bool
 	// LastSync is the last good read of the feed that is furthest behind. It is zero until the first.
 	LastSync time.Time
+	// Stale means that a feed fails, or has not read for much longer than its sweep takes.
+	Stale bool
 	// Held counts the held claims by reason.
 	Held map[decide.Reason]int
 	// OldestHeld is zero if no claim is held or stuck in its release.
@@ -29,7 +33,9 @@ type Status struct {
 func (w *Watcher) Status() Status {
 	w.journal.mu.Lock()
 	defer w.journal.mu.Unlock()
-	return w.journal.status
+	status := w.journal.status
+	status.Stale = w.journal.outOfSync || time.Since(status.LastSync) > staleAfter
+	return status
 }
 
 // journal turns the differences between plans into events, and keeps the status.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net"
+	"net/url"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -61,7 +62,11 @@ func (c *checker) api(b apiBlock) API {
 	listen := cmp.Or(strings.TrimSpace(b.Listen), DefaultListen)
 	c.hostPort("listen", listen, b.ListenAt, DefaultListen)
 	c.keyPair(b.CertFile, b.KeyFile, b.At)
-	return API{Listen: listen, CertFile: c.path(b.CertFile), KeyFile: c.path(b.KeyFile)}
+	address := strings.TrimRight(strings.TrimSpace(b.URL), "/")
+	if address != "" {
+		c.webAddress(address, b.URLAt)
+	}
+	return API{Listen: listen, URL: address, CertFile: c.path(b.CertFile), KeyFile: c.path(b.KeyFile)}
 }
 
 func (c *checker) nomad(b nomadBlock) rpc.Config {
@@ -83,6 +88,13 @@ func (c *checker) hostPort(key, value string, at hcl.Range, example string) {
 	_, port, err := net.SplitHostPort(value)
 	if _, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil {
 		c.fail(at, "%s is %q: write a host and a port, such as %q", key, value, example)
+	}
+}
+
+// webAddress does not repeat the value, which may be a secret.
+func (c *checker) webAddress(value string, at hcl.Range) {
+	if target, err := url.Parse(value); err != nil || target.Host == "" || target.Scheme != "http" && target.Scheme != "https" {
+		c.fail(at, "url is not valid: write one that starts with https:// or http://")
 	}
 }
 

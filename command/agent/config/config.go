@@ -52,7 +52,9 @@ func (c *Config) CheckFences(ctx context.Context) error {
 
 // API configures the listener.
 type API struct {
-	Listen            string
+	Listen string
+	// URL is how people reach it, with no slash at the end. It is empty unless set.
+	URL               string
 	CertFile, KeyFile string
 }
 

@@ -17,6 +17,8 @@ type apiBlock struct {
 	At       hcl.Range `hcl:",def_range"`
 	Listen   string    `hcl:"listen,optional"`
 	ListenAt hcl.Range `hcl:"listen,attr_range"`
+	URL      string    `hcl:"url,optional"`
+	URLAt    hcl.Range `hcl:"url,attr_range"`
 	CertFile string    `hcl:"cert_file,optional"`
 	KeyFile  string    `hcl:"key_file,optional"`
 }

@@ -2,7 +2,6 @@ package config
 
 import (
 	"cmp"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -22,9 +21,7 @@ func (c *checker) endpoints(blocks []notifyBlock) (all []notify.Endpoint) {
 		if slices.ContainsFunc(all, func(other notify.Endpoint) bool { return other.Name == b.Name }) {
 			c.fail(b.At, "there is already a notify %q block: give this one another name", b.Name)
 		}
-		if target, err := url.Parse(endpoint.URL); err != nil || target.Host == "" || target.Scheme != "http" && target.Scheme != "https" {
-			c.fail(b.URLAt, "url is not valid: write one that starts with https:// or http://")
-		}
+		c.webAddress(endpoint.URL, b.URLAt)
 		if !slices.Contains(notify.Formats, endpoint.Format) {
 			c.fail(b.FormatAt, `format is %q: write "json", "slack" or "ntfy"`, b.Format)
 		}

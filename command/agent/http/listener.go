@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -57,6 +58,15 @@ func (d *Door) Reload() error {
 
 // UsesTLS reports whether callers must.
 func (d *Door) UsesTLS() bool { return d.certFile != "" }
+
+// URL is the best guess at how people reach the API at this address.
+func (d *Door) URL(address string) string {
+	host, port, _ := net.SplitHostPort(address) // the config has checked it
+	if host == "" || net.ParseIP(host).IsUnspecified() {
+		host, _ = os.Hostname() // it is only for a link
+	}
+	return map[bool]string{false: "http://", true: "https://"}[d.UsesTLS()] + net.JoinHostPort(host, port)
+}
 
 // Listen opens the port.
 func (d *Door) Listen(address string) (net.Listener, error) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/nomad/operations"
+	"github.com/nomad-csi/nomad-csi/ui"
 )
 
 const (
@@ -50,15 +51,18 @@ func (h Routes) Handler() http.Handler {
 	mux.Handle("DELETE /v1/node/{id}/out-of-service", serve(h, undoOutOfService))
 	mux.Handle("PUT /v1/csi/pause", serve(h, plain((*operations.Operator).Pause)))
 	mux.Handle("DELETE /v1/csi/pause", serve(h, plain((*operations.Operator).Resume)))
-	mux.Handle("GET /v1/csi/findings", serve(h, plain((*operations.Operator).Findings)))
+	mux.Handle("GET /v1/csi/findings", serve(h, findings))
+	mux.Handle("GET /v1/csi/overview", serve(h, plain((*operations.Operator).Overview)))
 	mux.Handle("GET /v1/csi/protection", serve(h, protectionOf))
 	mux.Handle("GET /v1/csi/history", serve(h, history))
 	mux.Handle("PUT /v1/csi/notify", serve(h, notify))
 	mux.Handle("PUT /v1/csi/fix", serve(h, plain((*operations.Operator).Fix)))
 	mux.HandleFunc("GET /v1/csi/health", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, http.StatusOK, h.Health()) })
 	mux.Handle("GET /v1/csi/metrics", h.Metrics)
+	mux.Handle("GET "+ui.Path, ui.Handler())
 	mux.Handle("/", h.Proxy)
-	return mux
+	// Without ACLs, any page that the operator has open could otherwise send a write to this port.
+	return http.NewCrossOriginProtection().Handler(mux)
 }
 
 type route[Reply any] func(*operations.Operator, *http.Request) (Reply, error)
@@ -106,6 +110,13 @@ func detachOptions(r *http.Request) (options api.DetachOptions, err error) {
 
 func nodeUse(o *operations.Operator, r *http.Request) (*api.NodeUse, error) {
 	return o.NodeUse(r.Context(), r.PathValue("id"))
+}
+
+func findings(o *operations.Operator, r *http.Request) (_ *api.Report, err error) {
+	if o.Sparing, err = flag(r, "sparing"); err != nil {
+		return nil, err
+	}
+	return o.Findings(r.Context())
 }
 
 func protectionOf(o *operations.Operator, r *http.Request) (*api.Protection, error) {

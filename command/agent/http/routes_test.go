@@ -87,6 +87,9 @@ func TestStatusCodes(t *testing.T) {
 			{"PUT", mark, "weak", 403, ""},
 			{"PUT", mark + "?dry_run=true", "", 200, `"Marked":false`},
 			{"PUT", "/v1/csi/pause", "weak", 403, ""},
+			{"GET", "/v1/csi/overview", "", 200, `"ID":"j0","PluginID":"share","Verdict":"held"`},
+			{"GET", "/v1/csi/findings?sparing=often", "", 400, "true or false"},
+			{"GET", "/csi/", "", 200, "app.js"},
 			{"GET", "/v1/jobs", "", http.StatusTeapot, ""},
 		} {
 			status, body := s.send(c.method, c.path, c.token)
@@ -138,5 +141,37 @@ func TestReleasedMetricsAreStillServed(t *testing.T) {
 			s.Contains(served, line)
 		}
 		s.Regexp(`nomad_csi_held_claims\{reason="[a-z-]+"\} 1`, served)
+	})
+}
+
+func TestAnotherOriginCanNeitherWriteNorFrameThePage(t *testing.T) {
+	withHeldClaim(t, func(s *site) {
+		from := func(site, method, path string) *httptest.ResponseRecorder {
+			request, reply := httptest.NewRequest(method, path, nil), httptest.NewRecorder()
+			request.Header.Set("Sec-Fetch-Site", site)
+			s.Await(func(context.Context) { s.handler.ServeHTTP(reply, request) })
+			return reply
+		}
+		s.Equal(http.StatusForbidden, from("same-site", "PUT", "/v1/csi/pause").Code)
+		s.Equal(http.StatusForbidden, from("cross-site", "POST", "/v1/jobs").Code)
+		s.Equal(http.StatusOK, from("same-origin", "PUT", "/v1/csi/pause").Code)
+		s.Contains(from("cross-site", "GET", "/csi/").Header().Get("Content-Security-Policy"), "frame-ancestors 'none'")
+	})
+}
+
+func TestAnOpenPageSparesTheStorage(t *testing.T) {
+	withHeldClaim(t, func(s *site) {
+		s.Start(1, sim.Job{Plugin: &sim.Plugin{Kind: sim.SAN}, On: s.Second})
+		s.Pass(10 * time.Minute)
+		listings := func(query string) int {
+			before := s.Listings
+			for range 10 {
+				s.send("GET", "/v1/csi/findings"+query, "")
+				s.Pass(11 * time.Second)
+			}
+			return s.Listings - before
+		}
+		s.LessOrEqual(listings("?sparing=true"), 2)
+		s.Greater(listings(""), 5)
 	})
 }

@@ -67,6 +67,7 @@ func (h Routes) caller(r *http.Request) (*operations.Operator, error) {
 
 func writeJSON[Reply any](w http.ResponseWriter, status int, reply Reply) {
 	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(reply) // the caller has gone
 }

@@ -7,29 +7,37 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"strings"
 	"time"
 
 	"golang.org/x/term"
 
 	"github.com/nomad-csi/nomad-csi/e2e/cluster"
+	"github.com/nomad-csi/nomad-csi/e2e/jobs"
 	"github.com/nomad-csi/nomad-csi/e2e/sandbox"
 )
 
-const devGuide = `
-The job "db" is writing to the volume "db" on worker-2. Try:
+const devGuide = `Open http://%s/csi/ in a browser. It has no ACLs, so any user of this machine can run jobs through it.
 
-  nomad-csi volume status db
-  machine off worker-2         (also: on, partition, heal, reinstall, purge)
-  nomad-csi csi doctor
-  nomad-csi volume detach -force db worker-2
+worker-2 has a fence and worker-3 has none. To cause a fault:
 
+  machine off worker-2         its volumes move by themselves
+  machine off worker-3         its volume waits for you
+  machine on worker-2          (also: partition, heal, reinstall, purge)
+
+Then look at the page, or try "nomad-csi csi doctor" and "nomad-csi csi history".
 The logs are in ` + cluster.LogDir + `.
 `
 
 func dev(tools cluster.Tools) {
-	c := start(tools, cluster.Options{Workers: 3, DropIn: "# The defaults: with no evidence, a dead node's claim is held for five minutes."})
+	address := serveDoor()
+	c := start(tools, cluster.Options{Workers: 3, DropIn: strings.Replace(cluster.Fence(""), `"worker-*"`, `"worker-[12]"`, 1)})
+	c.Register(cluster.Volume{ID: "uploads"}, cluster.Volume{ID: "ledger"}, cluster.Volume{ID: "spare"})
+	c.Submit(jobs.Writer{Name: "uploads", Volume: "uploads", Prefer: "worker-2"})
+	c.Submit(jobs.Writer{Name: "ledger", Volume: "ledger", Prefer: "worker-3", Strict: true})
+	c.AwaitAlloc("ledger", "running")
 	c.WriteFile("bin/machine", fmt.Sprintf("#!/bin/sh\nprintf 'ip=%s\\naction=%%s\\nplug=%%s\\n' \"$1\" \"$2\" | fence_dev\n", cluster.PowerSwitch))
-	fmt.Print(devGuide)
+	fmt.Printf(devGuide, address)
 	if !term.IsTerminal(int(os.Stdin.Fd())) {
 		fmt.Printf("To get in, run this; to end the cluster, interrupt this program.\n\n  nsenter -a -t $(pgrep -n -x devcluster) env PATH=%s:$PATH sh\n", cluster.BinDir)
 		time.Sleep(math.MaxInt64)

@@ -65,11 +65,18 @@ func outside() error {
 	if err != nil {
 		return err
 	}
+	var door *os.File
+	if os.Args[1] == "dev" {
+		if door, err = openDoor(); err != nil {
+			return err
+		}
+	}
 	defer fmt.Println("The cluster is gone, with all its processes and files.")
 	for scene := range modes[os.Args[1]] {
 		cmd := exec.CommandContext(terminated, self, os.Args[1])
 		cmd.Env = append(os.Environ(), tools.Setting(), fmt.Sprint(sceneSetting, "=", scene))
 		cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+		cmd.ExtraFiles = []*os.File{door}
 		if err := sandbox.Run(cmd); err != nil || interrupted.Err() != nil {
 			return err
 		}

@@ -1,0 +1,153 @@
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/chromedp/chromedp"
+
+	"github.com/nomad-csi/nomad-csi/e2e/cluster"
+	"github.com/nomad-csi/nomad-csi/e2e/storage"
+)
+
+func TestPageFollowsAFailover(t *testing.T) {
+	scenario(t, twoWorkers, func(c *lab) {
+		const hostile = `<img src=x onerror="alert(1)">&?#`
+		c.start(strictDB)
+		c.Register(cluster.Volume{ID: hostile, Disk: "other"})
+		watcher := c.Watch("")
+		c.browse(func(b browser) {
+			b.sees("All is well", "Watcher acting", "Controller of san", "★ Leader")
+			b.looks("overview")
+			b.choose("History")
+			b.sees("Nothing is on record")
+
+			b.choose("Volumes")
+			b.sees("2 of 2 volumes")
+			b.looks("volumes")
+			b.write("<IMG")
+			b.sees("1 of 2 volumes")
+			b.do(chromedp.Reload())
+			b.sees("1 of 2 volumes")
+			b.choose(hostile)
+			b.sees("Volume "+hostile, "Nothing holds this volume")
+			c.Zero(evaluate[int](b, "document.images.length"))
+
+			b.choose("Cluster")
+			b.sees("No guard", "No fence")
+			b.looks("cluster")
+			b.choose(victim)
+			b.sees("Power cut", "Waits for a person", "Run the guard")
+			b.looks("node")
+			b.choose("Mark out of service…")
+			b.sees("answers, so its machine is on")
+			b.dismiss()
+
+			b.choose("Overview")
+			c.PowerOff(victim)
+			b.sees("needs you", "is held")
+			b.looks("fault")
+			b.choose("Fix what is safe…")
+			b.sees("Nothing can be fixed without force")
+			b.dismiss()
+			b.choose("the volume")
+			b.sees("Held", "Attached to "+cluster.Host(victim), "Waiting")
+			b.looks("volume")
+			b.choose("Detach…")
+			b.sees("stays:")
+			b.dismiss()
+			b.choose("Force…")
+			b.sees("This would go", "nomad-csi volume detach -force -namespace default db")
+			b.write("worker-\r")
+			b.looks("force")
+			c.Empty(c.Calls(storage.Detach, "db"), "half a name is no word")
+			b.write("2\r")
+			b.sees("Done: the claim is gone")
+			b.dismiss()
+			c.AwaitWriter("db", survivor)
+
+			b.choose("History")
+			b.sees("Failover of "+victim, "In use again after", "An operator forced the release")
+			b.looks("history")
+			watcher.Kill()
+			b.sees("has lost the watcher")
+			b.looks("lost")
+			c.Watch("")
+			b.sees("Watcher acting")
+			c.KillServer(0)
+			b.sees("Watcher stale")
+		})
+	})
+}
+
+func TestPageActsWithTheVisitorsToken(t *testing.T) {
+	needs(t, "1.4.0", "Variables")
+	scenario(t, cluster.Options{Workers: 2, ACLs: true}, func(c *lab) {
+		c.abandon("old")
+		c.start(db)
+		reader := c.Token("reader", `namespace "default" { policy = "read" }`+"\n"+`node { policy = "read" }`)
+		url, received := inbox()
+		c.Watch(fmt.Sprintf(`notify "ops" { url = %q }`, url))
+		c.browse(func(b browser) {
+			b.sees("Your token may not see this")
+			b.looks("denied")
+			b.choose("Give a token")
+			b.write(reader)
+			b.looks("token")
+			b.write("\r")
+			b.sees("All is well")
+			b.choose("Pause…")
+			b.sees("Permission denied")
+			b.dismiss()
+
+			c.killVictim("db")
+			c.Await("a message", func() bool { return len(received()) > 0 })
+			b.do(chromedp.Navigate("about:blank"), chromedp.Navigate(received()[0].URL))
+			b.sees("Failover of "+victim, "Not yet in use again")
+			b.choose("Volumes")
+			b.choose("db")
+			b.Await("a countdown", func() bool {
+				return evaluate[bool](b, `/\d s left/.test(document.querySelector("[role=timer]")?.innerText)`)
+			})
+			b.choose("Force…")
+			b.sees("Permission denied")
+			b.dismiss()
+			c.Equal(1, c.Claims("db"))
+
+			b.choose("Token")
+			b.write(c.ManagementToken() + "\r")
+			for _, step := range [][2]string{{"Pause…", "Watcher paused"}, {"Resume…", "Watcher acting"}} {
+				b.choose(step[0])
+				b.choose("Go ahead")
+				b.dismiss()
+				b.sees(step[1])
+			}
+			b.choose("Cluster")
+			b.choose(victim)
+			b.choose("Mark out of service…")
+			b.sees("This would go")
+			b.write(victim + "\r")
+			b.sees("Done")
+			b.dismiss()
+			c.AwaitWriter("db", survivor)
+			b.choose("Undo out of service…")
+			b.choose("Go ahead")
+			b.sees("The mark is gone")
+			b.dismiss()
+			b.sees(`An operator with token "Bootstrap Token" said that the machine is off`)
+
+			b.choose("Plugins")
+			b.sees("The job nfs was purged")
+			b.looks("plugins")
+			b.choose("Remove…")
+			b.choose("Go ahead")
+			b.sees("is removed")
+			asked := evaluate[[]string](b, `performance.getEntries().map(e => e.name).filter(name => name.includes("://"))`)
+			for _, url := range asked {
+				c.True(strings.HasPrefix(url, watcherURL+"/"), url)
+				c.NotRegexp(reader+"|"+c.ManagementToken(), url)
+			}
+		})
+	})
+}
