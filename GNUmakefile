@@ -9,23 +9,31 @@ TIMES ?= 20
 RELEASES := 1.3.14 1.4.9 1.5.6 1.6.3 1.7.7 1.9.7 1.11.3
 E2E := go test ./e2e -count=1 -parallel $(PARALLEL)
 
-.PHONY: build test test-unit test-e2e test-guest test-upgrade lint lint-ui ui demo dev sim sim-guards soak compare repeat bench e2e-matrix e2e-stock dist clean
+.PHONY: build test test-unit test-e2e test-guest test-upgrade test-package lint lint-ui ui demo dev sim sim-guards soak compare repeat bench e2e-matrix e2e-stock dist clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o bin/nomad-csi .
 
-test: test-unit test-e2e
+test:
+	@scripts/setup.sh test
+	@$(MAKE) --no-print-directory test-unit test-e2e
 
 test-unit:
 	go test -race $$(go list ./... | grep -v '/e2e$$')
 
 test-e2e:
+	@scripts/setup.sh test
 	$(E2E) -timeout 30m -run '$(RUN)' -skip '$(SKIP)'
 
 # Each guest takes a core while it boots.
 test-guest: PARALLEL = 2
 test-guest:
 	$(E2E) -tags guest -timeout 1h -run 'TestGuest.*$(RUN)'
+
+test-package:
+	@scripts/setup.sh test && scripts/setup.sh test-package
+	@$(MAKE) --no-print-directory dist
+	$(E2E) -tags packages -timeout 20m -run TestPackages
 
 # Release 0.1.0 is built from the repository's own history.
 test-upgrade:
@@ -51,6 +59,7 @@ lint-ui: ui/node_modules
 
 # The program is built first so that Ctrl-C reaches it, and not only "go run".
 demo dev:
+	@scripts/setup.sh $@
 	@go build -o bin/devcluster ./e2e/cmd/devcluster
 	@bin/devcluster $@
 
@@ -86,7 +95,7 @@ e2e-matrix: build
 	done; [ -z "$$failed" ]
 
 e2e-stock:
-	@set -o pipefail; STOCK_REPORT=1 $(E2E) -timeout 30m -run 'TestStock$$/$(RUN)' -v | grep -vE '^ *(=== |--- PASS)'
+	@set -o pipefail; STOCK_REPORT=1 $(E2E) -timeout 30m -run 'TestStock$$/($(RUN))' -v | grep -vE '^ *(=== |--- PASS)'
 
 dist:
 	deploy/package.sh

@@ -32,7 +32,7 @@ const agentHelp = `
 
 // runAgent becomes the stock agent, after starting a supervised watcher if it is a server.
 func runAgent(ui *console, args []string) int {
-	if slices.ContainsFunc(args, func(arg string) bool { return arg == "-h" || arg == "-help" || arg == "--help" }) {
+	if slices.ContainsFunc(args, func(arg string) bool { return slices.Contains(helpFlags, arg) }) {
 		fmt.Fprintln(ui.out, stockHelp("agent", agentHelp))
 		return 0
 	}
@@ -46,19 +46,23 @@ func runAgent(ui *console, args []string) int {
 		supervisor.Supervise(supervisor.WhileAlive(role, agentPid), agentPid, log)
 		return 0
 	}
-	watch, err := watchBeside(cmp.Or(path, os.Getenv(configSetting)), stockArgs, log)
-	switch {
-	case err != nil:
-		return ui.fail(err)
-	case role == supervisor.RoleWatcher && watch == nil:
-		return ui.fail(errors.New("the agent's config no longer reads as a server's"))
-	case role == supervisor.RoleWatcher:
-		return ui.exit(0, watch.Run(supervisor.WhileAlive(role, agentPid)))
+	path = cmp.Or(path, os.Getenv(configSetting))
+	if role == supervisor.RoleWatcher {
+		watch, err := watchBeside(path, stockArgs, log)
+		if err == nil {
+			err = watch.Run(supervisor.WhileAlive(role, agentPid))
+		}
+		if err != nil {
+			log.Error(`NO WATCHER RUNS, so a dead node's volumes are left to Nomad. Mend this, and it starts by itself`, "error", hclog.Quote(err.Error()))
+			return 1
+		}
+		return 0
 	}
 	if _, err := stock.Find(); err != nil {
 		return ui.fail(err)
 	}
-	if watch != nil {
+	// Only the watcher's process reads our config, so no fault in it can keep the agent from starting.
+	if getsWatcher(path, stockArgs, log) {
 		if _, err := supervisor.Start(context.Background(), supervisor.RoleSupervisor, os.Getpid()); err != nil {
 			log.Error("starting the agent with no watcher", "error", err)
 		}
@@ -84,41 +88,49 @@ func cutConfigFlag(args []string) (path string, rest []string, err error) {
 	return path, rest, nil
 }
 
-// watchBeside returns the watcher for an agent, or nil if it gets none.
-func watchBeside(path string, stockArgs []string, log hclog.Logger) (*agent.Watch, error) {
+func getsWatcher(path string, stockArgs []string, log hclog.Logger) bool {
 	own, err := config.ReadStock(stockArgs)
-	if err != nil {
-		// The stock agent says best what is wrong with its own config.
-		log.Warn("starting no watcher: cannot read the agent's config", "error", err)
-		return nil, nil
-	}
 	for _, unread := range own.Unread {
 		log.Warn(`leaving a config to the agent, since it can be read only once. If it makes this a server or sets addresses, `+
 			`ports or TLS, no watcher can work here: save it as a file, or run "nomad-csi csi watch"`, "config", hclog.Quote(unread))
 	}
-	if !own.IsServer() {
-		return nil, nil
-	}
-	if runtime.GOOS == "windows" {
+	switch {
+	case err != nil:
+		// The stock agent says best what is wrong with its own config.
+		log.Warn("starting no watcher: cannot read the agent's config", "error", err)
+	case !own.IsServer():
+	case runtime.GOOS == "windows":
 		log.Warn(`starting no watcher: on Windows, run "nomad-csi csi watch" as a service of its own`)
-		return nil, nil
+	case config.ReadableOnce(path):
+		log.Error("starting no watcher: it reads its config at each start, and this one can be read only once. Save it as a file", "config", hclog.Quote(path))
+	default:
+		return true
 	}
-	if config.ReadableOnce(path) {
-		return nil, fmt.Errorf("the nomad-csi config %s can be read only once, and the watcher reads it at each start: save it as a file", path)
-	}
+	return false
+}
+
+// watchBeside returns the watcher for a server, as the files now have it.
+func watchBeside(path string, stockArgs []string, log hclog.Logger) (*agent.Watch, error) {
 	file, err := config.Load(path)
 	if err != nil {
 		return nil, err
 	}
-	local, err := own.Connection()
-	if err != nil && (file.Nomad.Address == "" || file.Nomad.RPCAddress == "") {
-		return nil, fmt.Errorf("%w. Give address and rpc_address in the nomad-csi config", err)
+	connect := func() (rpc.Config, error) {
+		own, err := config.ReadStock(stockArgs)
+		if err != nil {
+			return rpc.Config{}, err
+		}
+		local, err := own.Connection()
+		if err != nil && (file.Nomad.Address == "" || file.Nomad.RPCAddress == "") {
+			return rpc.Config{}, fmt.Errorf("%w. Give address and rpc_address in the nomad-csi config", err)
+		}
+		// The watcher asks its own server whether that leads, so NOMAD_ADDR must not send it elsewhere.
+		fromEnv := rpc.FromEnvironment()
+		fromEnv.Address, fromEnv.RPCAddress, fromEnv.Region = "", "", ""
+		return file.Nomad.Or(fromEnv).Or(local), nil
 	}
-	// The watcher asks its own server whether that leads, so NOMAD_ADDR must not send it elsewhere.
-	fromEnv := rpc.FromEnvironment()
-	fromEnv.Address, fromEnv.RPCAddress, fromEnv.Region = "", "", ""
-	watch := &agent.Watch{Config: file, Connection: file.Nomad.Or(fromEnv).Or(local), OnlyOnLeader: true, Log: log}
-	return watch, watch.Check()
+	connection, err := connect()
+	return &agent.Watch{Config: file, Connection: connection, Beside: connect, Log: log}, err
 }
 
 func newLog(ui *console, asJSON bool) hclog.Logger {

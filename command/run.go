@@ -22,6 +22,8 @@ func commands(m meta) map[string]command {
 	wrapping.runsStock = true
 	return map[string]command{
 		"csi":                 csiCommand{},
+		"csi config":          csiConfig{},
+		"csi config validate": &csiConfigValidate{meta: m},
 		"csi doctor":          &csiDoctor{meta: m},
 		"csi guard":           &csiGuard{meta: m},
 		"csi history":         &csiHistory{meta: m},
@@ -56,6 +58,8 @@ func Run(args []string) int {
 	case len(args) > 0 && args[0] == "agent":
 		return runAgent(ui, args[1:])
 	case len(args) > 0 && ours[args[0]] != nil, len(args) > 1 && ours[strings.Join(args[:2], " ")] != nil:
+	case len(footnote(ours, args)) > 0:
+		return runWithFootnote(ui, args, footnote(ours, args))
 	default:
 		return ui.exit(stock.Become(args))
 	}

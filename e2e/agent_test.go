@@ -58,12 +58,21 @@ func TestStandsInForNomad(t *testing.T) {
 		links, copies := sandbox.Dir+"/links", sandbox.Dir+"/copies"
 		c.succeeds(c.shell("mkdir " + links + " " + copies + " && ln -s " + cluster.Product + " " + links + "/nomad && cp " + cluster.Product + " " + copies + "/nomad"))
 		path := []string{"PATH=" + links + ":" + copies + ":" + os.Getenv("PATH")}
-		for _, args := range [][]string{{"version"}, {"-help"}, {"job", "status", "nothing"}, {"no-such-command"}, {"job", "run", "-output", "-"}, {"volume", "status"}} {
+		for _, args := range [][]string{{"job", "status", "nothing"}, {"no-such-command"}, {"job", "run", "-output", "-"}, {"volume", "status"}} {
 			want := c.Run(cluster.Command{Argv: append([]string{cluster.Nomad}, args...), Stdin: job})
 			for _, ours := range []string{cluster.Product, links + "/nomad", copies + "/nomad"} {
 				c.Equal(want, c.Run(cluster.Command{Argv: append([]string{ours}, args...), Stdin: job, Env: path}))
 			}
 		}
+		for line, adds := range map[string]string{"version": "nomad-csi v", "-v": "nomad-csi v", "-help": "csi doctor", "": "csi doctor", "node -help": "node out-of-service", "volume": "volume validate"} {
+			want, got := c.Stock(strings.Fields(line)...), c.Ours(strings.Fields(line)...)
+			added, ok := strings.CutPrefix(got.Stderr, want.Stderr)
+			c.True(ok && got.Stdout == want.Stdout && got.Code == want.Code, line)
+			c.Contains(added, adds)
+		}
+		put(t, "/run/systemd/system/nomad.service", "[Service]\nExecStart="+cluster.Nomad+" agent -config /etc/nomad.d\n")
+		put(t, "/run/systemd/system/nomad.service.d/nomad-csi.conf", "[Service]\nExecStart=\nExecStart="+cluster.Product+" agent\n")
+		c.succeeds(c.Run(cluster.Command{Argv: []string{cluster.Product, "version"}, Env: []string{"PATH=/nowhere"}}), "Nomad v")
 		c.succeeds(c.Run(cluster.Command{Argv: []string{links + "/nomad", "csi", "doctor"}, Env: path}), "No faults")
 
 		for line, want := range map[string][]string{
@@ -73,7 +82,7 @@ func TestStandsInForNomad(t *testing.T) {
 			c.ElementsMatch(want, strings.Fields(c.Run(cluster.Command{Argv: []string{cluster.Product}, Env: []string{"COMP_LINE=" + line}}).Stdout))
 		}
 		for _, name := range []string{
-			"agent", "csi", "csi watch", "csi doctor", "csi pause", "csi resume", "node out-of-service", "plugin deregister", "plugin status",
+			"agent", "csi", "csi config validate", "csi history", "csi protection", "csi notify", "csi watch", "csi doctor", "csi pause", "csi resume", "node out-of-service", "plugin deregister", "plugin status",
 			"volume create", "volume delete", "volume detach", "volume register", "volume status", "volume validate",
 		} {
 			help := c.Ours(append(strings.Fields(name), "-help")...)
@@ -91,7 +100,11 @@ func TestMistakesGetOneClearMessage(t *testing.T) {
 		}
 		bad := c.WriteFile("bad.hcl", "plugin \"san\" {\n  release_afer = \"5m\"\n}\n")
 		oneLine(c.Ours("csi", "watch", "-config", bad), "bad.hcl:2:", `Did you mean "release_after"`)
-		oneLine(c.Ours("agent", "-csi-config", bad, "-config", sandbox.Dir+"/server-1-loopback.hcl", "-config", sandbox.Dir+"/server-1.hcl"), "bad.hcl:2:")
+		oneLine(c.Ours("csi", "config", "validate", bad), "bad.hcl:2:")
+		oneLine(c.Ours("csi", "config", "validate", c.WriteFile("no-token.hcl", `nomad { token_file = "absent" }`)), "token_file", "absent")
+		open := c.WriteFile("open.hcl", cluster.Fence(""))
+		c.NoError(os.Chmod(open, 0o644))
+		c.succeeds(c.Ours("csi", "config", "validate", open), "is valid", "chmod o=")
 		with := func(setting string, args ...string) cluster.Result {
 			return c.Run(cluster.Command{Argv: append([]string{cluster.Product}, args...), Env: []string{setting}})
 		}

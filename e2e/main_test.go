@@ -80,10 +80,10 @@ func addOutsideChecks(dir string) error {
 		"csi-sanity":  "github.com/kubernetes-csi/csi-test/v5/cmd/csi-sanity@v5.6.0",
 		"mock-driver": "github.com/kubernetes-csi/csi-test/v4/cmd/mock-driver@v4.2.0",
 	} {
-		path := filepath.Join(cache, "nomad-csi", "tools", name)
+		path := filepath.Join(cache, "nomad-csi", "static", name)
 		if _, err := os.Stat(path); err != nil {
 			install := exec.Command("go", "install", source)
-			install.Env = append(os.Environ(), "GOBIN="+filepath.Dir(path))
+			install.Env = append(os.Environ(), "CGO_ENABLED=0", "GOBIN="+filepath.Dir(path))
 			if out, err := install.CombinedOutput(); err != nil {
 				return fmt.Errorf("go install %s: %w\n%s", source, err, out)
 			}
@@ -162,6 +162,8 @@ type lab struct {
 	*require.Assertions
 	// expected is the damage that the scenario sets out to show.
 	expected []checker.Harm
+	// anyDamage is for a race of stock's, whose harm goes on growing.
+	anyDamage bool
 }
 
 // scenario runs the body against a new cluster, then the checker.
@@ -169,7 +171,9 @@ func scenario(t *testing.T, options cluster.Options, body func(c *lab)) {
 	t.Helper()
 	isolated(t, func() {
 		c := &lab{Cluster: cluster.Start(t, tools, options), Assertions: require.New(t)}
-		body(c)
+		if body(c); c.anyDamage {
+			return
+		}
 		var found []checker.Harm
 		damage := c.Damage()
 		for _, violation := range damage {

@@ -46,16 +46,34 @@ func TestPackageArmsNothingAndLeavesNoLink(t *testing.T) {
 		t.Setenv("PATH", root+"/bin:"+os.Getenv("PATH"))
 		t.Setenv("DPKG_ROOT", root)
 		link := root + "/etc/nomad.d/nomad-csi-guard.hcl"
-		put(t, link, "")
+		config := root + "/etc/nomad-csi/config.hcl"
 		calls := func(script, action string) string {
-			output, err := exec.Command("../deploy/debian/"+script, action).CombinedOutput()
+			output, err := exec.Command("../deploy/scripts/"+script, action).CombinedOutput()
 			require.NoError(t, err, string(output))
 			return string(output)
 		}
-		require.Empty(t, calls("prerm", "upgrade")+calls("postrm", "upgrade"))
-		require.Equal(t, "daemon-reload\ntry-restart nomad-csi-guard.service\n", calls("postinst", "configure"))
-		require.FileExists(t, link)
-		require.Equal(t, "disable --now nomad-csi-guard.service\ndaemon-reload\n", calls("prerm", "remove")+calls("postrm", "remove"))
-		require.NoFileExists(t, link)
+		for _, words := range []struct{ install, upgrade, remove string }{{"configure", "upgrade", "remove"}, {"2", "1", "0"}} {
+			put(t, link, "")
+			put(t, config, "")
+			require.Empty(t, calls("prerm", words.upgrade)+calls("postrm", words.upgrade))
+			require.Equal(t, "daemon-reload\ntry-restart nomad-csi-guard.service\n", calls("postinst", words.install))
+			require.FileExists(t, link)
+			info, err := os.Stat(config)
+			require.NoError(t, err)
+			require.EqualValues(t, 0o640, info.Mode(), "an upgrade closes the config of an earlier release")
+			require.Equal(t, "disable --now nomad-csi-guard.service\ndaemon-reload\n", calls("prerm", words.remove)+calls("postrm", words.remove))
+			require.NoFileExists(t, link)
+		}
 	})
+}
+
+func TestWithoutRootMakeSaysAtOnceWhatToDo(t *testing.T) {
+	script, err := os.Open("../scripts/setup.sh")
+	require.NoError(t, err)
+	defer script.Close()
+	setUp := exec.Command("setpriv", "--reuid=65534", "bash", "-s", "demo")
+	setUp.Stdin, setUp.Dir = script, "/"
+	output, err := setUp.CombinedOutput()
+	require.Error(t, err)
+	require.Contains(t, string(output), `sudo -E env "PATH=$PATH" make demo`)
 }

@@ -62,7 +62,9 @@ func TestSecuredCluster(t *testing.T) {
 		c.addNamespaces("nomad-csi", "team")
 		least := c.Token("watcher", c.leastPolicy())
 		c.WriteFile("token", least+"\r\n")
-		reload("watching the region")
+		for i := range options.Servers {
+			c.AwaitLog(c.Server(i), "watching the region") // with no signal
+		}
 
 		c.start(db)
 		c.Register(cluster.Volume{ID: "theirs", Namespace: "team"})
@@ -171,6 +173,9 @@ func TestWatcherAsAJobWithWorkloadIdentity(t *testing.T) {
 			c.Await(words, func() bool { text, _ := os.ReadFile(log); return strings.Contains(string(text), words) })
 		}
 		logged("remembered a plugin")
+		report := cluster.Command{Argv: c.On(survivor, cluster.Product, "csi", "doctor", "-address", "https://"+cluster.WatcherListen(0)), Env: c.Env}.Run()
+		c.Contains(report.Stdout, "in 1 volume", report.Stderr)
+		c.NotContains(report.Stdout, "lacks a right")
 		c.PowerOff(victim)
 		logged("released a claim")
 		c.AwaitWriter("db", survivor)

@@ -116,6 +116,9 @@ func (c *lab) exits(code int, result cluster.Result, says ...string) {
 		c.Contains(unwrapped, words)
 	}
 	c.NotContains(unwrapped, plantedSecret)
+	if code == 0 {
+		c.NotRegexp(`(?i)json|\{"`, result.Stderr, "a success reads as an error")
+	}
 }
 
 // viaWatcher runs a program with NOMAD_ADDR pointed at the watcher.

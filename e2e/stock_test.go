@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -114,20 +115,25 @@ func (c *lab) suffers(harm checker.Harm) bool {
 // nothing. With STOCK_REPORT set, it prints what it finds instead.
 func TestStock(t *testing.T) {
 	t.Parallel()
-	for name, has := range defects {
+	reporting := os.Getenv("STOCK_REPORT") != ""
+	wanted := maps.Clone(defects)
+	if reporting {
+		maps.Copy(wanted, fitfulDefects)
+	}
+	for name, has := range wanted {
 		t.Run(name, func(t *testing.T) {
-			options := twoWorkers
-			if name == "stale-plugin-stays" {
-				options = oneWorker
+			options, special := stockOptions[name]
+			if !special {
+				options = twoWorkers
 			}
 			scenario(t, options, func(c *lab) {
 				present := has(c)
-				if os.Getenv("STOCK_REPORT") == "" {
-					mended := name == "stale-plugin-stays" && c.AtLeast("1.8.0") && !c.AtLeast("1.10.0")
-					c.Equal(!mended, present, "whether this binary has the defect")
-				} else {
+				if c.anyDamage = fitfulDefects[name] != nil; reporting {
 					fmt.Printf("%s%-34s %s\n", reportMark, name, map[bool]string{true: "has the defect", false: "does not have it"}[present])
+					return
 				}
+				mended := name == "stale-plugin-stays" && c.AtLeast("1.8.0") && !c.AtLeast("1.10.0")
+				c.Equal(!mended, present, "whether this binary has the defect")
 			})
 		})
 	}

@@ -109,5 +109,9 @@ func TestRegistrationExplainsItself(t *testing.T) {
 		c.succeeds(c.Ours("volume", "register", file(mock)))
 		c.Equal("1", c.registration("mocked").ExternalID)
 		c.succeeds(c.Ours("volume", "create", file(strings.ReplaceAll(mock, "mocked", "made"))), "Created external volume")
+		context := c.registration("made").Context
+		c.NotEmpty(context)
+		c.succeeds(c.Ours("volume", "create", file(strings.ReplaceAll(mock, "mocked", "made"))))
+		c.Equal(context, c.registration("made").Context)
 	})
 }

@@ -30,25 +30,15 @@ import (
 	"github.com/nomad-csi/nomad-csi/version"
 )
 
-// reloadEvery picks up new credentials where no SIGHUP arrives: beside an agent, systemd sends it
-// to the agent alone.
-const reloadEvery = 30 * time.Second
-
 // Watch is a watcher with its API.
 type Watch struct {
 	Config *config.Config
 	// Connection is complete: the file, the flags and the environment are merged in it.
 	Connection rpc.Config
 	DryRun     bool
-	// OnlyOnLeader is for a watcher beside a server.
-	OnlyOnLeader bool
-	Log          hclog.Logger
-}
-
-// Check finds the faults that would keep the watcher from starting, without starting it.
-func (w Watch) Check() error {
-	_, _, err := w.prepare()
-	return err
+	// Beside is set for a watcher beside a server, which acts only while that leads. It reads the way to the server again.
+	Beside func() (rpc.Config, error)
+	Log    hclog.Logger
 }
 
 func (w Watch) prepare() (*rpc.Client, *routes.Door, error) {
@@ -56,7 +46,7 @@ func (w Watch) prepare() (*rpc.Client, *routes.Door, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	if pointsAt(nomad.URL().Host, w.Config.API.Listen) {
+	if w.Beside == nil && pointsAt(nomad.URL().Host, w.Config.API.Listen) {
 		return nil, nil, fmt.Errorf("the address of Nomad is %s, where the watcher itself listens: set NOMAD_ADDR, or address in the config, to Nomad's own", nomad.URL().Host)
 	}
 	entrance, err := routes.NewDoor(nomad, w.Config.API, w.Connection)
@@ -84,22 +74,24 @@ func (w Watch) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := w.Config.CheckFences(ctx); err != nil && !w.OnlyOnLeader {
+	if err := w.Config.CheckFences(ctx); err != nil && w.Beside == nil {
 		return err
 	} else if err != nil {
 		// Beside a server, the watcher's other work must go on.
 		w.Log.Error("refusing a fence: its nodes' claims wait for an operator", "error", err)
 	}
-	listener, err := entrance.Listen(w.Config.API.Listen)
-	if err != nil {
-		return err
+	var listener net.Listener
+	if w.Beside == nil {
+		if listener, err = entrance.Listen(w.Config.API.Listen); err != nil {
+			return err
+		}
 	}
 	metrics := routes.NewMetrics()
 	told := events.All(metrics.Count, events.Log(w.Log))
 	// The desk needs the watcher's loop, so the watcher finds its sink only when it starts.
 	sink := told
 	options := volumewatcher.Options{Config: w.Config.Rules, Fences: fencers(w.Config), Events: func(e events.Event) { sink(e) }, DryRun: w.DryRun}
-	if w.OnlyOnLeader {
+	if w.Beside != nil {
 		options.Leads = nomad.Leads
 	}
 	watcher := volumewatcher.NewWatcher(nomad, options)
@@ -110,7 +102,7 @@ func (w Watch) Run(ctx context.Context) error {
 	}
 	assess := func(ctx context.Context) (*api.Protection, error) { return desk.operator(nomad).Protection(ctx, "") }
 	mux := routes.Routes{
-		Operator: desk.caller, Metrics: metrics.Handler(watcher.Status, assess), Proxy: routes.NewProxy(nomad),
+		Operator: desk.caller, Metrics: metrics.Handler(watcher.Status, assess), Proxy: routes.NewProxy(nomad, w.Config.API.MaxProxied),
 		Health: func() api.Health {
 			status := watcher.Status()
 			return api.Health{Product: api.Product, Version: version.Version, Acting: status.Leading && !w.DryRun, Paused: status.Paused, DryRuns: true, Stale: status.Stale, LastSync: status.LastSync}
@@ -123,10 +115,18 @@ func (w Watch) Run(ctx context.Context) error {
 	}
 	defer server.Close()
 	ctx, fail := context.WithCancelCause(ctx)
-	go func() { fail(server.Serve(listener)) }()
+	go func() {
+		if listener == nil {
+			listener = w.listenBeside(ctx, nomad, entrance)
+		}
+		if listener != nil {
+			w.Log.Info("serving the API", "address", listener.Addr(), "tls", entrance.UsesTLS(), "version", version.Version, "page", page)
+			fail(server.Serve(listener))
+		}
+	}()
 	go w.reload(ctx, hangups, func() error { return errors.Join(nomad.Reload(), entrance.Reload()) })
+	go w.followServer(ctx, func() bool { return nomad.HTTPAnswers(ctx) && !watcher.Status().Stale }, fail)
 
-	w.Log.Info("serving the API", "address", listener.Addr(), "tls", entrance.UsesTLS(), "version", version.Version, "page", page)
 	var beside sync.WaitGroup
 	defer beside.Wait()
 	beside.Go(func() { desk.audience.Notifier.Run(ctx) })
@@ -151,22 +151,4 @@ func (w Watch) attend(ctx context.Context, watcher *volumewatcher.Watcher) {
 	}
 	host, _ := os.Hostname() // it is only for people to read
 	watcher.Executor.Attend(ctx, structs.Presence{Host: host, PluginBlocks: slices.Sorted(maps.Keys(w.Config.Rules.Plugins))}, watcher.Acts)
-}
-
-func (w Watch) reload(ctx context.Context, hangups <-chan os.Signal, load func() error) {
-	for {
-		asked := false
-		select {
-		case <-ctx.Done():
-			return
-		case <-hangups:
-			asked = true
-		case <-time.After(reloadEvery):
-		}
-		if err := load(); err != nil {
-			w.Log.Error("keeping the old token and certificates", "error", err)
-		} else if asked {
-			w.Log.Info("reloaded the token and certificates")
-		}
-	}
 }

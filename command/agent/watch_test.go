@@ -21,8 +21,8 @@ func watchOf(address, listen string) Watch {
 }
 
 func TestAWatcherWillNotProxyToItself(t *testing.T) {
-	require.ErrorContains(t, watchOf("http://localhost:4649", "0.0.0.0:4649").Check(), "where the watcher itself listens")
-	require.NoError(t, watchOf("http://localhost:4646", "0.0.0.0:4649").Check())
+	require.ErrorContains(t, watchOf("http://localhost:4649", "0.0.0.0:4649").Run(t.Context()), "where the watcher itself listens")
+	require.False(t, pointsAt("localhost:4646", "0.0.0.0:4649"))
 }
 
 func TestTheAPIIsServedWhileNomadIsOfNoUse(t *testing.T) {

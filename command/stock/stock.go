@@ -35,7 +35,12 @@ func Find() (string, error) {
 			return path, nil
 		}
 	}
-	return "", fmt.Errorf("no stock nomad binary on PATH: install Nomad, or set %s to its path", Setting)
+	for _, program := range startedByUnit() {
+		if path, err := exec.LookPath(program); err == nil && !isOurs(path) {
+			return path, nil
+		}
+	}
+	return "", fmt.Errorf("no stock nomad binary on PATH or in nomad.service: install Nomad, or set %s to its path", Setting)
 }
 
 // isOurs knows a link, a copy and another release of this program alike. Two of them would

@@ -3,6 +3,8 @@ package cluster
 
 import (
 	"cmp"
+	"crypto/ecdsa"
+	"crypto/x509"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -59,6 +61,8 @@ type Options struct {
 	GuardWindow time.Duration
 	// Docker gives each worker an engine. GetDocker must have run.
 	Docker bool
+	// Images are the programs that each engine has an image of, beside the writer.
+	Images []string
 	// BeforeServers, if set, can put files in place once the certificates exist.
 	BeforeServers func(*Cluster)
 }
@@ -76,6 +80,8 @@ type Cluster struct {
 	options Options
 	servers []*Process
 	token   string
+	ca      *x509.Certificate
+	caKey   *ecdsa.PrivateKey
 
 	mu      sync.Mutex
 	workers map[string]*worker

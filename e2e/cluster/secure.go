@@ -41,17 +41,26 @@ tls {
 `, CAFile, CertFile(role), KeyFile(role))
 }
 
-func (c *Cluster) issueCertificates() {
-	ca := &x509.Certificate{IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign}
-	caKey := c.issue("ca", ca, ca, nil)
+// IssueCertificates makes the authority, and a certificate for each of Nomad's roles.
+func (c *Cluster) IssueCertificates() {
+	c.ca = &x509.Certificate{IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign}
+	c.caKey = c.issue("ca", c.ca, c.ca, nil)
 	for _, role := range []string{"server", "client", "cli"} {
-		c.issue(role, &x509.Certificate{
-			DNSNames:    []string{role + "." + c.options.Region + ".nomad", "localhost"},
-			IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
-			KeyUsage:    x509.KeyUsageDigitalSignature,
-			ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
-		}, ca, caKey)
+		c.IssueFor(role, role+"."+c.options.Region+".nomad", "localhost", "127.0.0.1")
 	}
+}
+
+// IssueFor makes a role's certificate, with these names and addresses alone.
+func (c *Cluster) IssueFor(role string, names ...string) {
+	cert := &x509.Certificate{KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}}
+	for _, name := range names {
+		if ip := net.ParseIP(name); ip != nil {
+			cert.IPAddresses = append(cert.IPAddresses, ip)
+		} else {
+			cert.DNSNames = append(cert.DNSNames, name)
+		}
+	}
+	c.issue(role, cert, c.ca, c.caKey)
 }
 
 func (c *Cluster) issue(role string, cert, parent *x509.Certificate, signer *ecdsa.PrivateKey) *ecdsa.PrivateKey {

@@ -32,7 +32,7 @@ func (c *Cluster) Address(server int) string {
 
 func (c *Cluster) startServers() {
 	if c.options.Secure {
-		c.issueCertificates()
+		c.IssueCertificates()
 	}
 	if c.options.BeforeServers != nil {
 		c.options.BeforeServers(c)

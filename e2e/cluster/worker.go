@@ -19,10 +19,10 @@ import (
 
 // worker is a machine that runs a Nomad client, in namespaces of its own.
 type worker struct {
-	name                string
-	installs, powerAsks int
-	process, guard      *Process
-	link                *Relay
+	name                   string
+	installs, powerAsks    int
+	process, guard, engine *Process
+	link                   *Relay
 }
 
 // init is the machine's first process.

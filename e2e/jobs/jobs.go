@@ -14,7 +14,7 @@ var files embed.FS
 
 var templates = template.Must(template.New("").Funcs(template.FuncMap{
 	"quote": func(s string) string { return strings.ReplaceAll(strconv.Quote(s), "${", "$${") },
-	"image": func() string { return Image },
+	"image": ImageOf,
 	// Nomad would interpolate such an ID in a task's arguments. Those plugins mount nothing.
 	"directory": strings.NewReplacer("$", "", `"`, "").Replace,
 }).ParseFS(files, "*.tmpl"))
@@ -68,14 +68,16 @@ type Writer struct {
 	// Poststop is how long a poststop task goes on writing.
 	Poststop time.Duration
 	Secret   string
-	// Docker runs it from Image.
+	// Docker runs it from its image.
 	Docker bool
+	// Idle writes nothing.
+	Idle bool
 	// Keeps holds the file open and locked, and never flushes it.
 	Keeps bool
 }
 
-// Image holds the test workload.
-const Image = "writer:1"
+// ImageOf names the image that runs a program. Nomad would pull one that is tagged latest.
+func ImageOf(program string) string { return program + ":1" }
 
 // HCL is the job file.
 func (w Writer) HCL() (string, error) { return render("writer.nomad.tmpl", w) }

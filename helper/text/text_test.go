@@ -53,3 +53,12 @@ func TestNearest(t *testing.T) {
 		require.Equal(t, want, Nearest(word, choices))
 	}
 }
+
+func TestOtherEncodingsGetAClearError(t *testing.T) {
+	for name, raw := range map[string]string{
+		"Windows-1252": "caf\xe9", "UTF-16 with no mark": "a\x00b\x00", "UTF-32": "\xff\xfe\x00\x00a\x00\x00\x00", "half a pair": "\xff\xfe\x00\xd8a\x00",
+	} {
+		_, err := Decode([]byte(raw))
+		require.EqualError(t, err, "line 1 is not UTF-8 text: save the file as UTF-8", name)
+	}
+}

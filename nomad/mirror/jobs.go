@@ -31,6 +31,14 @@ func (r *refresh) readBlocked(ctx context.Context) error {
 }
 
 func (r *refresh) readPending(ctx context.Context) error {
+	// Nomad goes through every allocation to find these.
+	if len(r.before.Volumes) >= manyVolumes {
+		index, err := r.source.AllocIndex(ctx)
+		if err != nil || index == r.pendingReadAt {
+			return unlessDenied(err)
+		}
+		r.pendingReadAt = index
+	}
 	stubs, err := r.source.Allocs(ctx, 0, structs.AllocPending, structs.AllocUnknown)
 	if err != nil {
 		return unlessDenied(err)

@@ -78,8 +78,9 @@ type Mirror struct {
 	// turn is held for a whole refresh, so that an older read never overwrites a newer one.
 	turn chan struct{}
 	now  func() time.Time
-	// claimsReadAt is the index of the allocations when every claim was last read. It belongs to the turn.
-	claimsReadAt uint64
+	// claimsReadAt is the index of the allocations when every claim was last read. pendingReadAt is the same for the
+	// pending ones. Both belong to the turn.
+	claimsReadAt, pendingReadAt uint64
 	// reports is the turn among those who only report, and sharedAt when each scope was last read for them.
 	reports   chan struct{}
 	sharedAt  map[Scope]time.Time
@@ -146,7 +147,7 @@ const manyVolumes = 1000
 // nothing may be written on its word alone.
 func (m *Mirror) Survey(ctx context.Context) (*state.View, error) {
 	if m.inSync.Load() && len(m.store.View().Volumes) >= manyVolumes {
-		return m.Share(ctx, Region|Records|Suspects|Pending|Jobs|Settings)
+		return m.Share(ctx, Region|Pending|Jobs|Settings)
 	}
 	return m.Share(ctx, Everything)
 }
@@ -155,11 +156,11 @@ func (m *Mirror) timedRefresh(ctx context.Context, scope Scope) (cost time.Durat
 	err = inTurn(ctx, m.turn, func() error {
 		start := time.Now()
 		defer func() { cost = time.Since(start) }()
-		r := &refresh{source: m.source, before: m.store.View(), scope: scope, claimsReadAt: m.claimsReadAt}
+		r := &refresh{source: m.source, before: m.store.View(), scope: scope, claimsReadAt: m.claimsReadAt, pendingReadAt: m.pendingReadAt}
 		if err := r.read(ctx); err != nil {
 			return err
 		}
-		m.claimsReadAt = r.claimsReadAt
+		m.claimsReadAt, m.pendingReadAt = r.claimsReadAt, r.pendingReadAt
 		m.store.Update(m.now(), func(txn *state.Txn) {
 			for _, change := range r.changes {
 				change(txn)

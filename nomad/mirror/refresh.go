@@ -14,8 +14,8 @@ type refresh struct {
 	scope   Scope
 	changes []func(*state.Txn)
 	// allocsChanged means that the index of the allocations has moved since every claim was last read.
-	allocsChanged bool
-	claimsReadAt  uint64
+	allocsChanged               bool
+	claimsReadAt, pendingReadAt uint64
 
 	// What this pass has read. A nil value is something that is gone.
 	volumes map[structs.Key]*structs.Volume

@@ -34,9 +34,11 @@ type Config struct {
 	BasicAuth         string
 	CAFile, CAPath    string
 	CertFile, KeyFile string
-	// ServerName is the name to expect of the HTTP API's certificate.
+	// ServerName is the name to expect of the HTTP API's certificate. The RPC port's may have it too.
 	ServerName string
-	SkipVerify bool
+	// AnyServerName takes every certificate from the CA, as an agent without verify_server_hostname does.
+	AnyServerName bool
+	SkipVerify    bool
 }
 
 // FromEnvironment reads Nomad's own variables, and NOMAD_CSI_RPC_ADDR.
@@ -63,7 +65,7 @@ func (c Config) Or(other Config) Config {
 	c.Region, c.RPCTLS = cmp.Or(c.Region, other.Region), cmp.Or(c.RPCTLS, other.RPCTLS)
 	c.CertFile, c.KeyFile = cmp.Or(c.CertFile, other.CertFile), cmp.Or(c.KeyFile, other.KeyFile)
 	c.BasicAuth, c.ServerName = cmp.Or(c.BasicAuth, other.BasicAuth), cmp.Or(c.ServerName, other.ServerName)
-	c.SkipVerify = c.SkipVerify || other.SkipVerify
+	c.SkipVerify, c.AnyServerName = c.SkipVerify || other.SkipVerify, c.AnyServerName || other.AnyServerName
 	return c
 }
 

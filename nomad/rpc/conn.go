@@ -110,36 +110,13 @@ func (l *link) dial(ctx context.Context, address, region string) (*conn, error) 
 	return c, nil
 }
 
-func (l *link) rpcTLS(with *credentials, address, region string) *tls.Config {
-	role := "server." + region + ".nomad"
-	return &tls.Config{
-		MinVersion: tls.VersionTLS12, ServerName: role, Certificates: with.certs,
-		// VerifyConnection does the standard check instead, and also takes a certificate for the
-		// dialled host, as clusters without verify_server_hostname have.
-		InsecureSkipVerify: true,
-		VerifyConnection: func(state tls.ConnectionState) error {
-			if l.config.SkipVerify {
-				return nil
-			}
-			leaf := state.PeerCertificates[0]
-			options := x509.VerifyOptions{DNSName: role, Roots: with.roots, Intermediates: x509.NewCertPool()}
-			for _, cert := range state.PeerCertificates[1:] {
-				options.Intermediates.AddCert(cert)
-			}
-			if host, _, err := net.SplitHostPort(address); err == nil && leaf.VerifyHostname(host) == nil {
-				options.DNSName = host
-			}
-			_, err := leaf.Verify(options)
-			return err
-		},
-	}
-}
-
 func (l *link) explainRefusal(err error, with *credentials, address, region string) error {
 	cure := "Check that this is Nomad's RPC port, and set rpc_tls in the config if only one of Nomad's ports uses TLS"
 	wanted := "client." + region + ".nomad"
 	switch {
-	case errors.As(err, new(x509.UnknownAuthorityError)), errors.As(err, new(x509.HostnameError)):
+	case errors.As(err, new(x509.HostnameError)):
+		cure = "Give the certificate's name in -tls-server-name or, if Nomad runs without verify_server_hostname, set that to false in the config"
+	case errors.As(err, new(x509.UnknownAuthorityError)):
 		cure = "Give the cluster's CA in NOMAD_CACERT or ca_file"
 	case !l.UsesTLS():
 	case len(with.certs) == 0:

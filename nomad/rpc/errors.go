@@ -46,6 +46,12 @@ func (e *ServerError) Error() string {
 
 func (e *ServerError) Unwrap() error { return e.kind }
 
+// isComplaint reports whether a server refused for a reason of no known kind.
+func isComplaint(err error) bool {
+	complaint, ok := errors.AsType[*ServerError](err)
+	return ok && complaint.kind == nil
+}
+
 var kinds = []struct {
 	pattern *regexp.Regexp
 	kind    error

@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -42,10 +43,7 @@ func (l *link) tcpTransport(certs []tls.Certificate) *http.Transport {
 	return &http.Transport{
 		Proxy: http.ProxyFromEnvironment, DialContext: httpDialer.DialContext,
 		TLSHandshakeTimeout: lookupTimeout, IdleConnTimeout: time.Minute, DisableCompression: true,
-		TLSClientConfig: &tls.Config{
-			MinVersion: tls.VersionTLS12, RootCAs: l.credentials.Load().roots, Certificates: certs,
-			ServerName: l.config.ServerName, InsecureSkipVerify: l.config.SkipVerify,
-		},
+		TLSClientConfig: l.httpTLS(certs),
 	}
 }
 
@@ -98,6 +96,24 @@ func (l *link) AdmitsStrangers(ctx context.Context) bool {
 	defer transport.CloseIdleConnections()
 	_, err := l.fetch(ctx, transport, l.URL().JoinPath("/v1/regions"))
 	return err == nil && l.address.Scheme == "https"
+}
+
+// HTTPIsOpen reports whether something listens at the address, though it may not let us in.
+func (l *link) HTTPIsOpen(ctx context.Context) bool {
+	base := l.URL()
+	conn, err := l.newTransport(nil).DialContext(ctx, "tcp", net.JoinHostPort(base.Hostname(), cmp.Or(base.Port(), base.Scheme)))
+	if err == nil {
+		conn.Close()
+	}
+	return err == nil
+}
+
+// HTTPAnswers reports whether the HTTP API can be reached as configured.
+func (l *link) HTTPAnswers(ctx context.Context) bool {
+	transport := l.newTransport(l.credentials.Load().certs) // a connection from before a reload would prove nothing
+	defer transport.CloseIdleConnections()
+	_, err := l.fetch(ctx, transport, l.URL().JoinPath("/v1/regions"))
+	return err == nil
 }
 
 // AgentAnswers calls the agent at the configured address. It needs no token, and no server.

@@ -34,7 +34,7 @@ func (c *Client) RenewLock(ctx context.Context, path, id string) error {
 		Header
 		Path, LockID string
 	}{Header{Namespace: structs.RecordNamespace}, path, id})
-	if err != nil && pastTheACL(err) == nil {
+	if isComplaint(err) {
 		return errors.Join(ErrConflict, err)
 	}
 	return err

@@ -35,7 +35,6 @@ func TestInvariant8WeHaveNoCallThatDeletesOrCollects(t *testing.T) {
 		"methods.go: Variables.Apply", "methods.go: Variables.RenewLock", "methods.go: Namespace.UpsertNamespaces",
 		"methods.go: Node.UpdateStatus", "methods.go: Node.EmitEvents", // a guard, for its own node
 		"methods.go: Alloc.Stop", "methods.go: Node.Deregister", // for a machine that is known to be off
-		"methods.go: Node.UpdateEligibility", // of no node, to ask for the right
 		"placeholder.go: EnforceRegister", "placeholder.go: Deregister",
 	}, writes)
 }

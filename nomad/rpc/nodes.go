@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/nomad-csi/nomad-csi/nomad/acl"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/wire"
 )
@@ -52,11 +53,6 @@ func (c *Client) RestartTimer(ctx context.Context, id structs.NodeID) error {
 	return c.setStatus(ctx, id, structs.NodeReady, nil)
 }
 
-// MayMarkNodes checks that Nomad would take those two calls from the token.
-func (c *Client) MayMarkNodes(ctx context.Context) error {
-	return pastTheACL(c.setStatus(ctx, nothing, structs.NodeDown, nil))
-}
-
 type nodeEvent struct {
 	Message, Subsystem string
 	Timestamp          time.Time
@@ -64,11 +60,10 @@ type nodeEvent struct {
 
 func (c *Client) setStatus(ctx context.Context, id structs.NodeID, status structs.NodeStatus, event *nodeEvent) error {
 	// Before 1.9 Nomad checks no token for this call.
-	_, err := call[struct{}](ctx, c, rpcEligibility, &byNode{})
-	if err = pastTheACL(err); err != nil {
+	if err := c.may(ctx, rpcPurgeNode, (*acl.Rights).WritesNodes); err != nil {
 		return err
 	}
-	_, err = call[struct{}](ctx, c, rpcNodeStatus, &struct {
+	_, err := call[struct{}](ctx, c, rpcNodeStatus, &struct {
 		nodeHeader
 		Status    structs.NodeStatus
 		NodeEvent *nodeEvent

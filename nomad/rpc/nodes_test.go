@@ -9,10 +9,13 @@ import (
 
 func TestMarkChecksTheTokenAndIsNotTakenForTheNodesOwnCall(t *testing.T) {
 	var marks []fields
-	refusal := errors.New("Permission denied") //nolint:staticcheck // Nomad's text
+	rules := `node { policy = "read" }`
 	c := (&server{answer: func(method string, request fields) (fields, error) {
-		if method == rpcEligibility.name {
-			return nil, refusal
+		switch method {
+		case rpcTokens.name:
+			return nil, errors.New("Permission denied") //nolint:staticcheck // Nomad's text
+		case rpcPolicies.name, rpcPolicy.name:
+			return fields{"Policies": []fields{{"Name": "own"}}, "Policy": fields{"Rules": rules}}, nil
 		}
 		marks = append(marks, request)
 		return nil, nil
@@ -20,7 +23,7 @@ func TestMarkChecksTheTokenAndIsNotTakenForTheNodesOwnCall(t *testing.T) {
 	require.ErrorIs(t, c.MarkDown(t.Context(), "n1", "off"), ErrDenied)
 	require.Empty(t, marks)
 
-	refusal = errors.New("missing node ID")
+	rules = `{"node": {"policy": "write"}}`
 	require.NoError(t, c.MarkDown(t.Context(), "n1", "off"))
 	require.Subset(t, marks[0], fields{"NodeID": "n1", "Status": "down", "Forwarded": true})
 }

@@ -67,23 +67,26 @@ func (c *Client) Region(ctx context.Context) (structs.Region, error) {
 	if i := slices.IndexFunc(servers, func(m member) bool { return m.isAt(region.Leader) }); i >= 0 {
 		region.LeaderName = servers[i].shortName()
 	}
-	var oldest *version.Version
-	for _, member := range servers {
-		build, err := version.NewVersion(member.Tags.Build)
-		if err != nil {
-			oldest = nil
-			break
-		}
-		if oldest == nil || build.Core().LessThan(oldest) {
-			oldest = build.Core()
-		}
-	}
-	if oldest != nil {
+	if oldest := oldestOf(servers); oldest != nil {
 		region.KeepsStoppingClaims = oldest.GreaterThanOrEqual(nomad111)
 		region.PrunesPlugins = oldest.GreaterThanOrEqual(nomad18)
 	}
 	region.Unseen, err = c.unseen(ctx)
 	return region, err
+}
+
+// oldestOf is nil unless every server's release is known.
+func oldestOf(servers []member) (oldest *version.Version) {
+	for _, member := range servers {
+		build, err := version.NewVersion(member.Tags.Build)
+		if err != nil {
+			return nil
+		}
+		if oldest == nil || build.Core().LessThan(oldest) {
+			oldest = build.Core()
+		}
+	}
+	return oldest
 }
 
 // Leads reports whether the server at the configured RPC address is the leader.

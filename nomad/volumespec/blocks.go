@@ -73,7 +73,7 @@ func (f *File) readMap(blockName string, block *value, into *map[string]string) 
 
 func (f *File) readMount(block *value) {
 	if f.Spec.Mount != nil {
-		f.fail(block.line, "Nomad would drop this second mount_options block: join it with the first")
+		f.warn(block.line, "Nomad drops this second mount_options block, and so do we: join it with the first")
 		return
 	}
 	f.Spec.Mount = &Mount{}
@@ -93,46 +93,4 @@ func (f *File) readMount(block *value) {
 			}
 		}
 	}
-}
-
-func (f *File) readTopology(block *value) {
-	if f.Spec.Topology != nil {
-		f.fail(block.line, "Nomad would drop this second topology_request block: join it with the first")
-		return
-	}
-	f.Spec.Topology = &Topology{}
-	fields, _ := f.strictFields("topology_request", block, "required", "preferred")
-	seen := map[string]bool{}
-	for _, item := range fields {
-		into := &f.Spec.Topology.Required
-		if item.name() == "preferred" {
-			into = &f.Spec.Topology.Preferred
-		}
-		for _, wish := range f.blocks(item) {
-			if seen[item.name()] {
-				f.fail(wish.line, "Nomad would drop this second %s block: put all its topology blocks in the first", item.name())
-			}
-			seen[item.name()] = true
-			topologies, _ := f.strictFields(item.name(), wish, "topology")
-			for _, topology := range topologies {
-				for _, one := range f.blocks(topology) {
-					*into = append(*into, f.readSegments(one))
-				}
-			}
-		}
-	}
-}
-
-func (f *File) readSegments(topology *value) map[string]string {
-	var segments map[string]string
-	fields, whole := f.strictFields("topology", topology, "segments")
-	for _, item := range fields {
-		for _, block := range f.blocks(item) {
-			f.readMap("segments", block, &segments)
-		}
-	}
-	if whole && len(segments) == 0 {
-		f.fail(topology.line, `this topology has no segments: write topology { segments { key = "value" } }`)
-	}
-	return segments
 }

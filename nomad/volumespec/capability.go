@@ -56,6 +56,10 @@ func (f *File) addCapability(line int, given map[string]field, reportMissing boo
 func (f *File) readMode(key string, v *value) string {
 	if mode := normal(v.text); slices.Contains(modes[key], mode) {
 		return mode
+	} else if whole := mode + "-only"; slices.Contains(modes[key], whole) {
+		// The template of "nomad volume init" had this up to 1.7.
+		f.warn(v.line, "stock Nomad would send %q, which is no mode, and we send %s: write that", mode, whole)
+		return whole
 	}
 	if meant := cmp.Or(otherNames[text.Fold(v.text)], text.Nearest(v.text, modes[key])); slices.Contains(modes[key], meant) {
 		f.fail(v.line, "%s is %.60q: did you mean %s?", key, v.text, meant)

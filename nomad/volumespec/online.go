@@ -40,6 +40,9 @@ func (f *File) CheckOnline(ctx context.Context, cluster *rpc.Client, namespace s
 	for _, other := range volumes {
 		switch {
 		case other.Namespace == key.Namespace && other.ID == key.ID:
+			if f.options.Purpose == Create {
+				f.keepContext(ctx, api, key)
+			}
 			stored, err := cluster.Registration(ctx, key)
 			if f.skipped("what registering it again would change or erase", err); stored != nil {
 				f.checkAgainst(stored)
@@ -50,6 +53,16 @@ func (f *File) CheckOnline(ctx context.Context, cluster *rpc.Client, namespace s
 		}
 	}
 	return plugin, nil
+}
+
+// keepContext sends what the plugin once answered again. Before 1.9.6 a second create puts the file's context in its place.
+func (f *File) keepContext(ctx context.Context, api *nomad.Client, key structs.Key) {
+	stored, _, err := api.CSIVolumes().Info(url.PathEscape(key.ID), (&nomad.QueryOptions{Namespace: key.Namespace}).WithContext(ctx))
+	if err != nil {
+		f.fail(f.lines["id"], "the volume exists, and creating it again could erase its context, which cannot be read: %s. Use a token that may read it", rpc.Tidy(err.Error()))
+	} else if len(stored.Context) > 0 {
+		f.Spec.Context = stored.Context
+	}
 }
 
 func (f *File) skipped(what string, err error) bool {

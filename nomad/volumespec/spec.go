@@ -77,6 +77,7 @@ type File struct {
 	Host     bool
 	problems []Problem
 	options  Options
+	isJSON   bool
 	// lines holds where each top-level key last stood.
 	lines map[string]int
 }
@@ -98,6 +99,7 @@ func Read(raw []byte, options Options) *File {
 		}
 		return f
 	}
+	f.isJSON = looksLikeJSON(source)
 	f.readVolume(root)
 	return f
 }

@@ -61,6 +61,8 @@ func TestExpected(t *testing.T) {
 		"two-volumes.hcl":          `^12: .*one volume to a file`,
 		"topology-typo.hcl":        `^15: .*did you mean segments`,
 		"missing-comma.json":       `^12: .*comma is missing.*drop mount_options`,
+		"required-list.json":       `^11: .*stock Nomad would keep only the first`,
+		"spare-reader.hcl":         `^13: .*we send single-node-reader-only`,
 	}
 	for _, row := range strings.Split(strings.TrimRight(sample(t, "EXPECTED.tsv"), "\n"), "\n")[1:] {
 		columns := strings.Split(row, "\t")
@@ -71,12 +73,15 @@ func TestExpected(t *testing.T) {
 				require.NotEmpty(t, says[columns[0]])
 				require.Regexp(t, says[columns[0]], printed(f))
 			}
-			if columns[1] == "ok" || strings.Contains(columns[2], "same volume") {
+			if columns[1] == "ok" && f.Spec.Topology == nil || strings.Contains(columns[2], "same volume") {
 				require.Equal(t, cleanSpec, f.Spec)
 			}
 		})
 	}
 	require.Equal(t, map[string]string{"encrypted": "1", "mode": "504", "ratio": "1.5"}, read(sample(t, "literal-values.hcl")).Spec.Parameters)
+	require.Equal(t, []map[string]string{{"rack": "left"}, {"room": "cellar"}}, read(sample(t, "two-segments.hcl")).Spec.Topology.Required)
+	require.Equal(t, []map[string]string{{"rack": "left"}, {"rack": "right"}}, read(sample(t, "required-list.json")).Spec.Topology.Required)
+	require.Equal(t, structs.SingleNodeReader, read(sample(t, "spare-reader.hcl")).Spec.Capabilities[1].AccessMode)
 }
 
 func TestResavedFilesReadAlike(t *testing.T) {
@@ -98,46 +103,46 @@ func TestEachKindOfFault(t *testing.T) {
 	const secret = "hunter2"
 	clean := sample(t, "clean.hcl")
 	for added, want := range map[string]string{
-		`capabilities { }`:                                 `error: .*did you mean capability`,
-		`capability "rw" { }`:                              `error: .*takes no label`,
-		`capability { }`:                                   `(?s)access_mode is missing.*attachment_mode is missing`,
-		`parameter { a = "b" }`:                            `error: .*did you mean parameters`,
-		`fs_type = "ext4"`:                                 `error: .*into a mount_options block`,
-		`access_mode = "single-node-writer"`:               `warning: Nomad ignores a mode outside`,
-		`name = "other"`:                                   `warning: name is set again`,
-		`namespace = "team "`:                              `error: .*space at an end`,
-		`namespace = 0123`:                                 `error: .*as "83"`,
-		`namespace = "${var.ns}"`:                          `error: .*not rendered`,
-		`namespace = {{ ns }}`:                             `error: .*not rendered`,
-		`namespace = var.ns`:                               `error: .*no variables`,
-		`namespace = team`:                                 `error: .*double quotes`,
-		`namespace = 'team'`:                               `error: single quotes`,
-		`namespace = "team`:                                `error: a closing quote`,
-		`namespace =`:                                      `error: .*no value`,
-		`namespace: team`:                                  `error: .*YAML`,
-		`capacity = "10GiB"`:                               `error: .*did you mean capacity_min`,
-		`capacity_min = 10GiB`:                             `^11: error: .*double quotes`,
-		`capacity_min = 10`:                                `warning: .*10 bytes`,
-		`capacity_min = "10Gb"`:                            `warning: .*not bits`,
-		`capacity_min = "1,024MiB"`:                        `warning: Nomad drops the comma`,
-		`capacity_min = "10EiB"`:                           `error: .*more than Nomad can count`,
-		`capacity_min = "-1G"`:                             `error: .*a number and a unit`,
-		`capacity_min = ["1G"]`:                            `error: .*takes one value`,
-		"snapshot_id = \"a\"\nclone_id = \"b\"":            `error: .*keep one`,
-		"mount_options { }\nmount_options { }":             `^12: error: .*second mount_options`,
-		`mount_options { mount_flags = "hunter2" }`:        `error: mount_flags is a list`,
-		`mount_options { mount_flag = ["hunter2"] }`:       `error: .*did you mean mount_flags`,
-		"parameters {\ncsi.io/fs = \"x\"\n}":               `^12: error: a key with /`,
-		`parameters { a = ["b"] }`:                         `error: .*only plain values`,
-		"secrets {\npassword = hunter2\n}":                 `^12: error: .*double quotes`,
-		`secrets { password = hunter2 }`:                   `error: this is not valid HCL`,
-		`secrets { password = "hunter2\q" }`:               `error: .*backslash`,
-		`secrets { password = "${hunter2}" }`:              `warning: .*looks like a template`,
-		`secrets { pin = 0777 }`:                           `warning: Nomad rewrites the unquoted value`,
-		`secrets { pin = 99999999999999999999 }`:           `error: .*cannot be read`,
-		`secrets {`:                                        `error: a closing \} is missing`,
-		`topology_request { required { segments { } } }`:   `error: .*takes only topology`,
-		"topology_request {\nrequired { }\nrequired { } }": `^13: error: .*second required`,
+		`capabilities { }`:                               `error: .*did you mean capability`,
+		`capability "rw" { }`:                            `error: .*takes no label`,
+		`capability { }`:                                 `(?s)access_mode is missing.*attachment_mode is missing`,
+		`parameter { a = "b" }`:                          `error: .*did you mean parameters`,
+		`fs_type = "ext4"`:                               `error: .*into a mount_options block`,
+		`access_mode = "single-node-writer"`:             `warning: Nomad ignores a mode outside`,
+		`name = "other"`:                                 `warning: name is set again`,
+		`namespace = "team "`:                            `error: .*space at an end`,
+		`namespace = 0123`:                               `error: .*as "83"`,
+		`namespace = "${var.ns}"`:                        `error: .*not rendered`,
+		`namespace = {{ ns }}`:                           `error: .*not rendered`,
+		`namespace = var.ns`:                             `error: .*no variables`,
+		`namespace = team`:                               `error: .*double quotes`,
+		`namespace = 'team'`:                             `error: single quotes`,
+		`namespace = "team`:                              `error: a closing quote`,
+		`namespace =`:                                    `error: .*no value`,
+		`namespace: team`:                                `error: .*YAML`,
+		`capacity = "10GiB"`:                             `error: .*did you mean capacity_min`,
+		`capacity_min = 10GiB`:                           `^11: error: .*double quotes`,
+		`capacity_min = 10`:                              `warning: .*10 bytes`,
+		`capacity_min = "10Gb"`:                          `warning: .*not bits`,
+		`capacity_min = "1,024MiB"`:                      `warning: Nomad drops the comma`,
+		`capacity_min = "10EiB"`:                         `error: .*more than Nomad can count`,
+		`capacity_min = "-1G"`:                           `error: .*a number and a unit`,
+		`capacity_min = ["1G"]`:                          `error: .*takes one value`,
+		"snapshot_id = \"a\"\nclone_id = \"b\"":          `error: .*keep one`,
+		"mount_options { }\nmount_options { }":           `^12: warning: .*second mount_options`,
+		`mount_options { mount_flags = "hunter2" }`:      `error: mount_flags is a list`,
+		`mount_options { mount_flag = ["hunter2"] }`:     `error: .*did you mean mount_flags`,
+		"parameters {\ncsi.io/fs = \"x\"\n}":             `^12: error: a key with /`,
+		`parameters { a = ["b"] }`:                       `error: .*only plain values`,
+		"secrets {\npassword = hunter2\n}":               `^12: error: .*double quotes`,
+		`secrets { password = hunter2 }`:                 `error: this is not valid HCL`,
+		`secrets { password = "hunter2\q" }`:             `error: .*backslash`,
+		`secrets { password = "${hunter2}" }`:            `warning: .*looks like a template`,
+		`secrets { pin = 0777 }`:                         `warning: Nomad rewrites the unquoted value`,
+		`secrets { pin = 99999999999999999999 }`:         `error: .*cannot be read`,
+		`secrets {`:                                      `error: a closing \} is missing`,
+		`topology_request { required { segments { } } }`: `error: .*takes only topology`,
+		`topology_request { required { topology { } } }`: `warning: .*no segments`,
 	} {
 		f := read(clean + added + "\n")
 		require.Regexp(t, want, printed(f), added)

@@ -47,8 +47,7 @@ func parse(source string) (*value, []Problem) {
 	if fault != nil {
 		return nil, []Problem{{Error, fault.Line, fault.Message}}
 	}
-	if start := strings.TrimSpace(source); strings.HasPrefix(start, "{") && !strings.HasPrefix(start, "{{") ||
-		strings.HasPrefix(start, "[") && !strings.HasPrefix(start, "[[") {
+	if looksLikeJSON(source) {
 		return parseJSON(source)
 	}
 	root, problems := parseHCL(source)
@@ -56,6 +55,12 @@ func parse(source string) (*value, []Problem) {
 		return nil, []Problem{{Error, 1, "nothing may stand before the { of a JSON file, not even a comment: remove it"}}
 	}
 	return root, problems
+}
+
+// looksLikeJSON is false for the start of a template.
+func looksLikeJSON(source string) bool {
+	start := strings.TrimSpace(source)
+	return strings.HasPrefix(start, "{") && !strings.HasPrefix(start, "{{") || strings.HasPrefix(start, "[") && !strings.HasPrefix(start, "[[")
 }
 
 var jsonFurtherDown = regexp.MustCompile(`(?m)^\{\s*"[^"]*"\s*:`)

@@ -102,9 +102,7 @@ func (f *File) readField(item field, scalars map[string]field) {
 			f.readMount(block)
 		}
 	case name == "topology_request":
-		for _, block := range f.blocks(item) {
-			f.readTopology(block)
-		}
+		f.readTopology(item)
 	case !slices.Contains(scalarKeys, name):
 		f.unknownKey(item, scalars)
 	}

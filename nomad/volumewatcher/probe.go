@@ -58,7 +58,7 @@ func (l *Loop) probeForOrder(ctx context.Context, node *structs.Node) error {
 const (
 	// The doctor waits longer than anyone, since it calls a silence a fault. It starts no call after doctorsRound.
 	doctorsPatience = 3 * time.Second
-	doctorsRound    = 200 * time.Millisecond
+	doctorsRound    = 100 * time.Millisecond
 )
 
 // Unanswered calls the ready nodes that hold a claim, as many as there is time for, and lists those that do not answer.

@@ -66,7 +66,10 @@ func (c *checker) api(b apiBlock) API {
 	if address != "" {
 		c.webAddress(address, b.URLAt)
 	}
-	return API{Listen: listen, URL: address, CertFile: c.path(b.CertFile), KeyFile: c.path(b.KeyFile)}
+	if b.MaxProxied != nil && *b.MaxProxied < 1 {
+		c.fail(b.MaxProxiedAt, "max_proxied is %d: give a little less than Nomad's http_max_conns_per_client", *b.MaxProxied)
+	}
+	return API{Listen: listen, URL: address, MaxProxied: *cmp.Or(b.MaxProxied, new(0)), CertFile: c.path(b.CertFile), KeyFile: c.path(b.KeyFile)}
 }
 
 func (c *checker) nomad(b nomadBlock) rpc.Config {
@@ -80,6 +83,7 @@ func (c *checker) nomad(b nomadBlock) rpc.Config {
 	c.keyPair(b.CertFile, b.KeyFile, b.At)
 	return rpc.Config{
 		Address: address, RPCAddress: rpcAddress, RPCTLS: b.RPCTLS, Region: b.Region,
+		ServerName: strings.TrimSpace(b.ServerName), AnyServerName: b.VerifyServerHostname != nil && !*b.VerifyServerHostname,
 		TokenFile: c.path(b.TokenFile), CAFile: c.path(b.CAFile), CertFile: c.path(b.CertFile), KeyFile: c.path(b.KeyFile),
 	}
 }

@@ -56,6 +56,8 @@ type API struct {
 	// URL is how people reach it, with no slash at the end. It is empty unless set.
 	URL               string
 	CertFile, KeyFile string
+	// MaxProxied is zero unless set.
+	MaxProxied int
 }
 
 // Load reads a config file. An empty path gives the defaults. The error lists every fault with its line.

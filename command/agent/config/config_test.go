@@ -114,7 +114,7 @@ func TestReadStock(t *testing.T) {
 	connection, err := stock.Connection()
 	require.NoError(t, err)
 	require.Equal(t, rpc.Config{
-		Address: "https://127.0.0.2:5646", RPCAddress: "10.1.2.3:4647", RPCTLS: new(true), Region: "eu", ServerName: "server.eu.nomad", CAFile: "/ca",
+		Address: "https://127.0.0.2:5646", RPCAddress: "10.1.2.3:4647", RPCTLS: new(true), Region: "eu", ServerName: "server.eu.nomad", AnyServerName: true, CAFile: "/ca",
 	}, connection)
 
 	_, err = ReadStock([]string{"-config", write(t, t.TempDir(), "broken.hcl", "ports { http = 99999999999999999999 }")})

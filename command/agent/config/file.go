@@ -14,27 +14,31 @@ type file struct {
 }
 
 type apiBlock struct {
-	At       hcl.Range `hcl:",def_range"`
-	Listen   string    `hcl:"listen,optional"`
-	ListenAt hcl.Range `hcl:"listen,attr_range"`
-	URL      string    `hcl:"url,optional"`
-	URLAt    hcl.Range `hcl:"url,attr_range"`
-	CertFile string    `hcl:"cert_file,optional"`
-	KeyFile  string    `hcl:"key_file,optional"`
+	At           hcl.Range `hcl:",def_range"`
+	Listen       string    `hcl:"listen,optional"`
+	ListenAt     hcl.Range `hcl:"listen,attr_range"`
+	MaxProxied   *int      `hcl:"max_proxied,optional"`
+	MaxProxiedAt hcl.Range `hcl:"max_proxied,attr_range"`
+	URL          string    `hcl:"url,optional"`
+	URLAt        hcl.Range `hcl:"url,attr_range"`
+	CertFile     string    `hcl:"cert_file,optional"`
+	KeyFile      string    `hcl:"key_file,optional"`
 }
 
 type nomadBlock struct {
-	At           hcl.Range `hcl:",def_range"`
-	Address      string    `hcl:"address,optional"`
-	AddressAt    hcl.Range `hcl:"address,attr_range"`
-	RPCAddress   string    `hcl:"rpc_address,optional"`
-	RPCAddressAt hcl.Range `hcl:"rpc_address,attr_range"`
-	RPCTLS       *bool     `hcl:"rpc_tls,optional"`
-	Region       string    `hcl:"region,optional"`
-	TokenFile    string    `hcl:"token_file,optional"`
-	CAFile       string    `hcl:"ca_file,optional"`
-	CertFile     string    `hcl:"cert_file,optional"`
-	KeyFile      string    `hcl:"key_file,optional"`
+	At                   hcl.Range `hcl:",def_range"`
+	Address              string    `hcl:"address,optional"`
+	AddressAt            hcl.Range `hcl:"address,attr_range"`
+	RPCAddress           string    `hcl:"rpc_address,optional"`
+	RPCAddressAt         hcl.Range `hcl:"rpc_address,attr_range"`
+	RPCTLS               *bool     `hcl:"rpc_tls,optional"`
+	Region               string    `hcl:"region,optional"`
+	ServerName           string    `hcl:"tls_server_name,optional"`
+	VerifyServerHostname *bool     `hcl:"verify_server_hostname,optional"`
+	TokenFile            string    `hcl:"token_file,optional"`
+	CAFile               string    `hcl:"ca_file,optional"`
+	CertFile             string    `hcl:"cert_file,optional"`
+	KeyFile              string    `hcl:"key_file,optional"`
 }
 
 type guardBlock struct {

@@ -25,7 +25,7 @@ func TestGuardFindsItsAgent(t *testing.T) {
 		require.NoError(t, err, form)
 		require.Equal(t, service.Settings{
 			StateDir: "/opt/nomad/data/client", Watchdog: service.NoWatchdog, Mark: DefaultMark,
-			Connection: rpc.Config{Address: "https://127.0.0.1:4646", ServerName: "client.eu.nomad", Region: "eu", RPCTLS: new(true), CAFile: "/ca"},
+			Connection: rpc.Config{Address: "https://127.0.0.1:4646", ServerName: "client.eu.nomad", AnyServerName: true, Region: "eu", RPCTLS: new(true), CAFile: "/ca"},
 		}, settings, form)
 	}
 

@@ -28,7 +28,7 @@ type Stock struct {
 var wanted = map[string]bool{
 	"server.enabled": true, "region": true, "bind_addr": true, "addresses.http": true, "addresses.rpc": true,
 	"ports.http": true, "ports.rpc": true, "tls.http": true, "tls.rpc": true,
-	"tls.ca_file": true, "tls.cert_file": true, "tls.key_file": true, "data_dir": true, "client.state_dir": true,
+	"tls.verify_server_hostname": true, "tls.ca_file": true, "tls.cert_file": true, "tls.key_file": true, "data_dir": true, "client.state_dir": true,
 	"server.min_heartbeat_ttl": true, "server.heartbeat_grace": true, "server.failover_heartbeat_ttl": true,
 }
 
@@ -164,6 +164,7 @@ func (s Stock) Connection() (rpc.Config, error) {
 	}
 	if s.on("tls.http") || s.on("tls.rpc") {
 		config.CAFile, config.CertFile, config.KeyFile = s.settings["tls.ca_file"], s.settings["tls.cert_file"], s.settings["tls.key_file"]
+		config.AnyServerName = !s.on("tls.verify_server_hostname")
 	}
 	return config, err
 }

@@ -1,6 +1,7 @@
 package http
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"log"
@@ -11,11 +12,12 @@ import (
 )
 
 // NewProxy passes requests to Nomad as they came, with no token but the caller's. Bodies stream
-// both ways and are never held here, so Nomad's own limits and timeouts are the ones that apply.
-func NewProxy(nomad *rpc.Client) http.Handler {
+// both ways and are never held here, so Nomad's own limits on them apply. At most so many go at once, or
+// a default number for zero.
+func NewProxy(nomad *rpc.Client, most int) http.Handler {
 	target := nomad.URL()
 	target.User = nil
-	return &httputil.ReverseProxy{
+	return shareFairly(cmp.Or(most, defaultMaxProxied), &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.SetURL(target)
 			r.Out.URL.RawQuery = r.In.URL.RawQuery
@@ -30,5 +32,5 @@ func NewProxy(nomad *rpc.Client) http.Handler {
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 			http.Error(w, fmt.Sprintf("nomad-csi cannot reach Nomad at %s: %v", target.Host, err), http.StatusBadGateway)
 		},
-	}
+	})
 }

@@ -62,7 +62,7 @@ func (h Routes) Handler() http.Handler {
 	mux.Handle("GET "+ui.Path, ui.Handler())
 	mux.Handle("/", h.Proxy)
 	// Without ACLs, any page that the operator has open could otherwise send a write to this port.
-	return http.NewCrossOriginProtection().Handler(mux)
+	return timeBodies(bodyPatience, http.NewCrossOriginProtection().Handler(mux))
 }
 
 type route[Reply any] func(*operations.Operator, *http.Request) (Reply, error)

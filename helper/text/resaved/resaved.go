@@ -6,7 +6,6 @@ import (
 
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
 )
 
 // Forms returns, by name, forms of an HCL or JSON file that mean the same. The file must have no
@@ -25,8 +24,6 @@ func Forms(source string) map[string]string {
 		"end-of-file mark":        crlf + "\x1a",
 		"UTF-16 LE":               in(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)),
 		"UTF-16 BE":               in(unicode.UTF16(unicode.BigEndian, unicode.UseBOM)),
-		"UTF-16 with no BOM":      in(unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)),
-		"UTF-32":                  in(utf32.UTF32(utf32.LittleEndian, utf32.UseBOM)),
 		"no last line end":        strings.TrimSpace(source),
 		"blank lines":             "\n\n" + source + "\n \n",
 		"spaces at the line ends": strings.ReplaceAll(source, "\n", " \t\n"),

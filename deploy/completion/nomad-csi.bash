@@ -1,0 +1,1 @@
+complete -C nomad-csi nomad-csi

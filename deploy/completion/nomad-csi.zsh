@@ -1,0 +1,2 @@
+#compdef nomad-csi
+compadd -- ${(f)"$(COMP_LINE=${words[1,CURRENT]} nomad-csi)"}
