@@ -3,9 +3,9 @@ package e2e
 import (
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/nomad-csi/nomad-csi/api"
+	"github.com/nomad-csi/nomad-csi/e2e/checker"
 	"github.com/nomad-csi/nomad-csi/e2e/cluster"
 	"github.com/nomad-csi/nomad-csi/e2e/jobs"
 )
@@ -61,18 +61,17 @@ func TestFailoverWithADriverThatWeDidNotWrite(t *testing.T) {
 	})
 }
 
+// The client takes the task for ended and releases its volume at once, which nothing outside can prevent.
 func TestDockerEngineDiesWhileItsContainerWrites(t *testing.T) {
 	scenario(t, withImage("testplugin"), func(c *lab) {
 		c.runOurPluginInDocker()
 		c.run(dockerDB)
 		watcher := c.Watch(detachFences)
+		c.expected = []checker.Harm{checker.PulledDisk}
 		c.KillEngine(victim)
-		c.AwaitAlloc("db", "failed")
-		time.Sleep(25 * time.Second) // well over the time that a client gets for its own release
-		c.Ours("csi", "doctor")
-		c.Ours("csi", "history")
-		c.Ours("volume", "status", "db")
+		c.AwaitWriter("db", survivor)
+		c.Equal([]string{cluster.Host(survivor)}, c.Hosts("db"))
 		c.NotContains(watcher.Log(), "releasing")
-		c.True(c.stillWrites())
+		c.Await("the doctor to name the node", func() bool { return strings.Contains(c.Ours("csi", "doctor").Output(), `"`+victim+`" is unhealthy`) })
 	})
 }

@@ -109,7 +109,7 @@ func (a author) asJSON(entries []entry) string {
 }
 
 // sentByStock is the volume that the stock binary makes of a file, or nil if it refuses the file.
-func sentByStock(t *testing.T, file string) *nomad.CSIVolume {
+func sentByStock(file string) *nomad.CSIVolume {
 	var request nomad.CSIVolumeRegisterRequest
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
@@ -138,14 +138,14 @@ func sentByStock(t *testing.T, file string) *nomad.CSIVolume {
 
 // checkMeaning reports whether stock accepts the file.
 func checkMeaning(t *testing.T, file string) bool {
-	theirs := sentByStock(t, file)
+	theirs := sentByStock(file)
 	if theirs == nil {
 		return false
 	}
 	read := volumespec.Read([]byte(file), volumespec.Options{Purpose: volumespec.Register})
 	said := fmt.Sprint(read.Problems())
 	require.True(t, read.Valid(), "%s\n%s", file, said)
-	ours := sentByStock(t, read.Spec.HCL())
+	ours := sentByStock(read.Spec.HCL())
 	require.NotNil(t, ours, file)
 	if strings.Contains(said, "stock Nomad would keep only the first") || strings.Contains(said, "stock Nomad would drop a topology_request") {
 		ours.RequestedTopologies = theirs.RequestedTopologies
