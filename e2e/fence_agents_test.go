@@ -30,7 +30,7 @@ func docExamples(t *testing.T) (examples []string) {
 		text, err := os.ReadFile(page)
 		require.NoError(t, err)
 		for _, match := range regexp.MustCompile("(?s)```hcl\n(.*?)```").FindAllStringSubmatch(string(text), -1) {
-			if regexp.MustCompile(`(?m)^(fence|failover|guard|plugin|api|nomad) `).MatchString(match[1]) {
+			if regexp.MustCompile(`(?m)^(fence|failover|guard|plugin|api|nomad|notify) `).MatchString(match[1]) {
 				examples = append(examples, match[1])
 			}
 		}
