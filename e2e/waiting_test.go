@@ -1,7 +1,10 @@
 package e2e
 
 import (
+	"fmt"
+	"slices"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc/codes"
 
@@ -43,5 +46,83 @@ func TestAJobWithNoNodePluginIsNamed(t *testing.T) {
 		c.Contains(found.Command, "job revert")
 		c.succeeds(c.shell(found.Command))
 		c.AwaitAlloc("db", "running")
+	})
+}
+
+func TestJobsThatNoNodeHasRoomForAreNamed(t *testing.T) {
+	scenario(t, oneWorker, func(c *lab) {
+		c.RunPlugin(survivor, storage.DigitalOcean.Flag())
+		c.NoError(c.Storage.Create("disk-7"))
+		registerIn := func(zone string) {
+			c.succeeds(c.Ours("volume", "register", c.WriteFile("db.hcl", plainVolume+"topology_request {\nrequired {\ntopology {\nsegments { zone = \""+zone+"\" }\n}\n}\n}")))
+		}
+		registerIn("south")
+		c.Submit(jobs.Writer{Name: "db", Volume: "db", Idle: true})
+		far := c.finding(api.KindTopology)
+		c.Equal([]string{"db", "db"}, []string{far.JobID, far.VolumeID})
+		c.Contains(far.Why, "south")
+		c.succeeds(c.Stock("volume", "deregister", "db"))
+		registerIn("north")
+		c.succeeds(c.shell(far.Command))
+		c.AwaitAlloc("db", "running")
+
+		// Each has a job of its own, since Nomad does not count per_alloc volumes against the limit.
+		for i := range storage.Profiles[storage.DigitalOcean].MaxVolumes - 1 {
+			name := fmt.Sprint("filler-", i)
+			c.Register(cluster.Volume{ID: name})
+			c.Submit(jobs.Writer{Name: name, Volume: name, Idle: true})
+			c.AwaitAlloc(name, "running")
+		}
+		c.Register(cluster.Volume{ID: "logs"})
+		c.Submit(jobs.Writer{Name: "logs", Volume: "logs"})
+		full := c.finding(api.KindVolumeLimit)
+		c.Equal([]string{"logs", "logs"}, []string{full.JobID, full.VolumeID})
+		c.StopJob("db")
+		c.AwaitAlloc("db", "complete")
+		c.succeeds(c.shell(full.Command))
+		c.AwaitAlloc("logs", "running")
+	})
+}
+
+func TestARollbackNamesTheVolumeOfTheVersionThatFailed(t *testing.T) {
+	scenario(t, twoWorkers, func(c *lab) {
+		job := db
+		job.AutoRevert = true
+		c.start(job)
+		c.Await("a stable version", func() bool {
+			read, _, err := c.API.Jobs().Info("db", nil)
+			return err == nil && *read.Stable
+		})
+		c.Register(cluster.Volume{ID: "bigger"})
+		c.Inject(storage.Mount, storage.Fault{Code: codes.Internal, Disk: "bigger"})
+		job.Volume = "bigger"
+		c.Submit(job)
+		found := c.finding(api.KindRolledBack)
+		c.Equal([]string{"db", "bigger"}, []string{found.JobID, found.VolumeID})
+		c.Inject(storage.Mount, storage.Fault{})
+		c.succeeds(c.shell(found.Command))
+		c.Await("a write to the new volume", func() bool { return len(c.Lines("bigger")) > 0 })
+	})
+}
+
+func TestHarmThatIsUnderWayIsNamedAndEnded(t *testing.T) {
+	scenario(t, twoWorkers, func(c *lab) {
+		c.anyDamage = true
+		c.start(jobs.Writer{Name: "db", Volume: "db", Prefer: victim, Only: victim}, storage.Fuse.Flag())
+		for _, plugin := range c.Allocs("san-node", "running") {
+			c.succeeds(c.Stock("alloc", "restart", plugin.ID))
+		}
+		dead := c.finding(api.KindDeadMount)
+		c.Equal([]string{"db", "db"}, []string{dead.JobID, dead.VolumeID})
+		c.False(c.stillWrites())
+		c.AwaitPlugin(cluster.Plugin, 0, 2)
+		c.succeeds(c.shell(dead.Command))
+		c.AwaitWriter("db", victim)
+
+		c.Register(cluster.Volume{ID: "twin", Disk: "db"})
+		c.Submit(jobs.Writer{Name: "twin", Volume: "twin", Only: survivor})
+		c.succeeds(c.shell(c.finding(api.KindTwoWriters).Command))
+		time.Sleep(quiet) // a replacement would have started by now
+		c.Len(slices.Concat(c.Allocs("db", "running"), c.Allocs("twin", "running")), 1)
 	})
 }

@@ -60,6 +60,8 @@ type Writer struct {
 	// NoReplace asks for no replacement of a strict job's allocation.
 	NoReplace bool
 	System    bool
+	// AutoRevert rolls a version back as soon as one of its allocations fails.
+	AutoRevert bool
 	// RescheduleDelay is 5 s unless set.
 	RescheduleDelay time.Duration
 	ShutdownDelay   time.Duration

@@ -63,7 +63,7 @@ func (e *examination) examineAllocs(probes Probes) {
 		}
 		for _, deployment := range probes.FailedDeployments {
 			if deployment.Job == read.Key {
-				e.examineDeployment(read.Job, deployment, allocs)
+				e.examineDeployment(deployment)
 			}
 		}
 	}
@@ -100,21 +100,30 @@ func (e *examination) examineFailed(job *structs.Job, alloc structs.AllocStub) {
 	})
 }
 
-func (e *examination) examineDeployment(job *structs.Job, deployment structs.FailedDeployment, allocs []structs.AllocStub) {
-	if !deployment.RolledBack || job.Version != deployment.Version+1 {
-		return // its owner has run the job since, or its allocations speak for themselves
-	}
-	for _, alloc := range allocs {
-		if volumes, _ := e.volumesOf(job, alloc); alloc.JobVersion == deployment.Version && alloc.VolumeError != "" && len(volumes) > 0 {
-			e.add(api.Finding{
-				Kind: api.KindRolledBack, Severity: api.Warning, Namespace: job.Namespace, JobID: job.ID, VolumeID: volumes[0].ID,
-				What: Sentence(fmt.Sprintf("version %d of %s was rolled back for %s", deployment.Version, named("job", job.Key), volumeName(volumes[0].Key))),
-				Why:  fmt.Sprintf("%s. Allocation %s failed with: %s", deployment.Words, structs.ShortID(alloc.ID), alloc.VolumeError),
-				Cure: "Mend what that names, then run that version again.", Command: revert(job.Key, deployment.Version),
-			})
-			return
+// RolledBackFor finds the allocation whose volume failed a deployment, unless the job's owner has run it since.
+func RolledBackFor(view *state.View, deployment structs.FailedDeployment) (structs.AllocStub, bool) {
+	if read := view.Job(deployment.Job); deployment.RolledBack && read != nil && read.Job != nil && read.Job.Version == deployment.Version+1 {
+		for _, alloc := range view.JobAllocs(deployment.Job).Allocs {
+			if alloc.JobVersion == deployment.Version && alloc.VolumeError != "" {
+				return alloc, true
+			}
 		}
 	}
+	return structs.AllocStub{}, false
+}
+
+func (e *examination) examineDeployment(deployment structs.FailedDeployment) {
+	alloc, found := RolledBackFor(e.View, deployment)
+	if !found || len(deployment.Volumes) == 0 {
+		return
+	}
+	job, volume := deployment.Job, deployment.Volumes[max(0, slices.IndexFunc(deployment.Volumes, func(v structs.Key) bool { return strings.Contains(alloc.VolumeError, v.ID) }))]
+	e.add(api.Finding{
+		Kind: api.KindRolledBack, Severity: api.Warning, Namespace: job.Namespace, JobID: job.ID, VolumeID: volume.ID,
+		What: Sentence(fmt.Sprintf("version %d of %s was rolled back for %s", deployment.Version, named("job", job), volumeName(volume))),
+		Why:  fmt.Sprintf("%s. Allocation %s failed with: %s", deployment.Words, structs.ShortID(alloc.ID), alloc.VolumeError),
+		Cure: "Mend what that names, then run that version again.", Command: revert(job, deployment.Version),
+	})
 }
 
 func (e *examination) examineRunning(job *structs.Job, alloc structs.AllocStub) {
@@ -126,7 +135,7 @@ func (e *examination) examineRunning(job *structs.Job, alloc structs.AllocStub) 
 		if volume.Claim(alloc.ID) != nil {
 			e.examineMount(alloc, volume)
 		} else if other := e.soleWriter(volume); other != nil && !requests[i].ReadOnly && alloc.JobVersion == job.Version {
-			e.addTwoWriters(volume, alloc.Job, alloc.ID, other.AllocID)
+			e.addTwoWriters(volume, alloc.Job, alloc.ID, other.AllocID, "Stop it now, and check the data.", command("alloc stop -detach", job.Namespace, alloc.ID))
 		}
 	}
 }
@@ -149,19 +158,21 @@ func (e *examination) examineClaimedWriters() {
 			continue
 		}
 		if first := writers[volume.Disk]; first != nil && first.NodeID != claim.NodeID {
-			e.addTwoWriters(volume, claim.Alloc.Job, claim.AllocID, first.AllocID)
+			job := claim.Alloc.Job // a stopped allocation's replacement would get this claim too
+			e.addTwoWriters(volume, job, claim.AllocID, first.AllocID,
+				"The disk is registered twice. Stop that job now, check the data, and deregister one of the volumes.", command("job stop -yes", job.Namespace, job.ID))
 		}
 		writers[volume.Disk] = claim
 	}
 }
 
-func (e *examination) addTwoWriters(volume *structs.Volume, job structs.Key, alloc, other string) {
+func (e *examination) addTwoWriters(volume *structs.Volume, job structs.Key, alloc, other, cure, line string) {
 	e.named[job] = true
 	e.add(api.Finding{
 		Kind: api.KindTwoWriters, Severity: api.Critical, Namespace: volume.Namespace, VolumeID: volume.ID, JobID: job.ID, PluginID: volume.Disk.Plugin,
 		What: Sentence(volumeName(volume.Key) + " has two writers, and is meant for one"),
 		Why:  fmt.Sprintf("Allocation %s of job %q runs with its disk, and so does allocation %s.", structs.ShortID(alloc), job.ID, structs.ShortID(other)),
-		Cure: "Stop one now, and check the data.", Command: command("alloc stop -detach", job.Namespace, alloc),
+		Cure: cure, Command: line,
 	})
 }
 

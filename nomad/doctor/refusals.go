@@ -39,7 +39,7 @@ func (e *examination) examineReach(job *structs.BlockedJob, group structs.Group,
 		finding.Cure, finding.Command = e.nodePluginCure(plugin)
 		e.addJob(api.KindNoNodePlugin, job.Job, finding)
 	case allowed && !reached:
-		finding.Why = fmt.Sprintf("The volume is in the topology %v, and no node that the job may use is.", volume.Topologies)
+		finding.Why = fmt.Sprintf("The volume is in the topology %q, and no node that the job may use is.", volume.Topologies)
 		finding.Cure, finding.Command = "Add a node there, or make the volume again where the nodes are. Then evaluate the job.", evaluate(job.Job)
 		e.addJob(api.KindTopology, job.Job, finding)
 	case limit >= 0:

@@ -72,7 +72,7 @@ func TestEachCauseNamesTheJobAndTheVolume(t *testing.T) {
 		"a topology": {func(h *healthy) {
 			h.block(structs.Refusal{})
 			h.volume.Topologies = []structs.Topology{{"zone": "far"}}
-		}, api.KindTopology, "zone:far", "job eval"},
+		}, api.KindTopology, "zone=far", "job eval"},
 		"a volume limit":   {func(h *healthy) { h.block(structs.Refusal{Cause: structs.CauseVolumeLimit, Words: "is full"}) }, api.KindVolumeLimit, "is full", "job eval"},
 		"an unknown cause": {func(h *healthy) { h.block(structs.Refusal{Words: "something new"}) }, api.KindWaitingJob, "something new", "job status"},
 		"a skipped system job": {func(h *healthy) {
@@ -81,7 +81,7 @@ func TestEachCauseNamesTheJobAndTheVolume(t *testing.T) {
 		}, api.KindWaitingJob, "", "job status"},
 		"a rollback": {func(h *healthy) {
 			h.add(structs.AllocStub{Status: structs.AllocFailed, JobVersion: 1, VolumeError: "bad mount flag"})
-			h.FailedDeployments = []structs.FailedDeployment{{Job: db, Version: 1, RolledBack: true}}
+			h.FailedDeployments = []structs.FailedDeployment{{Job: db, Version: 1, RolledBack: true, Volumes: []structs.Key{db}}}
 		}, api.KindRolledBack, "bad mount flag", "job revert -detach -namespace default db 1"},
 		"two writers": {func(h *healthy) { h.add(structs.AllocStub{Status: structs.AllocRunning, JobVersion: 2}) }, api.KindTwoWriters, "a-db", "alloc stop -detach -namespace default second"},
 		"a dead FUSE mount": {func(h *healthy) {

@@ -14,6 +14,7 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/history"
 	"github.com/nomad-csi/nomad-csi/nomad/mirror"
 	"github.com/nomad-csi/nomad-csi/nomad/rpc"
+	"github.com/nomad-csi/nomad-csi/nomad/state"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
@@ -89,6 +90,9 @@ func (r *request) findings() (*api.Report, error) {
 	}
 	if err == nil {
 		plan, err = r.Loop.Plan(r.ctx, nil)
+	}
+	if err == nil {
+		err = r.readRolledBack(plan.View, probes.FailedDeployments)
 	}
 	if err != nil {
 		return nil, err
@@ -166,4 +170,20 @@ func (r *request) missingRights(volumes []*structs.Volume, hasVariables bool) ([
 		}
 	}
 	return missing, nil
+}
+
+// readRolledBack fills in the volumes of each version that was rolled back for one.
+func (r *request) readRolledBack(view *state.View, deployments []structs.FailedDeployment) error {
+	for i, deployment := range deployments {
+		if stub, found := doctor.RolledBackFor(view, deployment); found {
+			alloc, err := r.Own.Alloc(r.ctx, deployment.Job.Namespace, stub.ID)
+			if err != nil {
+				return err
+			}
+			if alloc != nil {
+				deployments[i].Volumes = alloc.Volumes()
+			}
+		}
+	}
+	return nil
 }

@@ -111,4 +111,6 @@ type FailedDeployment struct {
 	Version    uint64
 	RolledBack bool
 	Words      string
+	// Volumes are those of that version, where they have been read. The present version may use others.
+	Volumes []Key
 }

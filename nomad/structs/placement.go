@@ -1,9 +1,11 @@
 package structs
 
 import (
+	"maps"
 	"path"
 	"regexp"
 	"slices"
+	"strings"
 )
 
 // Trait is something about a node that a constraint can name.
@@ -80,6 +82,14 @@ func (p Placement) Allows(node *Node) bool {
 
 // Topology is a place in the storage's own terms, such as a zone.
 type Topology map[string]string
+
+func (t Topology) String() string {
+	var segments []string
+	for _, key := range slices.Sorted(maps.Keys(t)) {
+		segments = append(segments, key+"="+t[key])
+	}
+	return strings.Join(segments, ",")
+}
 
 // Reaches reports whether a node in this topology can use a volume that is in one of those.
 func (t Topology) Reaches(volume []Topology) bool {
