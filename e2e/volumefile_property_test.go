@@ -173,6 +173,11 @@ func TestAFileThatStockAcceptsKeepsItsMeaning(t *testing.T) {
 		}
 		require.Greater(t, accepted, files, "stock refuses most of the files")
 
+		const plainObjectsInAList = `{"type": "csi", "id": "db", "plugin_id": "san", "external_id": "disk-7",
+			"capability": [{"access_mode": "single-node-writer", "attachment_mode": "file-system"}],
+			"topology_request": [{"preferred": {"topology": [{"segments": {"zone": "north"}}]}}]}`
+		require.True(t, checkMeaning(t, plainObjectsInAList))
+
 		for _, flag := range []string{"-json=false", "-json"} {
 			path := filepath.Join(sandbox.Dir, "template"+flag)
 			require.Zero(t, cluster.Command{Argv: []string{tools.Nomad, "volume", "init", flag, path}}.Run().Code)

@@ -8,7 +8,7 @@ func (f *File) readTopology(item field) {
 			f.warn(block.line, "this second topology_request block replaces the first, as in Nomad: join the two")
 		}
 		f.Spec.Topology = &Topology{}
-		if f.isJSON && item.value.kind == object && holdsOnlyObjects(block) {
+		if f.isJSON && holdsOnlyObjects(block) {
 			f.warn(block.line, "stock Nomad would drop a topology_request of plain nested objects, and we send it: write required and preferred as lists, in [ ]")
 		}
 		fields, _ := f.strictFields("topology_request", block, "required", "preferred")
