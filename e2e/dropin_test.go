@@ -37,6 +37,7 @@ func TestNomadStartsWhateverIsWrongWithTheWatcher(t *testing.T) {
 }
 
 func TestTLSIsTurnedOnByReloadWithAHostNameOnly(t *testing.T) {
+	needs(t, "1.4.0", "Variables")
 	scenario(t, cluster.Options{DropIn: "# the defaults"}, func(c *lab) {
 		agent := c.Server(0)
 		c.AwaitLog(agent, "this server leads")

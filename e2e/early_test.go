@@ -99,6 +99,7 @@ func (c *lab) failoverPolicy() string {
 }
 
 func TestWhereNomadRefusesTheMark(t *testing.T) {
+	needs(t, "1.4.0", "Variables")
 	options := patient
 	options.Secure = true
 	scenario(t, options, func(c *lab) {

@@ -16,6 +16,7 @@ func TestNextLeadersWatcherFinishesTheWork(t *testing.T) {
 	scenario(t, options, func(c *lab) {
 		// Nomad never frees a strict job's claim, so only a watcher can finish this.
 		c.start(strictDB)
+		c.awaitVetting()
 		c.Inject(storage.Detach, storage.Fault{Delay: 5 * time.Second, Times: 1})
 		first := c.Leader()
 		c.PowerOff(victim)

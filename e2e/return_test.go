@@ -65,7 +65,7 @@ func TestNodeReturnsWhileDetachesAreSlow(t *testing.T) {
 				c.Submit(job)
 				allWrite()
 				c.Await("the servers to hear of it", func() bool { return len(c.Allocs("parts", "running")) == fault.volumes })
-				watcher := c.Watch(detachFences + cluster.Fence(`action = "status"`))
+				watcher := c.watchFences(detachFences + askOnly)
 				c.AwaitLog(watcher, "remembered a plugin")
 
 				c.Inject(storage.Detach, storage.Fault{Delay: fault.each})

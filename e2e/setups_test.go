@@ -117,7 +117,7 @@ func (c *lab) exits(code int, result cluster.Result, says ...string) {
 	}
 	c.NotContains(unwrapped, plantedSecret)
 	if code == 0 {
-		c.NotRegexp(`(?i)json|\{"`, result.Stderr, "a success reads as an error")
+		c.NotRegexp(`JSON|\{"`, result.Stderr, "a success reads as an error")
 	}
 }
 

@@ -98,8 +98,8 @@ func TestAFailoverIsForetoldAnnouncedAndRemembered(t *testing.T) {
 }
 
 func TestDryRunsChangeNothingAndAnOperatorIsRemembered(t *testing.T) {
+	needs(t, "1.4.0", "Variables")
 	scenario(t, twoWorkers, func(c *lab) {
-		needs(t, "1.4.0", "Variables")
 		c.start(strictDB)
 		c.Watch("")
 		c.Await("the watcher's records", func() bool { return c.protection().PowerCut.Reason == "strict" })

@@ -108,10 +108,11 @@ func TestRegistrationExplainsItself(t *testing.T) {
 		mock := strings.NewReplacer(`"san"`, `"mock"`, `"db"`, `"mocked"`, "disk-7", "1").Replace(plainVolume)
 		c.succeeds(c.Ours("volume", "register", file(mock)))
 		c.Equal("1", c.registration("mocked").ExternalID)
-		c.succeeds(c.Ours("volume", "create", file(strings.ReplaceAll(mock, "mocked", "made"))), "Created external volume")
+		made := file(strings.NewReplacer("mocked", "made", `external_id = "1"`, "").Replace(mock))
+		c.succeeds(c.Ours("volume", "create", made), "Created external volume")
 		context := c.registration("made").Context
 		c.NotEmpty(context)
-		c.succeeds(c.Ours("volume", "create", file(strings.ReplaceAll(mock, "mocked", "made"))))
+		c.succeeds(c.Ours("volume", "create", made))
 		c.Equal(context, c.registration("made").Context)
 	})
 }

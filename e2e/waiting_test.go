@@ -51,23 +51,21 @@ func TestAJobWithNoNodePluginIsNamed(t *testing.T) {
 
 func TestJobsThatNoNodeHasRoomForAreNamed(t *testing.T) {
 	scenario(t, oneWorker, func(c *lab) {
-		c.RunPlugin(survivor, storage.DigitalOcean.Flag())
+		c.RunPlugin(survivor, storage.Linode.Flag())
 		c.NoError(c.Storage.Create("disk-7"))
-		registerIn := func(zone string) {
-			c.succeeds(c.Ours("volume", "register", c.WriteFile("db.hcl", plainVolume+"topology_request {\nrequired {\ntopology {\nsegments { zone = \""+zone+"\" }\n}\n}\n}")))
-		}
-		registerIn("south")
+		const inTheSouth = "topology_request {\nrequired {\ntopology {\nsegments { zone = \"south\" }\n}\n}\n}"
+		c.succeeds(c.Ours("volume", "register", c.WriteFile("db.hcl", plainVolume+inTheSouth)))
 		c.Submit(jobs.Writer{Name: "db", Volume: "db", Idle: true})
 		far := c.finding(api.KindTopology)
 		c.Equal([]string{"db", "db"}, []string{far.JobID, far.VolumeID})
 		c.Contains(far.Why, "south")
 		c.succeeds(c.Stock("volume", "deregister", "db"))
-		registerIn("north")
+		c.Register(cluster.Volume{ID: "db"})
 		c.succeeds(c.shell(far.Command))
 		c.AwaitAlloc("db", "running")
 
 		// Each has a job of its own, since Nomad does not count per_alloc volumes against the limit.
-		for i := range storage.Profiles[storage.DigitalOcean].MaxVolumes - 1 {
+		for i := range storage.Profiles[storage.Linode].MaxVolumes - 1 {
 			name := fmt.Sprint("filler-", i)
 			c.Register(cluster.Volume{ID: name})
 			c.Submit(jobs.Writer{Name: name, Volume: name, Idle: true})

@@ -60,7 +60,7 @@ type Writer struct {
 	// NoReplace asks for no replacement of a strict job's allocation.
 	NoReplace bool
 	System    bool
-	// AutoRevert rolls a version back as soon as one of its allocations fails.
+	// AutoRevert rolls a version back that is not healthy within 15 s.
 	AutoRevert bool
 	// RescheduleDelay is 5 s unless set.
 	RescheduleDelay time.Duration

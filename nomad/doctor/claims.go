@@ -65,7 +65,7 @@ func (e *examination) caseFinding(c *decide.Case, failure string) api.Finding {
 		finding.Why = "It may go (" + hold.Why + "), but Nomad waits for a write to some volume."
 	}
 	finding.What = Sentence(Phrase(hold) + " " + state)
-	justBegun := c.Outcome == decide.Releasing && c.Claim.Alloc != nil && e.Now.Sub(c.Claim.Alloc.ModifyTime) < decide.ClientGrace
+	justBegun := c.Outcome == decide.Releasing && c.Claim != nil && c.Claim.Alloc != nil && e.Now.Sub(c.Claim.Alloc.ModifyTime) < decide.ClientGrace
 	if justBegun || slices.Contains(passing, c.Reason) {
 		finding.Severity = api.Advice
 	}

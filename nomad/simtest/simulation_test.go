@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/nomad-csi/nomad-csi/api"
+	"github.com/nomad-csi/nomad-csi/nomad/doctor"
 	"github.com/nomad-csi/nomad-csi/nomad/operations"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
@@ -104,10 +105,10 @@ func TestSimulation(t *testing.T) {
 func (h *history) wait(d time.Duration) {
 	const tooLong = 30 * time.Second
 	if d < tooLong {
-		h.Pass(d)
+		h.passExplaining(d)
 		return
 	}
-	h.Pass(d - tooLong)
+	h.passExplaining(d - tooLong)
 	waiting, end := h.Down(), time.Now().Add(tooLong)
 	passUntil := func(done func() bool) {
 		h.Until(time.Hour, func() bool {
@@ -128,6 +129,22 @@ func (h *history) wait(d time.Duration) {
 				"15: the doctor does not name %s: %v %+v", job, err, report)
 		}
 	})
+}
+
+// passExplaining has the doctor put the watcher's state into words while a fault is young, since most states last only a moment.
+func (h *history) passExplaining(d time.Duration) {
+	const step = 3 * time.Second
+	young := min(d, 5*step)
+	for left := young; left > 0; left -= step {
+		h.Pass(min(left, step))
+		view, config, now := h.watcher.Mirror.Store().View(), h.watcher.Loop.Config, time.Now()
+		scene := doctor.Scene{View: view, Plan: decide.Decide(view, config, now, nil), Config: config, Now: now, Viewer: doctor.Everyone{}}
+		findings := doctor.Examine(scene, doctor.Probes{}).Findings
+		if i := slices.IndexFunc(findings, func(f api.Finding) bool { return f.Cure == "" }); i >= 0 {
+			h.Do(func() { h.require(false, "15: a finding has no cure: %+v", findings[i]) })
+		}
+	}
+	h.Pass(d - young)
 }
 
 func (h *history) disturb() {
