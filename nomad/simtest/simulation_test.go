@@ -137,7 +137,7 @@ func (h *history) passExplaining(d time.Duration) {
 	young := min(d, 5*step)
 	for left := young; left > 0; left -= step {
 		h.Pass(min(left, step))
-		view, config, now := h.watcher.Mirror.Store().View(), h.watcher.Loop.Config, time.Now()
+		view, config, now := h.watcher.Mirror.Store().View(), h.watcher.Config, time.Now()
 		scene := doctor.Scene{View: view, Plan: decide.Decide(view, config, now, nil), Config: config, Now: now, Viewer: doctor.Everyone{}}
 		findings := doctor.Examine(scene, doctor.Probes{}).Findings
 		if i := slices.IndexFunc(findings, func(f api.Finding) bool { return f.Cure == "" }); i >= 0 {
