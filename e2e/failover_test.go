@@ -38,7 +38,7 @@ func TestDeadNodesJobMoves(t *testing.T) {
 		c.AwaitLog(watcher, "remembered a plugin")
 		c.Await("a healthy cluster to see no writes", func() bool {
 			before := c.raftIndex()
-			time.Sleep(3 * time.Second)
+			time.Sleep(quiet) // longer than any round of the watcher's
 			return c.raftIndex() == before
 		})
 

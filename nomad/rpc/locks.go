@@ -16,15 +16,20 @@ type lock struct {
 	TTL, LockDelay time.Duration `codec:",omitempty"`
 }
 
-// Lock makes a Variable with a lock, and returns the lock's ID. Before Nomad 1.7 it leaves none, and fails with ErrUnsupported.
+// Lock makes a Variable with a lock, and returns the lock's ID. Before Nomad 1.7 it fails with ErrUnsupported.
 func (c *Client) Lock(ctx context.Context, v structs.Variable) (string, error) {
+	// An older server would commit the request to Raft before it finds that it cannot apply it.
+	servers, err := c.regionServers(ctx)
+	if err != nil {
+		return "", err
+	}
+	if oldest := oldestOf(servers); oldest == nil || oldest.LessThan(nomad17) {
+		return "", ErrUnsupported
+	}
 	if err := c.ensureNamespace(ctx); err != nil {
 		return "", err
 	}
 	reply, err := c.applyLocked(ctx, "lock-acquire", v, &lock{TTL: lockLife, LockDelay: time.Second})
-	if err == nil && reply.Output.Lock.ID == "" {
-		return "", errors.Join(ErrUnsupported, c.DeleteVariable(ctx, v.Path, reply.Index))
-	}
 	return reply.Output.Lock.ID, err
 }
 

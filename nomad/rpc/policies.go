@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/hashicorp/go-version"
-
 	"github.com/nomad-csi/nomad-csi/nomad/acl"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
@@ -59,11 +57,6 @@ func (c *Client) MayMarkNodes(ctx context.Context) error {
 		return err
 	}
 }
-
-var (
-	nomad16 = version.Must(version.NewVersion("1.6.0"))
-	nomad19 = version.Must(version.NewVersion("1.9.0"))
-)
 
 func denial(m method) error { return serverError(m, "Permission denied") }
 

@@ -15,7 +15,10 @@ import (
 var (
 	nomad111 = version.Must(version.NewVersion("1.11.0"))
 	nomad110 = version.Must(version.NewVersion("1.10.0"))
+	nomad19  = version.Must(version.NewVersion("1.9.0"))
 	nomad18  = version.Must(version.NewVersion("1.8.0"))
+	nomad17  = version.Must(version.NewVersion("1.7.0"))
+	nomad16  = version.Must(version.NewVersion("1.6.0"))
 )
 
 type members struct {
