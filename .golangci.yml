@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [soak, guards, compare, guest, upgrade, packages]
+  build-tags: [soak, guards, compare, guest, upgrade, packages, bed]
 
 linters:
   enable:
@@ -27,10 +27,11 @@ linters:
             - pkg: github.com/nomad-csi/nomad-csi/
         no-io:
           list-mode: lax
-          files: ["${base-path}/nomad/acl/*.go", "${base-path}/nomad/state/*.go", "${base-path}/nomad/wire/*.go", "${base-path}/nomad/records/*.go", "${base-path}/nomad/volumewatcher/decide/*.go", "!$test"]
+          files: ["${base-path}/nomad/acl/*.go", "${base-path}/nomad/state/*.go", "${base-path}/nomad/wire/*.go", "${base-path}/nomad/records/*.go", "${base-path}/nomad/outage/*.go", "${base-path}/nomad/volumewatcher/decide/*.go", "!$test"]
           allow:
             - github.com/nomad-csi/nomad-csi/nomad/structs
             - github.com/nomad-csi/nomad-csi/nomad/state
+            - github.com/nomad-csi/nomad-csi/nomad/outage
           deny:
             - pkg: github.com/nomad-csi/nomad-csi/
             - pkg: context

@@ -9,7 +9,7 @@ TIMES ?= 20
 RELEASES := 1.3.14 1.4.9 1.5.6 1.6.3 1.7.7 1.9.7 1.11.3
 E2E := go test ./e2e -count=1 -parallel $(PARALLEL)
 
-.PHONY: build test test-unit test-e2e test-guest test-upgrade test-package lint lint-ui ui demo dev sim sim-guards soak compare repeat bench e2e-matrix e2e-stock dist clean
+.PHONY: build test test-unit test-e2e test-bed bench-bed test-guest test-upgrade test-package lint lint-ui ui demo dev sim sim-guards soak compare repeat bench e2e-matrix e2e-stock dist clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o bin/nomad-csi .
@@ -24,6 +24,16 @@ test-unit:
 test-e2e:
 	@scripts/setup.sh test
 	$(E2E) -timeout 30m -run '$(RUN)' -skip '$(SKIP)'
+
+# Each bed is three machines.
+test-bed: PARALLEL = 2
+test-bed:
+	@scripts/setup.sh test && scripts/setup.sh test-bed
+	$(E2E) -tags bed -timeout 30m -run 'TestBed.*($(RUN))'
+
+bench-bed:
+	@scripts/setup.sh test && scripts/setup.sh test-bed
+	$(E2E) -tags bed -timeout 3h -run '^$$' -benchtime 1x -bench 'BenchmarkBed.*$(RUN)'
 
 # Each guest takes a core while it boots.
 test-guest: PARALLEL = 2

@@ -1,7 +1,6 @@
 package command
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,11 +22,12 @@ const agentConfigFlag = "csi-config"
 
 const agentHelp = `
   On a server, a watcher runs beside the agent and acts while that server leads.
-  It frees the volume claims of dead nodes and collected allocations.
+  It frees the volume claims of dead nodes and collected allocations. As root on
+  Linux, servers and clients also have their calls to a dead server fail at once.
 
   -csi-config=<path>
     The nomad-csi config file. Overrides NOMAD_CSI_CONFIG. Without ACLs, none is
-    needed.
+    needed. Default = /etc/nomad-csi/config.hcl
 `
 
 // runAgent becomes the stock agent, after starting a supervised watcher if it is a server.
@@ -46,12 +46,8 @@ func runAgent(ui *console, args []string) int {
 		supervisor.Supervise(supervisor.WhileAlive(role, agentPid), agentPid, log)
 		return 0
 	}
-	path = cmp.Or(path, os.Getenv(configSetting))
 	if role == supervisor.RoleWatcher {
-		watch, err := watchBeside(path, stockArgs, log)
-		if err == nil {
-			err = watch.Run(supervisor.WhileAlive(role, agentPid))
-		}
+		err := agent.Run(supervisor.WhileAlive(role, agentPid), func() (agent.Watch, error) { return watchBeside(path, stockArgs, log) })
 		if err != nil {
 			log.Error(`NO WATCHER RUNS, so a dead node's volumes are left to Nomad. Mend this, and it starts by itself`, "error", hclog.Quote(err.Error()))
 			return 1
@@ -89,6 +85,7 @@ func cutConfigFlag(args []string) (path string, rest []string, err error) {
 }
 
 func getsWatcher(path string, stockArgs []string, log hclog.Logger) bool {
+	path, _ = config.Find(path)
 	own, err := config.ReadStock(stockArgs)
 	for _, unread := range own.Unread {
 		log.Warn(`leaving a config to the agent, since it can be read only once. If it makes this a server or sets addresses, `+
@@ -98,7 +95,7 @@ func getsWatcher(path string, stockArgs []string, log hclog.Logger) bool {
 	case err != nil:
 		// The stock agent says best what is wrong with its own config.
 		log.Warn("starting no watcher: cannot read the agent's config", "error", err)
-	case !own.IsServer():
+	case !own.IsServer() && (!own.IsClient() || runtime.GOOS != "linux" || os.Geteuid() != 0):
 	case runtime.GOOS == "windows":
 		log.Warn(`starting no watcher: on Windows, run "nomad-csi csi watch" as a service of its own`)
 	case config.ReadableOnce(path):
@@ -109,11 +106,11 @@ func getsWatcher(path string, stockArgs []string, log hclog.Logger) bool {
 	return false
 }
 
-// watchBeside returns the watcher for a server, as the files now have it.
-func watchBeside(path string, stockArgs []string, log hclog.Logger) (*agent.Watch, error) {
-	file, err := config.Load(path)
+// watchBeside returns what runs beside the agent, as the files now have it.
+func watchBeside(path string, stockArgs []string, log hclog.Logger) (agent.Watch, error) {
+	file, err := config.LoadFound(path)
 	if err != nil {
-		return nil, err
+		return agent.Watch{}, err
 	}
 	connect := func() (rpc.Config, error) {
 		own, err := config.ReadStock(stockArgs)
@@ -130,7 +127,8 @@ func watchBeside(path string, stockArgs []string, log hclog.Logger) (*agent.Watc
 		return file.Nomad.Or(fromEnv).Or(local), nil
 	}
 	connection, err := connect()
-	return &agent.Watch{Config: file, Connection: connection, Beside: connect, Log: log}, err
+	own, _ := config.ReadStock(stockArgs) // connect has reported a fault
+	return agent.Watch{Config: file, Connection: connection, Beside: connect, ClientOnly: !own.IsServer(), Log: log}, err
 }
 
 func newLog(ui *console, asJSON bool) hclog.Logger {

@@ -4,9 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"os"
-	"runtime"
 
 	"github.com/hashicorp/cli"
 
@@ -14,11 +11,9 @@ import (
 	"github.com/nomad-csi/nomad-csi/command/agent/config"
 )
 
-const packagedConfig = "/etc/nomad-csi/config.hcl"
-
 type csiConfig struct{}
 
-func (csiConfig) Synopsis() string    { return "Check nomad-csi's config" }
+func (csiConfig) Synopsis() string    { return "Check or reload nomad-csi's config" }
 func (csiConfig) Help() string        { return "Usage: nomad-csi csi config <subcommand> [options]" }
 func (csiConfig) Run([]string) int    { return cli.RunResultHelp }
 func (csiConfig) flagNames() []string { return nil }
@@ -26,16 +21,26 @@ func (csiConfig) flagNames() []string { return nil }
 type csiConfigValidate struct{ meta }
 
 func (*csiConfigValidate) Synopsis() string    { return "Check a config file" }
-func (*csiConfigValidate) flagNames() []string { return []string{"-config"} }
+func (*csiConfigValidate) flagNames() []string { return []string{"-config", "-offline", "-token"} }
 
 func (*csiConfigValidate) Help() string {
-	return `Usage: nomad-csi csi config validate [<path>]
+	return `Usage: nomad-csi csi config validate [options] [<path>]
 
   Check a config file, the token and certificates that it names, and its fence
-  agents' options. It contacts no cluster and no device. Run it as the user that
-  Nomad runs as. Warnings leave the exit code 0; an error makes it 1.
+  agents' options. It then tries the watcher's token on the cluster, and names
+  each right that it lacks. It changes nothing, and contacts no device. Run it as
+  the user that Nomad runs as. Warnings leave the exit code 0; an error makes it 1.
 
-  The path defaults to -config, NOMAD_CSI_CONFIG, or ` + packagedConfig + "."
+  The path defaults to -config, NOMAD_CSI_CONFIG, or ` + config.Packaged + `.
+
+Validate Options:
+
+  -offline
+    Do not contact the cluster.
+
+  -token=<secret ID>
+    The watcher's token, where that is not in token_file. NOMAD_TOKEN is taken to
+    be your own, and is not tried.`
 }
 
 func (c *csiConfigValidate) Run(args []string) int {
@@ -43,26 +48,29 @@ func (c *csiConfigValidate) Run(args []string) int {
 }
 
 func (c *csiConfigValidate) run(ctx context.Context, args []string) error {
-	args, err := parse(c.flagSet(), args, "csi config validate", "[<path>]", 0, 1)
+	flags := c.flagSet()
+	offline := flags.Bool("offline", false, "")
+	args, err := parse(flags, args, "csi config validate", "[<path>]", 0, 1)
 	if err != nil {
 		return err
 	}
-	path := cmp.Or(cmp.Or(args...), c.configPath, os.Getenv(configSetting), packagedConfig)
-	file, err := config.Load(path)
+	path, _ := config.Find(cmp.Or(cmp.Or(args...), c.configPath))
+	file, err := config.Load(cmp.Or(path, config.Packaged))
 	if err != nil {
 		return err
 	}
 	doubts, err := agent.CheckFiles(file)
-	if err = errors.Join(err, file.CheckFences(ctx)); err != nil {
-		return err
-	}
-	const others = 0o004
-	if info, err := os.Stat(path); err == nil && info.Mode()&others != 0 && runtime.GOOS != "windows" && len(file.Fences)+len(file.Notify) > 0 {
-		doubts = append(doubts, fmt.Sprintf("every user can read %s, and fence options and notify URLs are secrets: run chmod o= on it", path))
+	err = errors.Join(err, file.CheckFences(ctx))
+	if err == nil && !*offline {
+		var more []string
+		more, err = agent.CheckToken(ctx, file, c.connection)
+		doubts = append(doubts, more...)
 	}
 	for _, doubt := range doubts {
 		c.ui.warn("Warning: %s.", doubt)
 	}
-	c.ui.say("%s is valid.", path)
-	return nil
+	if err == nil {
+		c.ui.say("%s is valid.", file.Path)
+	}
+	return err
 }

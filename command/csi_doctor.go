@@ -1,18 +1,15 @@
 package command
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"flag"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
 
 	"github.com/nomad-csi/nomad-csi/api"
-	"github.com/nomad-csi/nomad-csi/command/agent/config"
 	"github.com/nomad-csi/nomad-csi/helper/text"
 	"github.com/nomad-csi/nomad-csi/nomad/snapshot"
 )
@@ -97,7 +94,7 @@ func (c *csiDoctor) examine(ctx context.Context) (*api.Report, error) {
 		if c.fix {
 			return nil, errors.New("a snapshot is only read: leave out -fix or -snapshot")
 		}
-		file, err := config.Load(cmp.Or(c.configPath, os.Getenv(configSetting)))
+		file, err := c.loadConfig()
 		if err != nil {
 			return nil, err
 		}

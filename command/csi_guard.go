@@ -1,9 +1,9 @@
 package command
 
 import (
-	"cmp"
 	"flag"
-	"os"
+
+	"github.com/hashicorp/go-hclog"
 
 	guard "github.com/nomad-csi/nomad-csi/client/guard/service"
 	"github.com/nomad-csi/nomad-csi/command/agent/config"
@@ -53,7 +53,7 @@ func (c *csiGuard) Run(args []string) int {
 	if _, err := parse(c.flags(), args, "csi guard", "", 0, 0); err != nil {
 		return c.ui.fail(err)
 	}
-	file, err := config.Load(cmp.Or(c.configPath, os.Getenv(configSetting)))
+	file, err := config.LoadFound(c.configPath)
 	if err != nil {
 		return c.ui.fail(err)
 	}
@@ -63,5 +63,7 @@ func (c *csiGuard) Run(args []string) int {
 	}
 	// NOMAD_ADDR often names a server, and the guard must reach this machine's agent.
 	settings.Connection, settings.DryRun = c.connection.Or(file.Nomad).Or(settings.Connection).Or(rpc.FromEnvironment()), c.dryRun
-	return c.ui.exit(0, guard.Run(settings, newLog(c.ui, c.logJSON).Named("guard")))
+	log := newLog(c.ui, c.logJSON).Named("guard")
+	log.Info("starting", "config", hclog.Quote(file.Source()))
+	return c.ui.exit(0, guard.Run(settings, log))
 }

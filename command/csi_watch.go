@@ -1,10 +1,8 @@
 package command
 
 import (
-	"cmp"
 	"context"
 	"flag"
-	"os"
 
 	"github.com/nomad-csi/nomad-csi/command/agent"
 	"github.com/nomad-csi/nomad-csi/command/agent/config"
@@ -27,7 +25,8 @@ Usage: nomad-csi csi watch [options]
   of dead nodes and collected allocations when there is reason to, finishes the
   detaches that Nomad drops, and wakes the jobs that wait for them.
 
-  It waits for a cluster that is down. SIGHUP reloads the token and certificates.
+  It waits for a cluster that is down. SIGHUP loads a changed config, and keeps
+  the old one if the new one is bad.
 `, `
 Watch Options:
 
@@ -49,12 +48,12 @@ func (c *csiWatch) Run(args []string) int {
 	if _, err := parse(c.flags(), args, "csi watch", "", 0, 0); err != nil {
 		return c.ui.fail(err)
 	}
-	file, err := config.Load(cmp.Or(c.configPath, os.Getenv(configSetting)))
-	if err != nil {
-		return c.ui.fail(err)
-	}
-	watch := agent.Watch{
-		Config: file, Connection: c.connection.Or(file.Nomad).Or(rpc.FromEnvironment()), DryRun: c.dryRun, Log: newLog(c.ui, c.logJSON),
-	}
-	return c.ui.exit(0, watch.Run(context.Background()))
+	log := newLog(c.ui, c.logJSON)
+	return c.ui.exit(0, agent.Run(context.Background(), func() (agent.Watch, error) {
+		file, err := config.LoadFound(c.configPath)
+		if err != nil {
+			return agent.Watch{}, err
+		}
+		return agent.Watch{Config: file, Connection: c.connection.Or(file.Nomad).Or(rpc.FromEnvironment()), DryRun: c.dryRun, Log: log}, nil
+	}))
 }

@@ -69,7 +69,26 @@ func (d *drain) run(ctx context.Context, limit time.Duration) (code int, err err
 	} else {
 		d.progress("The node holds no volume, so its plugins may stop.")
 	}
+	if d.use.Ghosts > 0 {
+		return d.finishPastGhosts(ctx)
+	}
 	return d.stockDrain()
+}
+
+// finishPastGhosts does what Nomad would once the other jobs have gone, if it did not wait for the ghosts too.
+func (d *drain) finishPastGhosts(ctx context.Context) (int, error) {
+	if err := d.drainJobs(ctx); err != nil {
+		return 1, err
+	}
+	d.deadline = time.Now()
+	code, err := d.stockDrain("-detach")
+	for began := time.Now(); code == 0 && err == nil && time.Since(began) < readPatience; time.Sleep(drainPoll) {
+		if state, err := d.session.nomad.DrainState(ctx, d.node); err == nil && !state.Draining {
+			d.progress("The node is drained. It still lists %s as pending, until Nomad's GC.", text.Count(d.use.Ghosts, "stopped allocation"))
+			break
+		}
+	}
+	return code, err
 }
 
 func (d *drain) progress(format string, args ...any) {
@@ -197,16 +216,28 @@ func (d *drain) waiting(news string) {
 }
 
 // moveJobs leaves it to Nomad, which keeps to each job's migrate block, if that can be told to spare the plugins.
-func (d *drain) moveJobs(context.Context) error {
+func (d *drain) moveJobs(ctx context.Context) error {
 	if slices.ContainsFunc(d.use.Allocs, func(alloc api.NodeAlloc) bool { return runsPlugin(alloc) && !alloc.System }) {
 		return nil
 	}
 	d.progress("Draining all but the system jobs.")
-	code, err := d.stockDrain("-ignore-system")
+	return d.drainJobs(ctx)
+}
+
+// drainJobs follows the drain itself where the stock command would wait for a ghost.
+func (d *drain) drainJobs(ctx context.Context) error {
+	flags, haunted := []string{"-ignore-system"}, d.use.Ghosts > 0
+	if haunted {
+		flags = append(flags, "-detach")
+	}
+	code, err := d.stockDrain(flags...)
 	if err == nil && code != 0 {
 		err = errors.New("the stock drain has failed")
 	}
-	return err
+	if err != nil || !haunted {
+		return err
+	}
+	return d.until(ctx, func() (bool, error) { return d.use.JobsLeft == 0 || d.overdueBy(0), nil })
 }
 
 // claims leaves out those of the system jobs that are to stay.

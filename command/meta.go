@@ -11,9 +11,6 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 )
 
-// configSetting names the config file where no flag does.
-const configSetting = "NOMAD_CSI_CONFIG"
-
 const generalHelp = `
 General Options:
 
@@ -33,11 +30,12 @@ General Options:
   -config=<path>
     The nomad-csi config file. Overrides NOMAD_CSI_CONFIG. For what it does not
     set, a command goes by the rules that the watcher has stored in the cluster.
+    Default = /etc/nomad-csi/config.hcl
 
   -ca-cert=<path>, -ca-path=<path>, -client-cert=<path>, -client-key=<path>,
   -tls-server-name=<name>, -tls-skip-verify
     TLS settings, as in Nomad and with the same variables. Nomad's RPC port takes
-    a client certificate, and not a cli one.
+    no cli certificate, so with one the command finds a watcher to do its work.
 
   -no-color, -force-color
     Turn colour off, or on where the output is not a terminal.

@@ -62,7 +62,7 @@ func (c *nodeDrain) Run(args []string) int {
 		return asStock()
 	case os.Getenv(drainSetting) != "":
 		return c.ui.exit(d.run(ctx, deadline))
-	case len(d.use.Claims) == 0 && len(d.controllers()) == 0:
+	case len(d.use.Claims)+len(d.controllers())+d.use.Ghosts == 0:
 		return asStock()
 	case slices.ContainsFunc(d.use.Claims, func(claim api.Hold) bool { return claim.NodeStatus != string(structs.NodeReady) }):
 		c.ui.note(`The node is silent, so no order of steps helps its volumes. If its machine is off, run "nomad-csi node out-of-service".`)
@@ -72,7 +72,9 @@ func (c *nodeDrain) Run(args []string) int {
 		return c.ui.fail(err)
 	}
 	if typed.isSet("force") {
-		d.warnOfMounts()
+		if d.warnOfMounts(); d.use.Ghosts > 0 {
+			typed.flags = append(typed.flags, "-detach") // the stock command would wait for them
+		}
 		return asStock()
 	}
 	if len(typed.args) == 1 && typed.args[0] != string(d.node) && !typed.isSet(yesFlag) && c.ui.ask(fmt.Sprintf("Drain node %q?", d.node)) != nil {

@@ -23,6 +23,7 @@ func commands(m meta) map[string]command {
 	return map[string]command{
 		"csi":                 csiCommand{},
 		"csi config":          csiConfig{},
+		"csi config reload":   &csiConfigReload{meta: m},
 		"csi config validate": &csiConfigValidate{meta: m},
 		"csi doctor":          &csiDoctor{meta: m},
 		"csi guard":           &csiGuard{meta: m},

@@ -3,6 +3,9 @@ package command
 import (
 	"cmp"
 	"context"
+	"errors"
+	"io/fs"
+	"net"
 	"net/http"
 	"os"
 	"strings"
@@ -45,12 +48,13 @@ type session struct {
 
 const probeTimeout = 5 * time.Second
 
-// connect speaks to the watcher at the address or, if that is Nomad itself, does the work in this process.
+// connect speaks to the watcher at the address or, if that is Nomad itself, does the work in this
+// process. Where the RPC port would not let that in, it finds a watcher.
 func (m *meta) connect(ctx context.Context) (*session, error) {
 	if m.session != nil {
 		return m.session, nil
 	}
-	file, err := config.Load(cmp.Or(m.configPath, os.Getenv(configSetting)))
+	file, err := m.loadConfig()
 	if err != nil {
 		return nil, err
 	}
@@ -60,19 +64,72 @@ func (m *meta) connect(ctx context.Context) (*session, error) {
 		return nil, err
 	}
 	namespace := cmp.Or(m.namespace, os.Getenv("NOMAD_NAMESPACE"))
-	watcher := &api.Client{
-		Address: nomad.URL().String(), Token: nomad.Token(), Region: connection.Region, Namespace: namespace, DryRun: m.dryRun,
-		HTTP: &http.Client{Transport: nomad.Transport()},
+	through := func(at rpc.Watcher) *session {
+		watcher := &api.Client{
+			Address: at.URL.String(), Token: nomad.Token(), Region: connection.Region, Namespace: namespace, DryRun: m.dryRun,
+			HTTP: &http.Client{Transport: at.Transport},
+		}
+		ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+		defer cancel()
+		if health, err := watcher.Health(ctx); err != nil || health.Product != api.Product {
+			return nil
+		}
+		return &session{watcher, &watcher.Namespace, nomad}
 	}
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	if health, err := watcher.Health(ctx); err == nil && health.Product == api.Product {
-		return &session{watcher, &watcher.Namespace, nomad}, nil
+	if s := through(rpc.Watcher{URL: nomad.URL(), Transport: nomad.Transport()}); s != nil {
+		return s, nil
+	}
+	if nomad.NeedsWatcher(ctx) {
+		if found, ok := nomad.FindWatcher(ctx, file.API.Listen); ok {
+			if s := through(found); s != nil {
+				return s, nil
+			}
+		}
+		nomad = cmp.Or(withAgentsCertificate(ctx, connection), nomad)
 	}
 	operator := agent.OneOff(nomad, file)
 	operator.Namespace, operator.DryRun = namespace, m.dryRun
 	return &session{operator, &operator.Namespace, nomad}, nil
 }
+
+// withAgentsCertificate is nil unless this machine's agent has one that may be read, and that the cluster takes.
+func withAgentsCertificate(ctx context.Context, connection rpc.Config) *rpc.Client {
+	local, _ := config.LocalAgent() // with no agent there is no certificate
+	own, _ := local.Connection()
+	connection.CertFile, connection.KeyFile = own.CertFile, own.KeyFile
+	if nomad, err := rpc.New(connection); own.CertFile != "" && err == nil && nomad.HTTPAnswers(ctx) {
+		return nomad
+	}
+	return nil
+}
+
+// loadConfig does without a config that nobody named and the user may not read, since the watcher has stored its rules.
+func (m *meta) loadConfig() (*config.Config, error) {
+	path, unnamed := config.Find(m.configPath)
+	file, err := config.Load(path)
+	switch {
+	case !unnamed:
+		return file, err
+	case errors.Is(err, fs.ErrPermission):
+		m.ui.note("Going without %s, which this user may not read.", path)
+		return config.Load("")
+	case err != nil:
+		return nil, err
+	}
+	m.ui.note("Using the config %s.", path)
+	// Its token and certificates are for this machine's cluster, and the operator may be at work on another.
+	if address := m.connection.Or(rpc.FromEnvironment()).Address; !isLoopback(address) && !sameAddress(address, file.Nomad.Address) {
+		file.Nomad = rpc.Config{}
+	}
+	return file, nil
+}
+
+func isLoopback(address string) bool {
+	parsed, err := rpc.ParseAddress(address)
+	return err == nil && (parsed.Hostname() == "localhost" || net.ParseIP(parsed.Hostname()).IsLoopback())
+}
+
+func sameAddress(a, b string) bool { return strings.TrimRight(a, "/") == strings.TrimRight(b, "/") }
 
 // connectionWith fills in from the config file, but never so that one command reaches two clusters.
 // The stock binary knows only the flags and the environment.
@@ -81,7 +138,7 @@ func (m *meta) connectionWith(file rpc.Config) rpc.Config {
 	if m.runsStock {
 		given.Address, file.Region = cmp.Or(given.Address, rpc.DefaultAddress), ""
 	}
-	if given.Address != "" && file.Address != "" && strings.TrimRight(given.Address, "/") != strings.TrimRight(file.Address, "/") {
+	if given.Address != "" && file.Address != "" && !sameAddress(given.Address, file.Address) {
 		file.RPCAddress, file.RPCTLS, file.Region = "", nil, ""
 	}
 	return given.Or(file)

@@ -9,6 +9,7 @@ import (
 	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/nomad/doctor"
 	"github.com/nomad-csi/nomad-csi/nomad/operations"
+	"github.com/nomad-csi/nomad-csi/nomad/outage"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
@@ -139,7 +140,7 @@ func (c *volumeDetach) confirm(ctx context.Context, s *session, volume string) e
 	for _, hold := range plan.Left {
 		c.ui.field(c.ui.err, "-", doctor.Sentence(doctor.Phrase(hold)))
 	}
-	if slices.ContainsFunc(plan.Left, func(hold api.Hold) bool { return hold.NodeStatus == string(structs.NodeOff) }) {
+	if slices.ContainsFunc(plan.Left, func(hold api.Hold) bool { return hold.NodeStatus == string(outage.StatusOff) }) {
 		c.ui.warn("Nomad counts the node as ready, but it does not answer. This takes its machine for off, and marks the node down.")
 	}
 	if len(plan.Collateral) > 0 {

@@ -15,7 +15,9 @@
 # }
 
 # failover {
-#   purge_off_nodes = false
+#   purge_off_nodes     = false
+#   replace_sleeping    = false
+#   reject_dead_servers = false
 # }
 
 # notify "phone" {

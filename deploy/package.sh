@@ -1,10 +1,17 @@
 #!/usr/bin/env bash
 # Builds the release files into dist/. Run it from the project's root, as "make dist" does.
+# Given a directory, it builds only this machine's .deb, into that.
 set -euo pipefail
 nfpm_version=v2.45.2
 nfpm=${XDG_CACHE_HOME:-$HOME/.cache}/nomad-csi/nfpm-$nfpm_version/nfpm
 [ -x "$nfpm" ] || GOBIN=$(dirname "$nfpm") go install "github.com/goreleaser/nfpm/v2/cmd/nfpm@$nfpm_version"
-VERSION=$(go run . csi version | sed 's/.* v//')
+VERSION=$(CGO_ENABLED=0 go run . csi version | sed 's/.* v//')
+
+if [ $# = 1 ]; then
+  CGO_ENABLED=0 go build -o "$1/packaged" .
+  VERSION=$VERSION ARCH=$(go env GOARCH) BINARY=$1/packaged "$nfpm" package --config deploy/nfpm.yaml --target "$1/nomad-csi.deb" >/dev/null
+  exit
+fi
 rm -rf dist
 mkdir dist
 

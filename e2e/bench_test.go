@@ -27,6 +27,8 @@ type trial struct {
 	// idle marks a trial that only waits on Nomad's timers, and so can run beside the others.
 	idle    bool
 	measure func(c *lab)
+	// own stands in for options and measure, in a trial that makes its cluster itself. Such trials start in waves.
+	own func()
 }
 
 const trialSetting = "BENCH_TRIAL"
@@ -42,15 +44,23 @@ func measure(b *testing.B, together int, trials ...trial) {
 	if sandbox.Inside() {
 		defer printLogsOnFailure(b)
 		t := trials[slices.IndexFunc(trials, func(t trial) bool { return t.name == os.Getenv(trialSetting) })]
-		t.measure(&lab{Cluster: cluster.Start(b, tools, t.options), Assertions: require.New(b)})
+		if t.own != nil {
+			t.own()
+		} else {
+			t.measure(&lab{Cluster: cluster.Start(b, tools, t.options), Assertions: require.New(b)})
+		}
 		return
 	}
 	var mu sync.Mutex
 	figures := map[string][]float64{}
 	var idle, busy errgroup.Group
 	busy.SetLimit(together)
+	started := 0
 	for _, t := range trials {
 		for range t.runs {
+			if started++; t.own != nil && started%together == 1 {
+				_ = busy.Wait() // the last wait has the error
+			}
 			map[bool]*errgroup.Group{true: &idle, false: &busy}[t.idle].Go(func() error {
 				output, err := rerun([]string{trialSetting + "=" + t.name}, "-test.run", "^$", "-test.benchtime", "1x", "-test.bench", exactly(b.Name()))
 				if err != nil {
@@ -75,7 +85,7 @@ func measure(b *testing.B, together int, trials ...trial) {
 	fmt.Fprintf(table, "Nomad %s\t\tmedian\trange\truns\n", tools.Release)
 	for _, name := range slices.Sorted(maps.Keys(figures)) {
 		values := slices.Sorted(slices.Values(figures[name]))
-		fmt.Fprintf(table, "%s\t%.3f\t%.3f to %.3f\t%d\n", name, values[len(values)/2], values[0], values[len(values)-1], len(values))
+		fmt.Fprintf(table, "%s\t%.3f\t%.3f to %.3f\t%d\n", name, (values[len(values)/2]+values[(len(values)-1)/2])/2, values[0], values[len(values)-1], len(values))
 	}
 	require.NoError(b, table.Flush())
 	require.NoError(b, busyErr)

@@ -12,6 +12,7 @@ import (
 	"github.com/nomad-csi/nomad-csi/e2e/jobs"
 	"github.com/nomad-csi/nomad-csi/e2e/sandbox"
 	"github.com/nomad-csi/nomad-csi/e2e/storage"
+	"github.com/nomad-csi/nomad-csi/nomad/outage"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
@@ -171,7 +172,7 @@ func TestReinstalledHostIsNeitherFencedNorDetached(t *testing.T) {
 		c.Reinstall(victim)
 		c.AwaitAlloc("db", "lost")
 		c.AwaitPlugin(cluster.Plugin, 1, 2)
-		time.Sleep(decide.PowerLifetime) // until a power-off would be due, and an "off" from during the reinstall is forgotten
+		time.Sleep(outage.PowerLifetime) // until a power-off would be due, and an "off" from during the reinstall is forgotten
 		c.succeeds(c.viaWatcher(cluster.Product, "csi", "resume"))
 		c.staysQuiet()
 		c.True(c.PoweredOn(victim))

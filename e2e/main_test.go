@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/go-version"
 	"github.com/stretchr/testify/require"
@@ -184,6 +185,9 @@ func scenario(t *testing.T, options cluster.Options, body func(c *lab)) {
 }
 
 func printLogsOnFailure(t testing.TB) {
+	if dir := os.Getenv("E2E_LOGS"); dir != "" {
+		require.NoError(t, os.CopyFS(filepath.Join(dir, t.Name(), time.Now().Format("150405.000")), os.DirFS(cluster.LogDir)))
+	}
 	if !t.Failed() && os.Getenv("E2E_VERBOSE") == "" {
 		return
 	}

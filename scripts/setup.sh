@@ -18,6 +18,7 @@ test)
   needs+=(/usr/sbin/fence_dummy:fence-agents script:bsdutils gcc:gcc /usr/include/stdio.h:libc6-dev nft:nftables ss:iproute2
     systemd-analyze:systemd chromium:chromium)
   ;;
+test-bed) needs+=(/lib/systemd/systemd:systemd /sbin/mkfs.ext4:e2fsprogs setpriv:util-linux) ;;
 test-package) needs+=(qemu-aarch64:qemu-user rpm:rpm) ;;
 esac
 missing=()

@@ -2,41 +2,34 @@ package agent
 
 import (
 	"context"
-	"fmt"
 	"net"
-	"os"
 	"reflect"
 	"time"
 
+	"github.com/nomad-csi/nomad-csi/client/reject"
 	routes "github.com/nomad-csi/nomad-csi/command/agent/http"
 	"github.com/nomad-csi/nomad-csi/helper/backoff"
 	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 )
 
-const (
-	// reloadEvery picks up new credentials where no SIGHUP arrives: beside an agent, systemd sends it to the agent alone.
-	reloadEvery      = 5 * time.Second
-	listenAgainAfter = 15 * time.Second
-)
+const listenAgainAfter = 15 * time.Second
 
-func (w Watch) reload(ctx context.Context, hangups <-chan os.Signal, load func() error) {
-	for said := ""; ; {
-		asked := false
-		select {
-		case <-ctx.Done():
-			return
-		case <-hangups:
-			asked = true
-		case <-time.After(reloadEvery):
-		}
-		err := load()
-		if err != nil && (asked || err.Error() != said) {
-			w.Log.Error("keeping the old token and certificates", "error", err)
-		} else if asked {
-			w.Log.Info("reloaded the token and certificates")
-		}
-		said = fmt.Sprint(err)
+// rejectDeadServers is for the agent on this machine. Clients may be many, so they knock less often.
+func (w Watch) rejectDeadServers(ctx context.Context, nomad *rpc.Client) {
+	if w.Beside == nil || w.Config.WaitsForDeadServers {
+		return
 	}
+	// Several agents can share a machine.
+	kernel, err := reject.NewKernel("nomad-csi-" + nomad.URL().Port())
+	if err != nil {
+		w.Log.Warn("calls to a dead server will wait for their timeouts, since they cannot be rejected", "error", err)
+		return
+	}
+	rejecter := &reject.Rejecter{Kernel: kernel, Servers: nomad.Peers, Every: reject.Quick, Log: w.Log}
+	if w.ClientOnly {
+		rejecter.Every = time.Second
+	}
+	rejecter.Run(ctx)
 }
 
 // followServer ends the watcher, for its supervisor to start anew, once the server has taken on other settings.

@@ -9,10 +9,8 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"os/signal"
 	"slices"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -38,13 +36,19 @@ type Watch struct {
 	DryRun     bool
 	// Beside is set for a watcher beside a server, which acts only while that leads. It reads the way to the server again.
 	Beside func() (rpc.Config, error)
-	Log    hclog.Logger
+	// ClientOnly means that the agent is no server, so it gets no watcher. Only its calls to dead servers are rejected.
+	ClientOnly bool
+	Log        hclog.Logger
 }
 
 func (w Watch) prepare() (*rpc.Client, *routes.Door, error) {
+	w.Connection.Watcher = true
+	if w.ClientOnly {
+		w.Connection.TokenFile = "" // the same config may serve the servers
+	}
 	nomad, err := rpc.New(w.Connection)
-	if err != nil {
-		return nil, nil, err
+	if err != nil || w.ClientOnly {
+		return nomad, nil, err
 	}
 	if w.Beside == nil && pointsAt(nomad.URL().Host, w.Config.API.Listen) {
 		return nil, nil, fmt.Errorf("the address of Nomad is %s, where the watcher itself listens: set NOMAD_ADDR, or address in the config, to Nomad's own", nomad.URL().Host)
@@ -63,16 +67,22 @@ func pointsAt(target, listen string) bool {
 	return targetPort == listenPort && (targetHost == listenHost || local(targetHost) && local(listenHost))
 }
 
-// Run runs until the context ends, or an interrupt or SIGTERM arrives.
-func (w Watch) Run(ctx context.Context) error {
-	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	hangups := make(chan os.Signal, 1)
-	signal.Notify(hangups, syscall.SIGHUP)
-
+// run returns when the context ends, or a changed config is to be loaded.
+func (w Watch) run(ctx context.Context, reloads reloads) error {
 	nomad, entrance, err := w.prepare()
 	if err != nil {
 		return err
+	}
+	w.Log.Info("starting", "config", hclog.Quote(w.Config.Source()))
+	ctx, fail := context.WithCancelCause(ctx)
+	var beside sync.WaitGroup
+	defer beside.Wait()
+	defer fail(nil)
+	beside.Go(func() { w.rejectDeadServers(ctx, nomad) })
+	if w.ClientOnly {
+		go w.followServer(ctx, func() bool { return nomad.HTTPAnswers(ctx) }, fail)
+		w.reload(ctx, reloads, nomad.Reload)
+		return nil
 	}
 	if err := w.Config.CheckFences(ctx); err != nil && w.Beside == nil {
 		return err
@@ -114,7 +124,6 @@ func (w Watch) Run(ctx context.Context) error {
 		ErrorLog: w.Log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
 	}
 	defer server.Close()
-	ctx, fail := context.WithCancelCause(ctx)
 	go func() {
 		if listener == nil {
 			listener = w.listenBeside(ctx, nomad, entrance)
@@ -124,11 +133,16 @@ func (w Watch) Run(ctx context.Context) error {
 			fail(server.Serve(listener))
 		}
 	}()
-	go w.reload(ctx, hangups, func() error { return errors.Join(nomad.Reload(), entrance.Reload()) })
+	beside.Go(func() {
+		w.reload(ctx, reloads, func() error { return errors.Join(nomad.Reload(), entrance.Reload()) })
+		// A detach that is cut short holds up its plugin's next one.
+		for watcher.Executor.Detaching() && ctx.Err() == nil {
+			backoff.Sleep(ctx, 50*time.Millisecond)
+		}
+		fail(nil)
+	})
 	go w.followServer(ctx, func() bool { return nomad.HTTPAnswers(ctx) && !watcher.Status().Stale }, fail)
 
-	var beside sync.WaitGroup
-	defer beside.Wait()
 	beside.Go(func() { desk.audience.Notifier.Run(ctx) })
 	beside.Go(func() { desk.audience.Recorder.Run(ctx, watcher.Acts, told) })
 	beside.Go(func() { w.attend(ctx, watcher) })

@@ -21,7 +21,7 @@ func watchOf(address, listen string) Watch {
 }
 
 func TestAWatcherWillNotProxyToItself(t *testing.T) {
-	require.ErrorContains(t, watchOf("http://localhost:4649", "0.0.0.0:4649").Run(t.Context()), "where the watcher itself listens")
+	require.ErrorContains(t, watchOf("http://localhost:4649", "0.0.0.0:4649").run(t.Context(), reloads{}), "where the watcher itself listens")
 	require.False(t, pointsAt("localhost:4646", "0.0.0.0:4649"))
 }
 
@@ -31,12 +31,12 @@ func TestTheAPIIsServedWhileNomadIsOfNoUse(t *testing.T) {
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	watch, client := watchOf(nomad.URL, taken.Addr().String()), &api.Client{Address: "http://" + taken.Addr().String()}
-	require.ErrorContains(t, watch.Run(t.Context()), "stop the watcher that has the port")
+	require.ErrorContains(t, watch.run(t.Context(), reloads{}), "stop the watcher that has the port")
 	require.NoError(t, taken.Close())
 
 	ctx, stop := context.WithCancel(t.Context())
 	ended := make(chan error)
-	go func() { ended <- watch.Run(ctx) }()
+	go func() { ended <- watch.run(ctx, reloads{}) }()
 	require.Eventually(t, func() bool {
 		health, err := client.Health(ctx)
 		return err == nil && health.Product == api.Product && health.LastSync.IsZero()

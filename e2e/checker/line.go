@@ -25,6 +25,14 @@ func (l Line) Text() string {
 	return fmt.Sprintf(lineFormat, l.Alloc, l.Node, l.Disk, l.Seq, l.Time.UnixNano(), l.Failed)
 }
 
+// ParseLine is the reverse of Text.
+func ParseLine(text string) (line Line, err error) {
+	var nanos int64
+	_, err = fmt.Sscanf(text, lineFormat, &line.Alloc, &line.Node, &line.Disk, &line.Seq, &nanos, &line.Failed)
+	line.Time = time.Unix(0, nanos)
+	return line, err
+}
+
 // ReadLines reads a disk or a journal, leaving out a last line that is still being written.
 func ReadLines(path string) ([]Line, error) {
 	text, err := os.ReadFile(path)
@@ -36,12 +44,10 @@ func ReadLines(path string) ([]Line, error) {
 		if !bytes.HasSuffix(row, []byte("\n")) {
 			break
 		}
-		var line Line
-		var nanos int64
-		if _, err := fmt.Sscanf(string(row), lineFormat, &line.Alloc, &line.Node, &line.Disk, &line.Seq, &nanos, &line.Failed); err != nil {
+		line, err := ParseLine(string(row))
+		if err != nil {
 			return nil, fmt.Errorf("%s: damaged line %q: %w", path, row, err)
 		}
-		line.Time = time.Unix(0, nanos)
 		lines = append(lines, line)
 	}
 	return lines, nil

@@ -26,7 +26,7 @@ const (
 	LogDir     = sandbox.Dir + "/logs"
 	Nomad      = BinDir + "/nomad"
 	Product    = BinDir + "/nomad-csi"
-	journalDir = sandbox.Dir + "/journal"
+	JournalDir = sandbox.Dir + "/journal"
 )
 
 // Patience is how long Await waits. It is generous, since clusters share a few cores.
@@ -89,8 +89,8 @@ type Cluster struct {
 	shared  map[string]bool
 }
 
-// Start starts a cluster in this sandbox, and waits until all its nodes are ready.
-func Start(t T, tools Tools, options Options) *Cluster {
+// New furnishes this sandbox for a cluster, and starts no agent.
+func New(t T, tools Tools, options Options) *Cluster {
 	t.Helper()
 	require.True(t, sandbox.Inside(), "Nomad agents run only inside a sandbox")
 	options.Servers = max(options.Servers, 1)
@@ -103,11 +103,18 @@ func Start(t T, tools Tools, options Options) *Cluster {
 		Storage: sandbox.Dir + "/array", Release: version.Must(version.NewVersion(tools.Release)),
 		t: t, options: options, workers: map[string]*worker{}, shared: map[string]bool{},
 	}
-	for _, dir := range []string{LogDir, string(c.Storage), journalDir} {
+	for _, dir := range []string{LogDir, string(c.Storage), JournalDir} {
 		c.must(os.MkdirAll(dir, 0o755))
 	}
-	c.must(os.Chmod(journalDir, 0o777))
+	c.must(os.Chmod(JournalDir, 0o777))
 	c.must(tools.Install())
+	return c
+}
+
+// Start starts a cluster in this sandbox, and waits until all its nodes are ready.
+func Start(t T, tools Tools, options Options) *Cluster {
+	t.Helper()
+	c := New(t, tools, options)
 	c.startServers()
 	c.servePowerSwitch()
 	for i := range options.Workers {

@@ -61,11 +61,25 @@ func (c *Cluster) Inject(method storage.Method, fault storage.Fault) {
 	c.must(c.Storage.Inject(method, fault))
 }
 
+// BeginOutage tells the checker that a node is off or cut off from now on.
+func (c *Cluster) BeginOutage(name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.outages = append(c.outages, checker.Outage{Node: name, Start: time.Now()})
+}
+
+// EndOutage tells it that the node is back.
+func (c *Cluster) EndOutage(name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.closeOutage(name)
+}
+
 // Damage runs the checker on all that was written so far.
 func (c *Cluster) Damage() []checker.Violation {
 	c.t.Helper()
 	history := checker.History{Disks: map[string][]checker.Line{}}
-	journals, err := filepath.Glob(journalDir + "/*")
+	journals, err := filepath.Glob(JournalDir + "/*")
 	c.must(err)
 	for _, path := range journals {
 		journal, err := checker.ReadLines(path)

@@ -77,7 +77,7 @@ client {
     data_dir   = %[2]q
   }
 }
-`, name, w.dataDir(), strings.Join(servers, ", "), writer, journalDir, Host(name)))
+`, name, w.dataDir(), strings.Join(servers, ", "), writer, JournalDir, Host(name)))
 	flags = append(flags, "-config", markDir(name))
 	if c.options.Docker {
 		flags = append(flags, "-config", c.WriteFile(name+"-docker.hcl", w.dockerConfig()))
@@ -102,7 +102,7 @@ client {
 		c.startGuard(w, fmt.Sprintf("window = %q\n%s", cmp.Or(c.options.GuardWindow, c.Window()).String(), c.options.GuardSettings))
 	}
 	c.must(os.Remove(w.agentHold()))
-	c.endOutage(name)
+	c.closeOutage(name)
 }
 
 // PowerOff kills a worker with all its tasks, and returns when they are gone.
@@ -191,10 +191,10 @@ func (c *Cluster) Heal(name string) {
 	defer c.mu.Unlock()
 	c.t.Logf("healing %s", name)
 	c.workers[name].link.Set(Up)
-	c.endOutage(name)
+	c.closeOutage(name)
 }
 
-func (c *Cluster) endOutage(name string) {
+func (c *Cluster) closeOutage(name string) {
 	for i, outage := range c.outages {
 		if outage.Node == name && outage.End.IsZero() {
 			c.outages[i].End = time.Now()

@@ -112,6 +112,8 @@ func (c *Cluster) AwaitBlocked(job string) {
 // Volume describes a volume of the test plugin.
 type Volume struct {
 	ID, Namespace string
+	// Plugin is the ID that the test plugin runs under, if that is not the usual one.
+	Plugin string
 	// Disk is the storage-side ID; by default, the ID.
 	Disk string
 	// AccessMode is single-node-writer unless set.
@@ -144,7 +146,7 @@ func (c *Cluster) prepare(v Volume) *nomad.CSIVolume {
 	c.shared[disk] = strings.HasSuffix(mode, "multi-writer")
 	c.mu.Unlock()
 	volume := &nomad.CSIVolume{
-		ID: v.ID, Name: v.ID, Namespace: cmp.Or(v.Namespace, "default"), ExternalID: disk, PluginID: Plugin,
+		ID: v.ID, Name: v.ID, Namespace: cmp.Or(v.Namespace, "default"), ExternalID: disk, PluginID: cmp.Or(v.Plugin, Plugin),
 		RequestedCapabilities: []*nomad.CSIVolumeCapability{{AccessMode: nomad.CSIVolumeAccessMode(mode), AttachmentMode: "file-system"}},
 	}
 	if v.Secret != "" {

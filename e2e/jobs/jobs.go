@@ -76,6 +76,8 @@ type Writer struct {
 	Idle bool
 	// Keeps holds the file open and locked, and never flushes it.
 	Keeps bool
+	// Durable is for a real file system: it makes the file, and flushes each line.
+	Durable bool
 }
 
 // ImageOf names the image that runs a program. Nomad would pull one that is tagged latest.

@@ -65,6 +65,7 @@ func Prepare() error {
 		cgroup(os.Getenv(marker)).enter(),
 		raiseLoopback(),
 		hideResets(),
+		hideConfigs(),
 	)
 }
 
@@ -77,6 +78,15 @@ func hideResets() error {
 		faults = append(faults, syscall.Mount("/dev/null", path, "", syscall.MS_BIND, ""))
 	}
 	faults = append(faults, syscall.Mount("tmpfs", "/lib/modules", "tmpfs", syscall.MS_RDONLY, ""))
+	return errors.Join(slices.DeleteFunc(faults, os.IsNotExist)...)
+}
+
+// hideConfigs keeps our commands from reading those of a Nomad that really runs on this machine.
+func hideConfigs() error {
+	var faults []error
+	for _, dir := range []string{"/etc/nomad.d", "/etc/nomad-csi"} {
+		faults = append(faults, syscall.Mount("tmpfs", dir, "tmpfs", 0, ""))
+	}
 	return errors.Join(slices.DeleteFunc(faults, os.IsNotExist)...)
 }
 

@@ -19,6 +19,8 @@ type Capability string
 // The capabilities that we ask about.
 const (
 	ReadJob        Capability = "read-job"
+	ListJobs       Capability = "list-jobs"
+	AllocLifecycle Capability = "alloc-lifecycle"
 	SubmitJob      Capability = "submit-job"
 	EvaluateJob    Capability = "evaluate-job"
 	MountVolume    Capability = "csi-mount-volume"
@@ -39,7 +41,7 @@ const (
 )
 
 // shorthands give no right to Variables.
-var shorthands = map[Level][]Capability{Read: {ReadJob}, Write: {ReadJob, SubmitJob, MountVolume}, denied: {deny}}
+var shorthands = map[Level][]Capability{Read: {ListJobs, ReadJob}, Write: {ListJobs, ReadJob, SubmitJob, MountVolume, AllocLifecycle}, denied: {deny}}
 
 type policy struct {
 	Namespaces []struct {
@@ -53,13 +55,13 @@ type policy struct {
 			} `hcl:"path,expand"`
 		}
 	} `hcl:"namespace,expand"`
-	Node, Plugin *struct{ Policy Level }
+	Node, Plugin, Agent *struct{ Policy Level }
 }
 
 // Rights are all the policies of one token.
 type Rights struct {
 	namespaces, variables rules
-	node, plugin          []Level
+	node, plugin, agent   []Level
 }
 
 // Parse takes each policy's rules, in HCL or JSON.
@@ -101,6 +103,9 @@ func (r *Rights) add(p policy) {
 	if p.Node != nil {
 		r.node = append(r.node, p.Node.Policy)
 	}
+	if p.Agent != nil {
+		r.agent = append(r.agent, p.Agent.Policy)
+	}
 	if p.Plugin != nil {
 		r.plugin = append(r.plugin, p.Plugin.Policy)
 	}
@@ -119,13 +124,16 @@ func (r *Rights) WritesVariable(namespace, path string) bool {
 }
 
 // WritesNodes reports whether the token may change nodes.
-func (r *Rights) WritesNodes() bool {
-	return slices.Contains(r.node, Write) && !slices.Contains(r.node, denied)
-}
+func (r *Rights) WritesNodes() bool { return grants(r.node, Write) }
 
 // ReadsPlugins reports whether the token may read plugins.
-func (r *Rights) ReadsPlugins() bool {
-	return slices.Contains(r.plugin, Read) && !slices.Contains(r.plugin, denied)
+func (r *Rights) ReadsPlugins() bool { return grants(r.plugin, Read) }
+
+// OnAgents reports whether the token has one of the levels for agents.
+func (r *Rights) OnAgents(anyOf ...Level) bool { return grants(r.agent, anyOf...) }
+
+func grants(levels []Level, anyOf ...Level) bool {
+	return !slices.Contains(levels, denied) && slices.ContainsFunc(anyOf, func(l Level) bool { return slices.Contains(levels, l) })
 }
 
 // NamespaceRules lists the names and patterns that some rule is about.

@@ -61,13 +61,13 @@ func (s Scene) cure(c *decide.Case) (cure, line string) {
 		return "Resume the watchers, or release it by hand.", command("csi resume", "")
 	}
 	switch {
-	case c.Claim != nil && c.Claim.Phase == structs.PhaseUnmounting && !c.Node.Silent():
+	case c.Claim != nil && c.Claim.Phase == structs.PhaseUnmounting && !c.Outage.Away():
 		return "If it stays so, the unmount hangs: mend the node plugin, or skip the unmount.", detach("-force")
 	case c.Method == decide.Await || c.Outcome == decide.Releasing && c.Method == decide.Wake:
 		return "It goes on by itself. If it stays so, the controller's log says why the storage refuses.", s.controllerLogs(c.Disk().Plugin)
 	case c.Method != "":
 		return "Release it.", detach("")
-	case c.Forceable() && c.Node.Silent():
+	case c.Forceable() && c.Outage.Away():
 		return "Make sure that the machine is off, then force it.", detach("-force")
 	case c.Forceable() && !c.Until.IsZero():
 		return "Wait, or add -force if you know that its tasks have stopped.", detach("")
@@ -89,7 +89,7 @@ func (s Scene) blockedCure(force string) (cure, line string) {
 	blocker := s.Plan.Blockers[0]
 	first := s.Hold(blocker)
 	cure = Sentence(Phrase(first) + " must go first: " + first.Why)
-	if first.Hidden || !blocker.Node.Silent() || !blocker.Forceable() {
+	if first.Hidden || !blocker.Outage.Away() || !blocker.Forceable() {
 		return cure + " Wait for that, or force it along with this one.", force
 	}
 	return cure + " If that machine is off, say so. A guard or a fence on it avoids this wait.", s.outOfService(blocker.Node)

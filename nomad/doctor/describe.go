@@ -85,7 +85,7 @@ func (s Scene) Hold(c *decide.Case) api.Hold {
 		hold.SecondsLeft = max(1, int(math.Ceil(c.Until.Sub(s.Now).Seconds())))
 	}
 	if s.Viewer.Nodes() {
-		hold.NodeStatus, hold.ExternalNodeID = string(c.Node.Status), string(c.Host)
+		hold.NodeStatus, hold.ExternalNodeID = string(c.Outage.Status()), string(c.Host)
 		if c.Node.Guard.Mode != "" {
 			hold.Guard = string(c.Node.Guard.State(s.View.Windows))
 		}
@@ -154,9 +154,7 @@ func (s Scene) caseOf(volume *structs.Volume, claim *structs.Claim) *decide.Case
 	if i := slices.IndexFunc(s.Plan.Cases, func(c *decide.Case) bool { return c.Claim == claim }); i >= 0 {
 		return s.Plan.Cases[i]
 	}
-	node := s.View.Node(claim.NodeID)
-	return &decide.Case{Volume: volume, Claim: claim, Node: node, Host: s.View.Host(node, volume.Disk.Plugin),
-		Outcome: decide.InUse, Reason: decide.Running}
+	return s.Plan.InUse(volume, claim)
 }
 
 // Phrase names a hold in a sentence.

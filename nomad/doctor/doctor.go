@@ -16,8 +16,8 @@ type Probes struct {
 	Fences map[structs.NodeID]evidence.Answer
 	// FenceDoubts are what is wrong with each fence's options.
 	FenceDoubts map[string][]string
-	// MarkRefused says why Nomad would not let us mark a node down.
-	MarkRefused error
+	// MarkRefused and PurgeRefused say why Nomad would not let us mark a node down, or purge one.
+	MarkRefused, PurgeRefused error
 	// MissingRights are those that the token which does the repairs lacks.
 	MissingRights []error
 	// Unanswered are the ready nodes that did not answer a call.

@@ -80,7 +80,7 @@ func (e *examination) examineNeed(job structs.Key, need decide.Need, pending *st
 		rivals = nil // it has its claim, and may be waiting for the attach
 	}
 	users := slices.DeleteFunc(slices.Clone(rivals), func(c *structs.Claim) bool {
-		return !c.AllocStatus().Active() || c.Alloc.Stopping || e.View.Node(c.NodeID).Silent()
+		return !c.AllocStatus().Active() || c.Alloc.Stopping || e.Plan.Outages.Of(c.NodeID).Away()
 	})
 	if len(users) == 0 {
 		e.waiting[volume.Disk] = append(e.waiting[volume.Disk], job)

@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	"github.com/nomad-csi/nomad-csi/api"
+	"github.com/nomad-csi/nomad-csi/nomad/outage"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
-	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
 // verdicts and outcomes go from the one that least needs a look.
@@ -70,7 +70,7 @@ func volumeSummary(volume *structs.Volume, verdict api.Verdict, outcome api.Outc
 
 func (s Scene) nodeSummary(node *structs.Node) api.NodeSummary {
 	summary := api.NodeSummary{
-		ID: string(node.ID), Name: node.Label(), Status: string(node.Status), Guard: string(node.Guard.State(s.View.Windows)), Fence: s.fenceState(node),
+		ID: string(node.ID), Name: node.Label(), Status: string(s.Plan.Outages.Of(node.ID).Status()), Guard: string(node.Guard.State(s.View.Windows)), Fence: s.fenceState(node),
 		OutOfService: s.Viewer.Records() && slices.ContainsFunc(s.Plan.Marks, func(m structs.Mark) bool { return m.NodeID == node.ID }),
 	}
 	for id, plugin := range s.View.Plugins {
@@ -83,10 +83,10 @@ func (s Scene) nodeSummary(node *structs.Node) api.NodeSummary {
 }
 
 func (s Scene) fenceState(node *structs.Node) api.FenceState {
-	switch fence, _ := s.Config.FenceFor(node.Name); {
+	switch fence, _ := s.Config.Fences.For(node.Name); {
 	case fence == nil:
 		return api.FenceNone
-	case !decide.BelievesFence(s.View, s.Config, node):
+	case s.Plan.Outages.Of(node.ID).Fence != outage.Believed:
 		return api.FenceUnproven
 	case fence.PowerOff:
 		return api.FencePowersOff

@@ -21,7 +21,7 @@ func (e *examination) examineRegion(probes Probes) {
 	e.examineUnanswered(probes)
 	e.examineGuards()
 	e.examineServers(probes)
-	for _, storm := range e.Plan.Storms {
+	for _, storm := range e.Plan.Outages.Storms {
 		if !e.Viewer.Plugins() {
 			break
 		}
@@ -73,7 +73,7 @@ func (e *examination) examineFences(probes Probes) {
 		}
 	}
 	for _, node := range e.View.SortedNodes() {
-		_, machine := e.Config.FenceFor(node.Name)
+		_, machine := e.Config.Fences.For(node.Name)
 		finding := api.Finding{Kind: api.KindFence, NodeID: string(node.ID)}
 		switch answer := probes.Fences[node.ID]; {
 		case errors.Is(answer.Err, evidence.ErrIgnoresPlug):

@@ -7,13 +7,17 @@ import (
 
 	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/helper/text"
+	"github.com/nomad-csi/nomad-csi/nomad/outage"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
+	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
 const (
 	// safeFailoverTTL outlasts the 40 s for which a healthy client can hang on a dead leader.
 	safeFailoverTTL = time.Minute
-	quickKeepAlive  = 5 * time.Second
+	// guardedFailoverTTL is safe only because each guard sends its node's heartbeat to every server.
+	guardedFailoverTTL = 25 * time.Second
+	quickKeepAlive     = 5 * time.Second
 )
 
 // examineServers gives advice where a server's machine also writes to a volume, and so can die as the leader.
@@ -36,14 +40,18 @@ func (e *examination) examineServers(probes Probes) {
 			e.add(api.Finding{Kind: api.KindFailover, Severity: api.Advice, What: fmt.Sprintf("%s: %s.", what, text.List(names)), Why: why, Cure: cure})
 		}
 	}
-	if why := e.whyNotHurried(exposed, probes); why != "" {
-		advise(func(s structs.Server) bool { return s.FailoverTTL() > safeFailoverTTL },
-			"If the leader's machine dies, its jobs wait for failover_heartbeat_ttl, which is long on these servers", why,
-			`Set failover_heartbeat_ttl = "60s" in the server block of each.`)
+	safe := safeFailoverTTL
+	if !slices.ContainsFunc(e.View.SortedNodes(), func(n *structs.Node) bool { return !n.Silent() && n.Guard.Mode == "" }) {
+		safe = guardedFailoverTTL
 	}
-	advise(func(s structs.Server) bool { return s.FailoverTTL() < safeFailoverTTL },
+	cure := fmt.Sprintf(`Set failover_heartbeat_ttl = "%.0fs" in the server block of each.`, safe.Seconds())
+	if why := e.whyNotHurried(exposed, probes); why != "" {
+		advise(func(s structs.Server) bool { return s.FailoverTTL() > safe },
+			"If the leader's machine dies, its jobs wait for failover_heartbeat_ttl, which is long on these servers", why, cure)
+	}
+	advise(func(s structs.Server) bool { return s.FailoverTTL() < safe },
 		"A healthy node can lose its allocations in an election, since failover_heartbeat_ttl is short on these servers",
-		"A client can hang on a dead leader for 40 s.", `Set failover_heartbeat_ttl = "60s" in the server block of each.`)
+		"A client with no guard can hang on a dead leader for 40 s.", cure)
 	advise(func(s structs.Server) bool { return s.KeepAlive > quickKeepAlive },
 		"A failover can take 40 s longer when a server loses power, since these check their connections seldom",
 		"Clients and servers wait on a connection to a dead server until its keep-alive fails.",
@@ -64,13 +72,17 @@ func (e *examination) writingNodes() (nodes []*structs.Node) {
 // whyNotHurried is empty if the watcher would cut that wait short for each of the nodes.
 func (e *examination) whyNotHurried(nodes []*structs.Node, probes Probes) string {
 	for _, node := range nodes {
-		fence, _ := e.Config.FenceFor(node.Name)
-		fenced := fence != nil || e.View.Memory.Nodes[node.ID].Fenced
+		fenced, bar := e.Plan.Outages.Of(node.ID).Fence != outage.NoFence, decide.BarToPurge(e.View, e.Config, node)
 		switch {
 		case !fenced && node.Guard.Mode == "":
 			return fmt.Sprintf("Node %q has no fence and no guard, with which the watcher could cut that short.", node.Label())
-		case probes.MarkRefused != nil && (!fenced || !e.Config.PurgeOffNodes):
-			return fmt.Sprintf("Nomad would not let this token mark a node down (%v). For a node with a fence, purge_off_nodes gets round that.", probes.MarkRefused)
+		case probes.MarkRefused == nil:
+		case !fenced:
+			return fmt.Sprintf("Nomad would not let this token restart the timer of node %q, which has no fence (%v).", node.Label(), probes.MarkRefused)
+		case probes.PurgeRefused != nil:
+			return fmt.Sprintf("Nomad would not let this token mark a node down, or purge it (%v).", probes.PurgeRefused)
+		case bar != "":
+			return fmt.Sprintf("Nomad would not let this token mark node %q down, and it is not purged in its place, since %s.", node.Label(), bar)
 		}
 	}
 	return ""

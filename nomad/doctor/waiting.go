@@ -87,6 +87,9 @@ func (e *examination) nameTheRest() {
 
 // whyNotRunning finds no fault in a job that is starting, or that waits for something other than its volume.
 func (e *examination) whyNotRunning(job structs.Key) (why string, fault bool) {
+	if i := slices.IndexFunc(e.Plan.Sleepers, func(s decide.Sleeper) bool { return s.Alloc.Job == job }); i >= 0 {
+		return Sentence(Sleep(e.Plan.Sleepers[i], e.Now)), true
+	}
 	for _, alloc := range e.View.Pending {
 		if waited := e.Now.Sub(alloc.CreateTime); alloc.Job == job && alloc.Status == structs.AllocPending {
 			why = fmt.Sprintf("Allocation %s has been pending for %s. If an attach or a mount fails, Nomad shows the plugin's error within about a minute.",
@@ -99,4 +102,10 @@ func (e *examination) whyNotRunning(job structs.Key) (why string, fault bool) {
 		return "The scheduler says: " + words + ".", onVolume
 	}
 	return "Nothing shows that the volume is the cause.", onVolume
+}
+
+// Sleep says when a replacement will take its volume.
+func Sleep(sleeper decide.Sleeper, now time.Time) string {
+	return fmt.Sprintf("the volume is free, and allocation %s of job %q asks for it again in about %s",
+		structs.ShortID(sleeper.Alloc.ID), sleeper.Alloc.Job.ID, sleeper.WakesAt.Sub(now).Round(time.Second))
 }

@@ -20,7 +20,7 @@ const repeatAfter = 5 * time.Minute
 var lasting = map[Kind]hclog.Level{
 	DiskMissing: hclog.Error, Failed: hclog.Warn, RecordUnreadable: hclog.Warn, Foreign: hclog.Warn, SettingRefused: hclog.Warn,
 	NoVariables: hclog.Warn, PartialView: hclog.Warn, NoRecords: hclog.Warn, Storm: hclog.Warn,
-	StrictEnded: hclog.Warn, MoveRefused: hclog.Warn, FenceDoubted: hclog.Warn, FenceOptions: hclog.Warn, WouldMove: hclog.Info,
+	StrictEnded: hclog.Warn, MoveRefused: hclog.Warn, FenceDoubted: hclog.Warn, FenceOptions: hclog.Warn, WouldMove: hclog.Info, Sleeps: hclog.Info,
 }
 
 // Log returns a sink that writes each event as one line.
@@ -111,7 +111,7 @@ func (f *fields) addCase(e Event) (noun string) {
 		if c.Reason == decide.Blocked {
 			first := e.Blockers[0]
 			*f = append(*f, "blockers", len(e.Blockers), "blocker", hclog.Quote(first.Key().Namespace+"/"+first.Key().ID), "blocker_reason", first.Reason)
-			if f.quoted("blocker_node", first.Node.Label()); first.Node.Silent() {
+			if f.quoted("blocker_node", first.Node.Label()); first.Outage.Away() {
 				f.quoted("cure", "if that machine is off, run nomad-csi node out-of-service for it. A guard or a fence avoids this wait")
 			}
 		}
@@ -137,6 +137,8 @@ func (f *fields) addOutage(e Event) {
 var moveVerbs = map[decide.MoveKind]string{
 	decide.Reschedule: "reschedule an allocation", decide.StopAlloc: "stop an allocation",
 	decide.RestartTimer: "restart a node's timer", decide.MarkDown: "mark a node down",
+	decide.StopController: "stop a dead machine's controller", decide.ReplaceSleeper: "replace a waiting allocation",
+	decide.RestoreEligibility: "give a node its eligibility back",
 }
 
 func (f *fields) addMove(move *decide.Move) (verb string) {
@@ -161,6 +163,9 @@ func (f *fields) addRecord(record structs.Record) (noun string) {
 		f.key("volume", structs.Key{Namespace: r.Namespace, ID: r.VolumeID})
 		f.quoted("host", string(r.Host))
 		return "an owed detach"
+	case structs.Eligibility:
+		f.quoted("node", r.Name)
+		return "a node's eligibility"
 	case structs.Mark:
 		f.quoted("node", r.Name)
 		return "an out-of-service mark"

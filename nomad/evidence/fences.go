@@ -60,7 +60,7 @@ type Answer struct {
 }
 
 // Ask notes a failure as "not off": an earlier answer must not outlive the fence's knowledge.
-func (f *Fences) Ask(ctx context.Context, node *structs.Node, machine decide.Machine) Answer {
+func (f *Fences) Ask(ctx context.Context, node *structs.Node, machine structs.Machine) Answer {
 	select {
 	case f.asking <- struct{}{}:
 		defer func() { <-f.asking }()
@@ -78,7 +78,7 @@ func (f *Fences) AskAll(ctx context.Context, nodes []*structs.Node) map[structs.
 	var mu sync.Mutex
 	var asking sync.WaitGroup
 	for _, node := range nodes {
-		if fence, machine := f.config.FenceFor(node.Name); fence != nil {
+		if fence, machine := f.config.Fences.For(node.Name); fence != nil {
 			asking.Go(func() {
 				answer := f.Ask(ctx, node, machine)
 				mu.Lock()
@@ -102,7 +102,7 @@ func (f *Fences) Probe(ctx context.Context, ready []*structs.Node, since time.Ti
 }
 
 // PowerOff switches a node's machine off.
-func (f *Fences) PowerOff(ctx context.Context, node *structs.Node, machine decide.Machine, stillWanted func() bool) error {
+func (f *Fences) PowerOff(ctx context.Context, node *structs.Node, machine structs.Machine, stillWanted func() bool) error {
 	err := f.agents[machine.Fence].PowerOff(ctx, machine.Plug, stillWanted)
 	if err == nil {
 		f.note(node, machine, Answer{Off: true})
@@ -110,6 +110,6 @@ func (f *Fences) PowerOff(ctx context.Context, node *structs.Node, machine decid
 	return err
 }
 
-func (f *Fences) note(node *structs.Node, machine decide.Machine, answer Answer) {
+func (f *Fences) note(node *structs.Node, machine structs.Machine, answer Answer) {
 	f.store.Update(time.Now(), func(txn *state.Txn) { txn.NotePower(node, machine, answer.Off, answer.Err != nil) })
 }

@@ -36,6 +36,11 @@ func (e *Executor) Sending(a *Actor) bool {
 	return len(e.flightsWhere(func(f *flight) bool { return f.actor == a && !f.answered })) > 0
 }
 
+// Detaching reports whether any actor holds a plugin's slot.
+func (e *Executor) Detaching() bool {
+	return len(e.flightsWhere(func(*flight) bool { return true })) > 0
+}
+
 func (e *Executor) flightsWhere(wanted func(*flight) bool) (found []*flight) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -90,9 +95,7 @@ func (e *Executor) noteAnswer(ctx context.Context, f *flight, c *decide.Case) er
 	owed := c.AsOwed(f.slot.Since)
 	// If the storage still lists the disk, that brings the case back. A record that stays is repeated
 	// by whoever finds it, and does no harm.
-	if errors.Is(e.Forget(ctx, f.actor.Credential, view, owed), rpc.ErrDenied) {
-		_ = e.Forget(ctx, e.own, view, owed)
-	}
+	_ = e.drop(ctx, f.actor, view, owed)
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	f.answered = true

@@ -27,6 +27,7 @@ type Writer interface {
 	MarkDown(ctx context.Context, node structs.NodeID, why string) error
 	RestartTimer(ctx context.Context, node structs.NodeID) error
 	Purge(ctx context.Context, node structs.NodeID) error
+	SetEligibility(ctx context.Context, node structs.NodeID, eligible bool) error
 	FreeSchedulers(ctx context.Context) (freed bool, err error)
 	TidySchedulers(ctx context.Context) error
 	SetVariable(ctx context.Context, v structs.Variable) (uint64, error)
@@ -176,7 +177,7 @@ func (e *Executor) carryOut(ctx context.Context, a *Actor, plan *decide.Plan) er
 	if len(due.moves) > 0 {
 		// A node that is down changes how its other claims go, so those wait for the next plan.
 		e.free(ctx, a, frees)
-		e.move(ctx, a, due.moves)
+		e.move(ctx, a, plan.View, due.moves)
 		return nil
 	}
 	e.wake(ctx, a, by[decide.Wake])

@@ -3,23 +3,26 @@ package executor
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"time"
 
 	"github.com/nomad-csi/nomad-csi/helper/backoff"
 	"github.com/nomad-csi/nomad-csi/nomad/events"
+	"github.com/nomad-csi/nomad-csi/nomad/mirror"
 	"github.com/nomad-csi/nomad-csi/nomad/rpc"
+	"github.com/nomad-csi/nomad-csi/nomad/state"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
 // mostMoves limits the moves that can succeed and still be called for. Each reschedule lengthens
-// Nomad's next delay, and each new timer puts a node's end off.
-var mostMoves = map[decide.MoveKind]int{decide.Reschedule: 3, decide.RestartTimer: 1}
+// Nomad's next delay, each replaced sleeper stays as a ghost, and each new timer puts a node's end off.
+var mostMoves = map[decide.MoveKind]int{decide.Reschedule: 3, decide.ReplaceSleeper: 2, decide.StopController: 1, decide.RestartTimer: 1}
 
 // moveKey starts over with each outage of the node.
 type moveKey struct {
 	id    decide.MoveID
-	spell time.Time
+	since time.Time
 }
 
 func keyOfMove(move decide.Move) moveKey { return moveKey{move.ID(), move.Node.Seen.Since} }
@@ -51,34 +54,75 @@ func (p *pace) moved(move decide.Move, err error) {
 	}
 }
 
-func (*Executor) move(ctx context.Context, a *Actor, moves []decide.Move) {
+func (e *Executor) move(ctx context.Context, a *Actor, view *state.View, moves []decide.Move) {
+	var sleepers []decide.Move
 	for _, move := range moves {
-		done, err := makeMove(ctx, a.Credential.writer, move)
-		switch a.pace.moved(move, err); {
-		case err == nil:
-			a.Events(events.Event{Kind: done, Move: &move})
-		case errors.Is(err, rpc.ErrDenied):
-			a.Events(events.Event{Kind: events.MoveRefused, Move: &move, Err: err})
-		default:
-			a.Events.Fail(events.OpMove, err, events.Event{Move: &move})
+		switch w := a.Credential.writer; move.Kind {
+		case decide.RestoreEligibility:
+			a.report(move, events.RestoredEligibility, e.restoreEligibility(ctx, a, move.Eligibility))
+		case decide.Reschedule:
+			a.report(move, events.Rescheduled, w.Reschedule(ctx, move.Alloc.Job))
+		case decide.ReplaceSleeper:
+			sleepers = append(sleepers, move)
+		case decide.StopAlloc:
+			a.report(move, events.StoppedAlloc, w.StopAlloc(ctx, move.Alloc.Job.Namespace, move.Alloc.ID))
+		case decide.StopController:
+			a.report(move, events.StoppedController, w.StopAlloc(ctx, move.Alloc.Job.Namespace, move.Alloc.ID))
+		case decide.RestartTimer:
+			a.report(move, events.RestartedTimer, w.RestartTimer(ctx, move.Node.ID))
+		case decide.MarkDown:
+			e.markDown(ctx, a, view, move)
 		}
+	}
+	if len(sleepers) > 0 {
+		e.replaceSleepers(ctx, a, view, sleepers)
 	}
 }
 
-func makeMove(ctx context.Context, w Writer, move decide.Move) (events.Kind, error) {
-	switch move.Kind {
-	case decide.Reschedule:
-		return events.Rescheduled, w.Reschedule(ctx, move.Alloc.Job)
-	case decide.StopAlloc:
-		return events.StoppedAlloc, w.StopAlloc(ctx, move.Alloc.Job.Namespace, move.Alloc.ID)
-	case decide.RestartTimer:
-		return events.RestartedTimer, w.RestartTimer(ctx, move.Node.ID)
+func (a *Actor) report(move decide.Move, done events.Kind, err error) {
+	switch a.pace.moved(move, err); {
+	case err == nil:
+		a.Events(events.Event{Kind: done, Move: &move})
+	case errors.Is(err, rpc.ErrDenied):
+		a.Events(events.Event{Kind: events.MoveRefused, Move: &move, Err: err})
+	default:
+		a.Events.Fail(events.OpMove, err, events.Event{Move: &move})
 	}
-	err := w.MarkDown(ctx, move.Node.ID, "nomad-csi marked this node down: "+decide.Grounds(move.Evidence))
-	if errors.Is(err, rpc.ErrDenied) && move.MayPurge {
-		return events.PurgedNode, w.Purge(ctx, move.Node.ID)
+}
+
+func (e *Executor) markDown(ctx context.Context, a *Actor, view *state.View, move decide.Move) {
+	err := a.Credential.writer.MarkDown(ctx, move.Node.ID, "nomad-csi marked this node down: "+decide.Grounds(move.Evidence))
+	if !errors.Is(err, rpc.ErrDenied) {
+		a.report(move, events.MarkedDown, err)
+		return
 	}
-	return events.MarkedDown, err
+	a.report(move, events.PurgedNode, e.purge(ctx, a, view, move))
+}
+
+// purge reads the servers' settings only now, since a process that has none yet waits for the dead server's.
+func (e *Executor) purge(ctx context.Context, a *Actor, view *state.View, move decide.Move) (err error) {
+	bar, node := move.NoPurge, move.Node
+	if bar == "" && len(view.Windows.Servers) == 0 {
+		if view, err = e.mirror.Read(ctx, mirror.Region|mirror.Settings); err != nil {
+			return err
+		}
+		bar = decide.BarToPurge(view, e.config, node)
+	}
+	if bar != "" {
+		return fmt.Errorf("%w, and the node is not purged in its place, since %s", rpc.ErrDenied, bar)
+	}
+	for _, owed := range move.Owe {
+		if err := e.keep(ctx, a, view, owed); err != nil {
+			return fmt.Errorf("the node was not purged, since a disk would stay attached with no record of it: %w", err)
+		}
+	}
+	// A purged node comes back eligible.
+	if node.Ineligible {
+		if err := e.rememberEligibility(ctx, a, view, node); err != nil {
+			return err
+		}
+	}
+	return a.Credential.writer.Purge(ctx, node.ID)
 }
 
 // FreeSchedulers replaces the scheduler workers that hang on a dead server, if the token may. It only

@@ -64,6 +64,15 @@ func (e *Executor) keep(ctx context.Context, a *Actor, view *state.View, record 
 	return err
 }
 
+// drop is to Forget what keep is to Save.
+func (e *Executor) drop(ctx context.Context, a *Actor, view *state.View, record structs.Record) error {
+	err := e.Forget(ctx, a.Credential, view, record)
+	if errors.Is(err, rpc.ErrDenied) && a.Credential != e.own {
+		err = e.Forget(ctx, e.own, view, record)
+	}
+	return err
+}
+
 // keepOrHold makes do with this process's memory where no token of ours may write Variables.
 func (e *Executor) keepOrHold(ctx context.Context, a *Actor, view *state.View, record structs.Record) error {
 	err := e.keep(ctx, a, view, record)
@@ -93,7 +102,7 @@ func (e *Executor) recordOwed(ctx context.Context, a *Actor, plan *decide.Plan) 
 
 // cannotGetLost reports whether a listing would find the detach again, or an operator is here to see it through.
 func (e *Executor) cannotGetLost(plan *decide.Plan, owed structs.OwedDetach) bool {
-	return decide.StorageOf(plan.View, e.config, owed.Plugin).CanList || slices.ContainsFunc(plan.Steps, func(c *decide.Case) bool {
+	return plan.Storage(owed.Plugin).CanList || slices.ContainsFunc(plan.Steps, func(c *decide.Case) bool {
 		return c.Ordered && c.Method == decide.Detach && c.Attachment() == owed.Attachment()
 	})
 }

@@ -25,7 +25,8 @@ var kinds = map[events.Kind]structs.EntryKind{
 	events.WentUnaided: structs.EntryOthersReleased, events.Failed: structs.EntryFailed,
 	events.MarkedDown: structs.EntryMarkedDown, events.PurgedNode: structs.EntryPurged,
 	events.Evaluated: structs.EntryJobMoved, events.Rescheduled: structs.EntryJobMoved, events.StoppedAlloc: structs.EntryJobMoved,
-	events.RunsAgain: structs.EntryRunsAgain, events.Recovered: structs.EntryRecovered, events.NodeBack: structs.EntryNodeBack,
+	events.ReplacedSleeper: structs.EntryJobMoved,
+	events.RunsAgain:       structs.EntryRunsAgain, events.Recovered: structs.EntryRecovered, events.NodeBack: structs.EntryNodeBack,
 	events.NeedsPerson: structs.EntryNeedsPerson, events.RemovedPlugin: structs.EntryPluginRemoved, events.Ordered: structs.EntryOperator,
 }
 
@@ -38,7 +39,7 @@ func isNews(e events.Event) bool {
 	case events.Holding:
 		return !slices.Contains(brief, e.Case.Reason)
 	case events.WentUnaided:
-		return !e.Case.Node.Silent() && e.Case.Outcome == decide.Held && !slices.Contains(brief, e.Case.Reason)
+		return !e.Case.Outage.Away() && e.Case.Outcome == decide.Held && !slices.Contains(brief, e.Case.Reason)
 	case events.Failed:
 		return e.Operation == events.OpRelease && e.Case != nil
 	}

@@ -38,7 +38,7 @@ type feed struct {
 var feeds = []feed{
 	{structs.TableNodes, Nodes, 10 * time.Millisecond, time.Second},
 	{structs.TableAllocs, Suspects, 10 * time.Millisecond, 500 * time.Millisecond},
-	{structs.TableAllocs, Region | Claims | Plugins, 250 * time.Millisecond, sweepEvery},
+	{structs.TableAllocs, Region | Claims | Plugins | Settings, 250 * time.Millisecond, sweepEvery},
 	{structs.TableVolumes, Volumes, 50 * time.Millisecond, 2 * time.Second},
 	{structs.TablePlugins, Plugins, 50 * time.Millisecond, 2 * time.Second},
 	{structs.TableEvals, Blocked, 200 * time.Millisecond, 5 * time.Second},

@@ -28,6 +28,7 @@ func (r *emptyRegion) Nodes(context.Context) (map[structs.NodeID]uint64, error) 
 }
 
 func (*emptyRegion) Region(context.Context) (structs.Region, error)        { return structs.Region{}, nil }
+func (*emptyRegion) Windows(context.Context) (structs.Windows, error)      { return structs.Windows{}, nil }
 func (*emptyRegion) Volumes(context.Context) ([]structs.VolumeStub, error) { return nil, nil }
 func (*emptyRegion) Plugins(context.Context) (map[string]uint64, error)    { return nil, nil }
 func (*emptyRegion) Variables(context.Context) (map[string]uint64, error)  { return nil, nil }

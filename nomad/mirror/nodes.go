@@ -72,7 +72,7 @@ func (r *refresh) readNodes(ctx context.Context, ids []structs.NodeID) (map[stru
 	return read, err
 }
 
-// readWindows asks nothing of the servers unless a guard or the doctor needs it.
+// readWindows asks nothing of the servers unless a guard, a watcher or the doctor needs it.
 func (r *refresh) readWindows(ctx context.Context) error {
 	needed := r.scope&Settings != 0
 	for _, nodes := range []map[structs.NodeID]*structs.Node{r.before.Nodes, r.nodes} {

@@ -72,6 +72,8 @@ func (r *refresh) nameNodeOf(record structs.Record) {
 		r.name(record.NodeID, record.Name)
 	case structs.Mark:
 		r.name(record.NodeID, record.Name)
+	case structs.Eligibility:
+		r.name(record.NodeID, record.Name)
 	case structs.OwedDetach:
 		r.name(record.NodeID, "")
 	}

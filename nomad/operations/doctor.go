@@ -3,8 +3,8 @@ package operations
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
-	"net/http"
 	"slices"
 	"sync"
 	"time"
@@ -40,7 +40,7 @@ func (r *request) admit() error {
 	}
 	namespaces, err := r.Caller.Namespaces(r.ctx)
 	if errors.Is(err, rpc.ErrDenied) || err == nil && !slices.ContainsFunc(namespaces, r.viewer.Volumes) {
-		return refuse(http.StatusForbidden, "Permission denied: the token may read no volume, plugin or node")
+		return fmt.Errorf("%w, or some right to volumes or plugins", r.Caller.MayReadNodes(r.ctx))
 	}
 	return err
 }
@@ -66,8 +66,8 @@ func (r *request) findings() (*api.Report, error) {
 		probes.FenceDoubts = r.Loop.Fences.Doubts()
 	}
 	if len(plan.View.Windows.Servers) > 1 {
-		if probes.MarkRefused = r.Own.MayMarkNodes(r.ctx); probes.MarkRefused != nil && !errors.Is(probes.MarkRefused, rpc.ErrDenied) {
-			return nil, probes.MarkRefused
+		if probes.MarkRefused, probes.PurgeRefused, err = r.refusals(); err != nil {
+			return nil, err
 		}
 	}
 	_, err = r.Own.Variables(r.ctx)

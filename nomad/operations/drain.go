@@ -34,6 +34,11 @@ func (o *Operator) NodeUse(ctx context.Context, id string) (*api.NodeUse, error)
 			use.ControllersElsewhere[plugin.ID] = otherControllers(plan.View, plugin, node.ID)
 		}
 		for _, alloc := range r.Loop.Mirror.Store().View().NodeAllocs[node.ID].Allocs {
+			if alloc.Ghost() {
+				use.Ghosts++
+			} else if alloc.Status.Active() && !alloc.System {
+				use.JobsLeft++
+			}
 			if !alloc.Status.Active() || len(alloc.Group.Volumes)+len(alloc.Group.Plugins) == 0 {
 				continue
 			}

@@ -1,21 +1,21 @@
 package operations
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
+	"github.com/nomad-csi/nomad-csi/nomad/doctor"
 	"github.com/nomad-csi/nomad-csi/nomad/events"
 	"github.com/nomad-csi/nomad-csi/nomad/executor"
+	"github.com/nomad-csi/nomad-csi/nomad/outage"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
-// node is the one that the order names, as the last plan has it.
-func (r *run) node() *structs.Node {
-	if r.order == nil {
-		return &structs.Node{}
-	}
-	return r.plan.View.Node(r.order.Node)
+// outage is that of the node which the order names, as the last plan has it.
+func (r *run) outage() outage.Outage {
+	return r.plan.Outages.Of(cmp.Or(r.order, &decide.Order{}).Node)
 }
 
 // makes tries each move once. An order for one volume replaces no allocation that does not use it.
@@ -25,8 +25,12 @@ func (r *run) makes(move decide.Move) bool {
 	if slices.ContainsFunc(r.moves, func(e events.Event) bool { return e.Move.ID() == move.ID() }) {
 		return false
 	}
-	return r.order == nil || move.Node.ID == r.order.Node &&
-		(move.Alloc == nil || r.order.Volume == structs.Key{} || slices.Contains(move.Alloc.Volumes(), r.order.Volume))
+	if r.order == nil {
+		return true
+	}
+	ofTheVolume := move.Alloc != nil && slices.Contains(move.Alloc.Volumes(), r.order.Volume)
+	ofTheNode := move.Alloc == nil || move.Kind == decide.StopController || r.order.Volume == structs.Key{}
+	return r.order.Node == "" && ofTheVolume || move.Node.ID == r.order.Node && (ofTheVolume || ofTheNode)
 }
 
 // freeSchedulers is for a command, which has not seen whether the leader died with the node. A watcher has.
@@ -48,13 +52,20 @@ func (r *run) describeMoves() (done, undone []string) {
 		case e.Kind == events.PurgedNode:
 			done = append(done, "Purged "+node+", so its jobs move now.")
 		case e.Move.Kind == decide.MarkDown:
-			undone = append(undone, fmt.Sprintf("Nomad would not mark %s down (%v). Its jobs move when Nomad gets to them, which takes 5 minutes after a change of leader. "+
-				"With purge_off_nodes in the failover block, the node is purged instead.", node, e.Err))
-		case e.Move.Alloc == nil || !r.viewer.Jobs(e.Move.Alloc.Job.Namespace):
+			undone = append(undone, fmt.Sprintf("Nomad would not mark %s down: %v. Its jobs move when Nomad gets to them, which takes 5 minutes after a change of leader.", node, e.Err))
+		case e.Move.Alloc == nil || e.Move.Kind == decide.StopController || !r.viewer.Jobs(e.Move.Alloc.Job.Namespace):
+		case e.Kind == events.ReplacedSleeper:
+			done = append(done, fmt.Sprintf("Had job %q placed again, since its allocation would not have asked for the volume for a while.", e.Move.Alloc.Job.ID))
+		case e.Move.Kind == decide.ReplaceSleeper:
 		case e.Err != nil:
 			undone = append(undone, fmt.Sprintf("Job %q is left to Nomad's reschedule delay: %v.", e.Move.Alloc.Job.ID, e.Err))
 		default:
 			done = append(done, fmt.Sprintf("Had job %q placed again without its reschedule delay.", e.Move.Alloc.Job.ID))
+		}
+	}
+	for _, sleeper := range r.plan.Sleepers {
+		if sleeper.Node == r.outage().Node && r.viewer.Jobs(sleeper.Alloc.Job.Namespace) {
+			undone = append(undone, doctor.Sentence(doctor.Sleep(sleeper, r.plan.Now)))
 		}
 	}
 	return done, undone

@@ -69,20 +69,20 @@ func (r *request) markOutOfService(word string, dryRun bool) (*api.OutOfService,
 	if err != nil {
 		return nil, err
 	}
-	if run.note(plan); !run.node().Silent() {
+	if run.note(plan); !run.outage().Away() {
 		return nil, refuse(http.StatusConflict, "node %q is %s and answers, so its machine is on. To move its volumes, drain it", word, node.Status)
 	}
 	if !dryRun {
 		defer run.tell("released")
-		defer r.did("said that the machine is off", run.node())
+		defer r.did("said that the machine is off", node)
 	}
-	if run.node().Status == structs.NodeOff && !dryRun {
+	if run.outage().Unnoticed() && !dryRun {
 		// A mark belongs to an outage, and Nomad has yet to begin one.
 		if err := run.release(); err != nil {
 			return nil, err
 		}
 	}
-	if node = run.node(); node.Silent() && node.Status != structs.NodeOff && !dryRun {
+	if node = run.outage().Node; node.Silent() && !dryRun {
 		mark := structs.Mark{NodeID: node.ID, Name: node.Name, Outage: node.OutageToRecord(), Since: time.Now().UTC().Truncate(time.Second)}
 		durable, err := r.Loop.Executor.Save(r.ctx, r.Credential, run.plan.View, mark)
 		if err != nil {

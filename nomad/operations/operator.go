@@ -35,6 +35,7 @@ type Token interface {
 	MayWriteRecords(context.Context) error
 	MayManage(context.Context) error
 	MayMarkNodes(context.Context) error
+	MayWriteNodes(context.Context) error
 	Alloc(ctx context.Context, namespace, id string) (*structs.Alloc, error)
 	FailedDeployments(context.Context) ([]structs.FailedDeployment, error)
 	ReleaseErrors(context.Context, []structs.Key) map[structs.Key]string

@@ -36,12 +36,24 @@ func (o *Operator) Protection(ctx context.Context, word string) (*api.Protection
 	})
 }
 
-func (r *request) assess(view *state.View, only structs.NodeID) ([]api.VolumeProtection, error) {
-	refusal := r.Own.MayMarkNodes(r.ctx)
-	if refusal != nil && !errors.Is(refusal, rpc.ErrDenied) {
-		return nil, refusal
+// refusals say why the token that does the repairs could not mark a node down, and why it could not change one at all.
+func (r *request) refusals() (mark, change, err error) {
+	mark, change = r.Own.MayMarkNodes(r.ctx), r.Own.MayWriteNodes(r.ctx)
+	for _, err := range []error{mark, change} {
+		if err != nil && !errors.Is(err, rpc.ErrDenied) {
+			return nil, nil, err
+		}
 	}
-	facts := protection.Facts{Config: r.Loop.Config, Now: time.Now(), MayMark: refusal == nil, Watched: !r.Loop.Config.OneOff || view.Memory.Watched()}
+	return mark, change, nil
+}
+
+func (r *request) assess(view *state.View, only structs.NodeID) ([]api.VolumeProtection, error) {
+	markRefused, changeRefused, err := r.refusals()
+	if err != nil {
+		return nil, err
+	}
+	facts := protection.Facts{Config: r.Loop.Config, Now: time.Now(), MayMark: markRefused == nil, MayChange: changeRefused == nil,
+		Watched: !r.Loop.Config.OneOff || view.Memory.Watched()}
 	return slices.DeleteFunc(protection.Assess(view, facts, only), func(v api.VolumeProtection) bool { return !r.viewer.Volumes(v.Namespace) }), nil
 }
 

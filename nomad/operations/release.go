@@ -73,7 +73,7 @@ func DoneMessage(released bool, notConfirmed string) string {
 // doubt says why a disk of the run may still be attached where it has no claim, or returns "".
 func (r *run) doubt() string {
 	for _, disk := range r.disks() {
-		storage, listing := decide.StorageOf(r.plan.View, r.Loop.Config, disk.Plugin), r.plan.View.Listing(disk.Plugin)
+		storage, listing := r.plan.Storage(disk.Plugin), r.plan.View.Listing(disk.Plugin)
 		hosts, listed := listing.Hosts[disk.ExternalID]
 		stray := func(host structs.HostID) bool {
 			return !listing.Strays[structs.Attachment{Disk: disk, Host: host}].IsZero()

@@ -123,7 +123,7 @@ func (r *run) review(plan *decide.Plan) volumewatcher.Next {
 // outOfTime gives even the shortest wait one try.
 func (r *run) outOfTime() bool {
 	// Once some of a node's claims are gone, no later request would know to mark it down.
-	if node := r.node(); node.Status == structs.NodeOff && time.Since(r.began) < 2*decide.ReleaseFirstFor || slices.ContainsFunc(r.plan.Moves, r.makes) {
+	if r.outage().Unnoticed() && time.Since(r.began) < 2*decide.ReleaseFirstFor || slices.ContainsFunc(r.plan.Moves, r.makes) {
 		return false
 	}
 	return time.Now().After(r.deadline) && (r.acted || !slices.ContainsFunc(r.plan.Steps, r.wants))
@@ -171,8 +171,8 @@ func (r *run) unfinished() bool { return slices.ContainsFunc(r.left, r.mayGo) }
 // working also counts the cases that went along, if Nomad cannot finish them.
 func (r *run) working() bool {
 	return r.unfinished() || slices.ContainsFunc(r.plan.Moves, r.makes) || slices.ContainsFunc(r.plan.Cases, func(c *decide.Case) bool {
-		needsUs := c.Method != decide.Await || c.Node.Status == structs.NodeGone || c.Node.Status == structs.NodeOff
-		return (r.started[c.Disk()] || c.Collateral && c.Node.Status == structs.NodeOff) && r.mayGo(c) && needsUs && r.failure(c) == nil
+		needsUs := c.Method != decide.Await || c.Node.Status == structs.NodeGone || c.Outage.Unnoticed()
+		return (r.started[c.Disk()] || c.Collateral && c.Outage.Unnoticed()) && r.mayGo(c) && needsUs && r.failure(c) == nil
 	})
 }
 

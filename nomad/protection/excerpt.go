@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/nomad-csi/nomad-csi/nomad/outage"
 	"github.com/nomad-csi/nomad-csi/nomad/state"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
@@ -53,7 +54,7 @@ func (a *assessment) bystanders(victim *structs.Node) []*structs.Node {
 		case node.ID == victim.ID || len(node.Hosts) == 0:
 		case !node.Silent():
 			heard = append(heard, node)
-		case a.Now.Sub(node.Seen.FellSilent) < decide.StormWindow+decide.StormCalm:
+		case a.Now.Sub(a.plan.Outages.Of(node.ID).Since) < outage.StormWindow+outage.StormCalm:
 			silent = append(silent, node)
 		}
 	}
@@ -82,13 +83,13 @@ func machineOf(node *structs.Node) structs.Machine {
 
 // rules are those of the watcher that would decide, also where a command asks.
 func (a *assessment) rules(victim *structs.Node, s situation) decide.Config {
-	config := decide.Config{Plugins: map[string]decide.PluginRules{}, PurgeOffNodes: a.Config.PurgeOffNodes}
+	config := decide.Config{Plugins: map[string]decide.PluginRules{}, LetSleep: a.Config.LetSleep}
 	for id := range a.view.Plugins {
 		storage := decide.StorageOf(a.view, a.Config, id)
 		config.Plugins[id] = decide.PluginRules{DetachFences: new(storage.Fences()), ReleaseAfter: storage.ReleaseAfter}
 	}
 	if machine := machineOf(victim); s.fence.present {
-		config.Fences = []decide.Fence{{Name: machine.Fence, Plugs: map[string]string{victim.Name: machine.Plug},
+		config.Fences = outage.Fences{{Name: machine.Fence, Plugs: map[string]string{victim.Name: machine.Plug},
 			PowerOff: s.fence.reach != "", IncludeDisconnected: s.fence.reach == structs.PowersOffSilent}}
 	}
 	return config

@@ -156,12 +156,12 @@ func (f *failure) release(plan *decide.Plan) (freed bool) {
 		if c.Claim == nil {
 			continue
 		}
-		storage := decide.StorageOf(plan.View, f.config, c.Disk().Plugin)
+		storage := plan.Storage(c.Disk().Plugin)
 		ours := f.watched && c.Method != "" && plan.Gate == ""
 		nomads := c.Swept && f.at >= f.noticeAt+claimGC && (!storage.Attaches || storage.CanDetach)
 		if fate := f.fates[structs.ClaimID{Volume: c.Key(), Alloc: c.Claim.AllocID}]; fate != nil {
 			fences := f.config.Plugins[c.Disk().Plugin].DetachFences
-			stopped := f.off || fences != nil && *fences || c.Evidence == structs.EvidenceGuard || c.Reason == decide.GuardWindow
+			stopped := f.off || fences != nil && *fences || c.Outage.Guards(c.Task())
 			fate.last, fate.exposed = c, fate.exposed || (c.Swept || ours) && !stopped
 			if ours || nomads {
 				fate.freedAt, fate.byNomad = f.at, !ours
@@ -192,12 +192,12 @@ func (f *failure) playWatcher(plan *decide.Plan) bool {
 		}
 	}
 	for _, move := range plan.Moves {
-		switch {
-		case !isVictim(move.Node) || f.noticed || !f.marks && !move.MayPurge:
-		case move.Kind == decide.MarkDown:
+		switch purges := f.changes && f.purgeBar == "" && move.NoPurge == ""; {
+		case !isVictim(move.Node) || f.noticed:
+		case move.Kind == decide.MarkDown && (f.marks || purges):
 			f.noticeAt = f.at
 			return true
-		case move.Kind == decide.RestartTimer && !f.hurried:
+		case move.Kind == decide.RestartTimer && f.marks && !f.hurried:
 			f.hurried, f.noticeAt = true, min(f.noticeAt, f.at+f.timerRuns())
 		}
 	}

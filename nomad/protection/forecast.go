@@ -23,9 +23,6 @@ func (a answer) penalty() int {
 	return penalties[a.powerCut.Outcome] + a.powerCut.Seconds + penalties[a.partition.Outcome] + a.partition.Seconds
 }
 
-// claimRetries are the times at which a replacement asks for its claim. After the last it fails, and is rescheduled.
-var claimRetries = []time.Duration{0, 2 * time.Second, 6 * time.Second, 14 * time.Second, 30 * time.Second, 62 * time.Second}
-
 func (a *assessment) imagine(node *structs.Node, uses []use, s situation) map[shape]answer {
 	powerCut, partition := a.fail(node, uses, s, true), a.fail(node, uses, s, false)
 	answers := map[shape]answer{}
@@ -82,12 +79,11 @@ func (f *failure) forecast(u use) api.Forecast {
 	return forecast
 }
 
-// startsAt is the replacement's first try once its volume is ready.
+// startsAt is the replacement's first try once its volume is ready, unless the watcher replaces it.
 func (f *failure) startsAt(readyAt time.Duration) time.Duration {
-	for _, retry := range claimRetries {
-		if f.noticeAt+retry >= readyAt {
-			return f.noticeAt + retry
-		}
+	next := f.noticeAt + decide.NextClaim(readyAt-f.noticeAt)
+	if replaces := f.watched && f.changes && !f.config.LetSleep; replaces && next-readyAt > decide.WorthReplacing {
+		return readyAt
 	}
-	return readyAt
+	return next
 }

@@ -18,8 +18,9 @@ import (
 type Facts struct {
 	Config decide.Config
 	Now    time.Time
-	// Watched means that a watcher acts. MayMark means that Nomad lets it mark a node down.
-	Watched, MayMark bool
+	// Watched means that a watcher acts. MayMark means that Nomad lets it mark a node down, and
+	// MayChange that it may purge one and set its eligibility.
+	Watched, MayMark, MayChange bool
 }
 
 // use is a claim that is in use.

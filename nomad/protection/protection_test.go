@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/nomad-csi/nomad-csi/api"
+	"github.com/nomad-csi/nomad-csi/nomad/outage"
 	"github.com/nomad-csi/nomad-csi/nomad/state"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
@@ -35,7 +36,7 @@ func (l *lab) cloud() {
 }
 
 func (l *lab) fence() {
-	l.Config.Fences = []decide.Fence{{Name: "f", Nodes: []string{"*"}, PowerOff: true}}
+	l.Config.Fences = outage.Fences{{Name: "f", Nodes: []string{"*"}, PowerOff: true}}
 }
 
 func (l *lab) view(volumes int) *state.View {
@@ -75,7 +76,7 @@ func (l *lab) view(volumes int) *state.View {
 }
 
 func newLab() *lab {
-	return &lab{Facts: Facts{Now: now, Watched: true, MayMark: true}, region: structs.Region{Leader: "a", LeaderName: "server", Servers: 3}, access: structs.SingleNodeWriter}
+	return &lab{Facts: Facts{Now: now, Watched: true, MayMark: true, MayChange: true}, region: structs.Region{Leader: "a", LeaderName: "server", Servers: 3}, access: structs.SingleNodeWriter}
 }
 
 func brief(f api.Forecast) string {
@@ -88,25 +89,28 @@ func TestForecasts(t *testing.T) {
 		set                         func(*lab)
 		powerCut, partition, change string
 	}{
-		"a bare share":           {func(*lab) {}, "moves 320 release_after", "two-writers 320 ", "guard"},
-		"a guarded share":        {func(l *lab) { l.guard = armed }, "moves 25 guard", "moves 25 guard", "fence"},
-		"a fence alone":          {(*lab).fence, "moves 2 power", "two-writers 50 ", "guard"},
-		"a guard and a fence":    {func(l *lab) { l.guard = armed; l.fence() }, "moves 2 power", "moves 25 guard", ""},
-		"a mark that is refused": {func(l *lab) { l.guard, l.MayMark = armed, false; l.fence() }, "moves 25 power", "moves 25 guard", "purge_off_nodes"},
-		"a window too long":      {func(l *lab) { l.guard = structs.Guard{Mode: armed.Mode, Window: time.Minute} }, "moves 325 release_after", "two-writers 325 ", "guard"},
-		"a strict job":           {func(l *lab) { l.group.Strict = true }, "waits 0 strict", "waits 0 strict", "guard"},
-		"strict, with a fence":   {func(l *lab) { l.group.Strict = true; l.fence() }, "moves 2 power", "waits 0 strict", "guard"},
-		"a cloud disk":           {(*lab).cloud, "moves 20 detach_fences", "moves 20 detach_fences", "fence"},
-		"its controller dies":    {func(l *lab) { l.cloud(); l.controllerOn = "n0" }, "moves 50 detach_fences", "moves 50 detach_fences", "two controllers"},
-		"a share blocks it":      {func(l *lab) { l.cloud(); l.alsoShare = true }, "moves 320 detach_fences", "moves 320 detach_fences", "guard"},
-		"the leader dies":        {func(l *lab) { l.cloud(); l.region.LeaderName = "n0" }, "moves 303 detach_fences", "moves 303 detach_fences", "guard"},
-		"a guarded leader":       {func(l *lab) { l.guard, l.region.LeaderName = armed, "n0" }, "moves 28 guard", "moves 28 guard", "fence"},
-		"an only server":         {func(l *lab) { l.region.LeaderName, l.region.Servers = "n0", 1 }, "waits 0 ", "waits 0 ", "three servers"},
-		"a pinned job":           {func(l *lab) { l.group.Placement = pinned }, "waits 0 ", "waits 0 ", "second node"},
-		"a zone of one node":     {func(l *lab) { l.topologies = []structs.Topology{{"zone": "n0"}} }, "waits 0 ", "waits 0 ", "second node"},
-		"no replacement":         {func(l *lab) { l.group.NoReplace = true }, "waits 0 ", "waits 0 ", "replace = false"},
-		"no watcher":             {func(l *lab) { l.cloud(); l.Watched = false }, "moves 320 ", "moves 320 ", "Run the watcher"},
-		"many writers":           {func(l *lab) { l.access = structs.MultiNodeMultiWriter }, "moves 20 ", "moves 20 ", "fence"},
+		"a bare share":         {func(*lab) {}, "moves 322 release_after", "two-writers 322 ", "guard"},
+		"a guarded share":      {func(l *lab) { l.guard = armed }, "moves 25 guard", "moves 25 guard", "fence"},
+		"a fence alone":        {(*lab).fence, "moves 2 power", "two-writers 40 ", "guard"},
+		"a guard and a fence":  {func(l *lab) { l.guard = armed; l.fence() }, "moves 2 power", "moves 25 guard", ""},
+		"a purge for the mark": {func(l *lab) { l.guard, l.MayMark = armed, false; l.fence() }, "moves 2 power", "moves 25 guard", ""},
+		"neither is allowed":   {func(l *lab) { l.guard, l.MayMark, l.MayChange = armed, false, false; l.fence() }, "moves 25 power", "moves 25 guard", "failover.hcl"},
+		"a purge is forbidden": {func(l *lab) { l.guard, l.MayMark, l.Config.Purge = armed, false, decide.PurgeNever; l.fence() }, "moves 25 power", "moves 25 guard", "purge_off_nodes"},
+		"a sleeper is left":    {func(l *lab) { l.fence(); l.Config.LetSleep = true }, "moves 2 power", "two-writers 50 ", "guard"},
+		"a window too long":    {func(l *lab) { l.guard = structs.Guard{Mode: armed.Mode, Window: time.Minute} }, "moves 327 release_after", "two-writers 327 ", "guard"},
+		"a strict job":         {func(l *lab) { l.group.Strict = true }, "waits 0 strict", "waits 0 strict", "guard"},
+		"strict, with a fence": {func(l *lab) { l.group.Strict = true; l.fence() }, "moves 2 power", "waits 0 strict", "guard"},
+		"a cloud disk":         {(*lab).cloud, "moves 20 detach_fences", "moves 20 detach_fences", "fence"},
+		"its controller dies":  {func(l *lab) { l.cloud(); l.controllerOn = "n0" }, "moves 39 detach_fences", "moves 39 detach_fences", "two controllers"},
+		"a share blocks it":    {func(l *lab) { l.cloud(); l.alsoShare = true }, "moves 322 detach_fences", "moves 322 detach_fences", "guard"},
+		"the leader dies":      {func(l *lab) { l.cloud(); l.region.LeaderName = "n0" }, "moves 303 detach_fences", "moves 303 detach_fences", "guard"},
+		"a guarded leader":     {func(l *lab) { l.guard, l.region.LeaderName = armed, "n0" }, "moves 28 guard", "moves 28 guard", "fence"},
+		"an only server":       {func(l *lab) { l.region.LeaderName, l.region.Servers = "n0", 1 }, "waits 0 ", "waits 0 ", "three servers"},
+		"a pinned job":         {func(l *lab) { l.group.Placement = pinned }, "waits 0 ", "waits 0 ", "second node"},
+		"a zone of one node":   {func(l *lab) { l.topologies = []structs.Topology{{"zone": "n0"}} }, "waits 0 ", "waits 0 ", "second node"},
+		"no replacement":       {func(l *lab) { l.group.NoReplace = true }, "waits 0 ", "waits 0 ", "replace = false"},
+		"no watcher":           {func(l *lab) { l.cloud(); l.Watched = false }, "moves 322 ", "moves 322 ", "Run the watcher"},
+		"many writers":         {func(l *lab) { l.access = structs.MultiNodeMultiWriter }, "moves 20 ", "moves 20 ", "fence"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			l := newLab()

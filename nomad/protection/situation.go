@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nomad-csi/nomad-csi/nomad/outage"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
@@ -42,10 +43,11 @@ type situation struct {
 	watched, paused bool
 	guard           structs.Guard
 	fence           fence
-	// marks means that the watcher can take a node that is off from the scheduler.
-	marks, leads bool
-	heartbeats   structs.Heartbeats
-	control      map[string]control
+	// marks and changes are MayMark and MayChange.
+	marks, changes, leads bool
+	purgeBar              decide.PurgeBar
+	heartbeats            structs.Heartbeats
+	control               map[string]control
 	// blocked means that the claims which are held now would still be.
 	blocked bool
 }
@@ -57,8 +59,9 @@ type fence struct {
 
 func (a *assessment) situationOf(node *structs.Node, uses []use) situation {
 	s := situation{
-		watched: a.Watched, paused: a.view.Memory.Pause != nil, guard: node.Guard, fence: a.fenceOf(node), marks: a.MayMark,
-		leads: node.Name == a.view.Region.LeaderName, control: map[string]control{}, blocked: len(a.plan.Blockers) > 0,
+		watched: a.Watched, paused: a.view.Memory.Pause != nil, guard: node.Guard, fence: a.fenceOf(node), marks: a.MayMark, changes: a.MayChange,
+		purgeBar: decide.BarToPurge(a.view, a.Config, node),
+		leads:    node.Name == a.view.Region.LeaderName, control: map[string]control{}, blocked: len(a.plan.Blockers) > 0,
 	}
 	for _, server := range a.view.Windows.Servers {
 		if s.heartbeats == (structs.Heartbeats{}) || server.Name == a.view.Region.LeaderName {
@@ -75,11 +78,11 @@ func (a *assessment) situationOf(node *structs.Node, uses []use) situation {
 
 // fenceOf goes by the watcher's record where a command has no config.
 func (a *assessment) fenceOf(node *structs.Node) fence {
-	rule, _ := a.Config.FenceFor(node.Name)
+	rule, _ := a.Config.Fences.For(node.Name)
 	if record := a.view.Memory.Nodes[node.ID]; rule == nil && a.Config.OneOff {
 		return fence{record.Fenced, record.SaidOn != "", record.FenceReach}
 	}
-	return fence{rule != nil, decide.BelievesFence(a.view, a.Config, node), rule.Reach()}
+	return fence{rule != nil, a.plan.Outages.Of(node.ID).Fence == outage.Believed, rule.Reach()}
 }
 
 func (a *assessment) controlOf(plugin *structs.Plugin, node *structs.Node) control {
@@ -128,7 +131,12 @@ var changes = []change{
 			s.fence.reach = structs.PowersOffSilent
 		}
 	}},
-	{"Let the watcher's token mark a node down, or set purge_off_nodes.", func(s *situation) { s.marks = true }},
+	{"Give the watcher's token the policy failover.hcl.", func(s *situation) { s.changes = true }},
+	{"Take purge_off_nodes = false out of the config.", func(s *situation) {
+		if s.purgeBar == decide.PurgeForbidden {
+			s.purgeBar = ""
+		}
+	}},
 }
 
 // worthwhile is how many seconds a change must save, in both faults together.

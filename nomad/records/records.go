@@ -24,14 +24,15 @@ var (
 type decoder func([]byte) (structs.Record, error)
 
 var decoders = map[string]decoder{
-	structs.NodePrefix:    decodeAs[structs.NodeRecord],
-	structs.PluginPrefix:  decodeAs[structs.PluginRecord],
-	structs.OwedPrefix:    decodeAs[structs.OwedDetach],
-	structs.MarkPrefix:    decodeAs[structs.Mark],
-	structs.SlotPrefix:    decodeAs[structs.DetachSlot],
-	structs.WatcherPrefix: decodeAs[structs.Presence],
-	structs.NotifyPrefix:  decodeAs[structs.NotifyFailure],
-	structs.PausePath:     decodeAs[structs.Pause],
+	structs.NodePrefix:        decodeAs[structs.NodeRecord],
+	structs.PluginPrefix:      decodeAs[structs.PluginRecord],
+	structs.OwedPrefix:        decodeAs[structs.OwedDetach],
+	structs.MarkPrefix:        decodeAs[structs.Mark],
+	structs.SlotPrefix:        decodeAs[structs.DetachSlot],
+	structs.WatcherPrefix:     decodeAs[structs.Presence],
+	structs.NotifyPrefix:      decodeAs[structs.NotifyFailure],
+	structs.EligibilityPrefix: decodeAs[structs.Eligibility],
+	structs.PausePath:         decodeAs[structs.Pause],
 }
 
 func decodeAs[R structs.Record](text []byte) (structs.Record, error) {

@@ -23,8 +23,11 @@ type serverAgent struct {
 	transport http.RoundTripper
 
 	Config struct {
-		Server structs.Heartbeats
-		RPC    struct{ KeepAliveInterval time.Duration }
+		Server struct {
+			structs.Heartbeats
+			ClientIntroduction struct{ Enforcement string }
+		}
+		RPC struct{ KeepAliveInterval time.Duration }
 	}
 	Member struct{ Name string }
 }

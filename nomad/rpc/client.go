@@ -5,6 +5,7 @@ package rpc
 import (
 	"context"
 	"crypto/x509"
+	"errors"
 	"net/url"
 	"sync"
 	"sync/atomic"
@@ -34,6 +35,8 @@ type link struct {
 	// windows holds a *serverWindow for each server's name.
 	windows sync.Map
 	http    httpTransport
+	// acceptedToken is the configured one, once the leader has been seen to know it.
+	acceptedToken atomic.Pointer[string]
 }
 
 // New checks the config and loads its files. It connects only when a call is made.
@@ -109,8 +112,24 @@ func (h *Header) header() *Header { return h }
 
 type request interface{ header() *Header }
 
-// call makes one RPC. No read allows a stale answer, so each is served by the leader.
+// call makes one RPC. No read allows a stale answer, so each is served by the leader. A call that was
+// denied has changed nothing, so it can be sent again.
 func call[Reply any](ctx context.Context, c *Client, m method, req request) (Reply, error) {
+	reply, err := send[Reply](ctx, c, m, req)
+	if !errors.Is(err, ErrDenied) {
+		return reply, err
+	}
+	if err := c.checkToken(ctx); err != nil {
+		return reply, err
+	}
+	reply, err = send[Reply](ctx, c, m, req)
+	if denied, ok := errors.AsType[*ServerError](err); ok && errors.Is(err, ErrDenied) {
+		return reply, c.explainDenial(ctx, m, denied)
+	}
+	return reply, err
+}
+
+func send[Reply any](ctx context.Context, c *Client, m method, req request) (Reply, error) {
 	var reply Reply
 	region, err := c.RegionName(ctx)
 	if err != nil {

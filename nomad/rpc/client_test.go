@@ -28,6 +28,8 @@ type server struct {
 	leader func() string
 	// frozen makes it answer nothing at all.
 	frozen atomic.Bool
+	// judgesTokens leaves it to answer whether a token is known. Otherwise each is.
+	judgesTokens bool
 
 	mu    sync.Mutex
 	calls []string
@@ -68,7 +70,9 @@ func (s *server) serve(conn net.Conn) {
 			_, _ = encoder.Encode(header), encoder.Encode(s.leader())
 			continue
 		}
-		if method := fmt.Sprint(header["ServiceMethod"]); method != rpcPing.name {
+		if method := fmt.Sprint(header["ServiceMethod"]); method == rpcResolveToken.name && !s.judgesTokens {
+			body = fields{"Token": fields{}}
+		} else if method != rpcPing.name {
 			s.mu.Lock()
 			s.calls = append(s.calls, method)
 			var err error

@@ -39,6 +39,8 @@ type Config struct {
 	// AnyServerName takes every certificate from the CA, as an agent without verify_server_hostname does.
 	AnyServerName bool
 	SkipVerify    bool
+	// Watcher says whose token it is, for errors.
+	Watcher bool
 }
 
 // FromEnvironment reads Nomad's own variables, and NOMAD_CSI_RPC_ADDR.

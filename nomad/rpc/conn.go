@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	netrpc "net/rpc"
+	"slices"
 	"strings"
 	"time"
 
@@ -119,12 +120,30 @@ func (l *link) explainRefusal(err error, with *credentials, address, region stri
 	case errors.As(err, new(x509.UnknownAuthorityError)):
 		cure = "Give the cluster's CA in NOMAD_CACERT or ca_file"
 	case !l.UsesTLS():
-	case len(with.certs) == 0:
-		cure = "The RPC port needs a certificate for " + wanted + ", in NOMAD_CLIENT_CERT or cert_file"
-	case with.certs[0].Leaf.VerifyHostname(wanted) != nil:
-		cure = fmt.Sprintf("The certificate is for %s, but the RPC port takes only %s: use a client certificate, not a cli one, or point NOMAD_ADDR at a watcher",
-			strings.Join(with.certs[0].Leaf.DNSNames, ", "), wanted)
+	case isAgents(with, region):
+	case l.config.Watcher:
+		cure = fmt.Sprintf("%s, but the RPC port takes only %s: use a client certificate, not a cli one, in cert_file", describeCertificate(with), wanted)
+	default:
+		cure = fmt.Sprintf(`%s, but the RPC port takes only %s, and no watcher was found to do the work. Do one of these: `+
+			`run the command on a machine where a watcher runs; run it with "sudo -E" on any Nomad machine, whose certificate it then uses; `+
+			`or put api { listen = "0.0.0.0:4649" } in the servers' /etc/nomad-csi/config.hcl, and reload Nomad there`, describeCertificate(with), wanted)
 	}
 	reason := strings.TrimPrefix(err.Error(), fmt.Sprintf("%s: %s on %s: ", ErrUnreachable, rpcPing.name, address))
 	return fmt.Errorf("%w: the RPC port %s refused the connection (%s). %s", ErrUnreachable, address, reason, cure)
+}
+
+func describeCertificate(with *credentials) string {
+	if len(with.certs) == 0 {
+		return "There is no certificate"
+	}
+	return "The certificate is for " + strings.Join(with.certs[0].Leaf.DNSNames, ", ")
+}
+
+// isAgents reports whether the RPC port takes the certificate, also under verify_server_hostname.
+func isAgents(with *credentials, region string) bool {
+	return len(with.certs) > 0 && slices.ContainsFunc(agentNames(region), func(name string) bool { return with.certs[0].Leaf.VerifyHostname(name) == nil })
+}
+
+func agentNames(region string) []string {
+	return []string{"server." + region + ".nomad", "client." + region + ".nomad"}
 }

@@ -106,7 +106,7 @@ func (l *link) lookUp(ctx context.Context) (*servers, error) {
 	if err != nil {
 		return nil, err
 	}
-	peers, err := get[[]string](ctx, l, "/v1/status/peers", "stale")
+	peers, err := l.Peers(ctx)
 	if err == nil && len(peers) == 0 {
 		err = ErrNoLeader
 	}

@@ -2,14 +2,13 @@ package rpc
 
 import (
 	"errors"
-	"fmt"
 	"regexp"
 	"strings"
 )
 
 // The kinds of failure that callers tell apart, with errors.Is.
 var (
-	// ErrDenied means that the token is unknown or lacks a right.
+	// ErrDenied means that the token lacks a right, or that there is none.
 	ErrDenied = errors.New("permission denied")
 	// ErrUnreachable means that no server answered.
 	ErrUnreachable = errors.New("cannot reach Nomad")
@@ -23,6 +22,8 @@ var (
 	ErrConflict = errors.New("changed by someone else meanwhile")
 	// ErrUnreadable means that the servers have a Variable, and cannot decrypt it.
 	ErrUnreadable = errors.New("Nomad cannot decrypt it") //nolint:staticcheck // a name
+	// ErrDraining means that a node cannot be made eligible, since it is being drained.
+	ErrDraining = errors.New("the node is draining")
 
 	errInUse       = errors.New("in use")
 	errACLDisabled = errors.New("ACLs are off")
@@ -33,13 +34,14 @@ type ServerError struct {
 	// Text is the server's message, without the prefixes of the hops that it passed.
 	Text string
 
-	kind  error
-	right string
+	kind error
+	// lack says whose token lacks which right.
+	lack string
 }
 
 func (e *ServerError) Error() string {
-	if e.right != "" {
-		return fmt.Sprintf("%s: the token needs %s", e.Text, e.right)
+	if e.lack != "" {
+		return e.Text + ": " + e.lack
 	}
 	return e.Text
 }
@@ -60,6 +62,7 @@ var kinds = []struct {
 	{regexp.MustCompile(`^(Permission denied|ACL token (not found|expired)|acl token lookup failed|Unknown allocation "|unable to verify|UUID must be 36)`), ErrDenied},
 	{regexp.MustCompile(`^(No cluster leader|failed to get conn|Not ready to serve|leadership lost|node is not the leader)`), ErrNoLeader},
 	{regexp.MustCompile(`^rpc: can't find (method|service)`), ErrUnsupported},
+	{regexp.MustCompile(`while (it is )?draining`), ErrDraining},
 	{regexp.MustCompile(`plugin in use`), errInUse},
 	{regexp.MustCompile(`^ACL support disabled`), errACLDisabled},
 }
@@ -83,10 +86,8 @@ func serverError(m method, text string) *ServerError {
 	switch {
 	case m == rpcVariable && keyFault.MatchString(err.Text):
 		err.kind = ErrUnreadable
-	case errors.Is(err, ErrDenied) && strings.HasPrefix(strings.ToLower(err.Text), "acl token"):
-		err.right = "to be one that Nomad knows: check NOMAD_TOKEN or token_file"
 	case errors.Is(err, ErrDenied):
-		err.right = m.right
+		err.lack = "the token needs " + m.right
 	case strings.HasPrefix(err.Text, "No path to region"):
 		err.Text += `: check -region and NOMAD_REGION against "nomad server members"`
 	}

@@ -18,6 +18,8 @@ type method struct {
 	// patient marks a call that is never given up. It cannot be called back, so a timeout would
 	// only hide that it is still to come.
 	patient bool
+	// local marks a call that any server judges by itself, and that takes readNode.
+	local bool
 }
 
 const (
@@ -29,8 +31,8 @@ const (
 	readNode   = `node { policy = "read" }`
 	writeNode  = `node { policy = "write" }`
 	readPlugin = `plugin { policy = "read" }`
-	nodeSecret = "to be the secret of a registered node"
-	management = "to be a management token"
+	nodeSecret = "the secret of a registered node"
+	management = "the rights of a management token"
 	variables  = `variables { path "*" { capabilities = ["list", "read", "write", "destroy"] } } in the namespace "` + structs.RecordNamespace + `"`
 )
 
@@ -38,14 +40,15 @@ var (
 	rpcPing          = method{name: "Status.Ping"}
 	rpcLeader        = method{name: "Status.Leader"}
 	rpcPeers         = method{name: "Status.Peers"}
-	rpcMembers       = method{name: "Status.Members", right: readNode}
+	rpcMembers       = method{name: "Status.Members", right: readNode, local: true}
 	rpcRegions       = method{name: "Region.List"}
 	rpcNamespaces    = method{name: "Namespace.ListNamespaces", right: readJob}
 	rpcAddNamespace  = method{name: "Namespace.UpsertNamespaces", right: management, write: true}
 	rpcTokens        = method{name: "ACL.ListTokens", right: management}
-	rpcPolicies      = method{name: "ACL.ListPolicies", right: "to be valid"}
-	rpcPolicy        = method{name: "ACL.GetPolicy", right: "to be valid"}
-	rpcClaimPolicies = method{name: "ACL.GetClaimPolicies", right: "to be valid"}
+	rpcResolveToken  = method{name: "ACL.ResolveToken"}
+	rpcPolicies      = method{name: "ACL.ListPolicies", right: "the right to read its own policies"}
+	rpcPolicy        = method{name: "ACL.GetPolicy", right: "the right to read its own policies"}
+	rpcClaimPolicies = method{name: "ACL.GetClaimPolicies", right: "the right to read its own policies"}
 	rpcVolumes       = method{name: "CSIVolume.List", right: `the "csi-mount-volume" or "csi-read-volume" capability in every namespace`}
 	rpcVolume        = method{name: "CSIVolume.Get", right: `the "csi-mount-volume" or "csi-read-volume" capability in the namespace`}
 	rpcListDisks     = method{name: "CSIVolume.ListExternal", right: rpcVolume.right, slow: true}
@@ -59,9 +62,10 @@ var (
 	rpcNodeAllocs    = method{name: "Node.GetAllocs", right: readNode}
 	rpcHeartbeat     = method{name: "Node.UpdateStatus", right: nodeSecret}
 	rpcNodeEvents    = method{name: "Node.EmitEvents", right: nodeSecret}
-	rpcNodeStatus    = method{name: rpcHeartbeat.name, right: "to be a management token on Nomad 1.9 and 1.10, and later releases take none", write: true}
+	rpcNodeStatus    = method{name: rpcHeartbeat.name, right: management + " on Nomad 1.9 and 1.10, and later releases take none", write: true}
 	rpcPurgeNode     = method{name: "Node.Deregister", right: writeNode, write: true}
-	rpcNodeStats     = method{name: "ClientStats.Stats", right: readNode}
+	rpcEligibility   = method{name: "Node.UpdateEligibility", right: writeNode, write: true}
+	rpcNodeStats     = method{name: "ClientStats.Stats", right: readNode, local: true}
 	rpcStopAlloc     = method{name: "Alloc.Stop", right: `the "alloc-lifecycle" capability in the namespace`, write: true}
 	rpcJobEvals      = method{name: "Job.Evaluations", right: readJob}
 	rpcAllocs        = method{name: "Alloc.List", right: readJob}

@@ -16,7 +16,7 @@ import (
 func TestInvariant8WeHaveNoCallThatDeletesOrCollects(t *testing.T) {
 	overRPC := regexp.MustCompile(`method\{name: "([^"]+)"`)
 	overHTTP := regexp.MustCompile(`\.(?:Jobs|Nodes|Allocations|CSIVolumes|CSIPlugins|System|Operator|Raw|Namespaces)\(\)\.(\w+)`)
-	reads := regexp.MustCompile(`(^|\.)(List\w*|Get\w*|Info|Read|Ping|Leader|Members|Peers|Allocations|Evaluations|Stats|Query)$`)
+	reads := regexp.MustCompile(`(^|\.)(List\w*|Get\w*|Info|Read|Ping|Leader|Members|Peers|Allocations|Evaluations|Stats|ResolveToken|Query)$`)
 	var writes []string
 	require.NoError(t, filepath.WalkDir("../..", func(path string, _ fs.DirEntry, err error) error {
 		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") || strings.HasPrefix(filepath.ToSlash(path), "../../e2e/") {
@@ -35,6 +35,7 @@ func TestInvariant8WeHaveNoCallThatDeletesOrCollects(t *testing.T) {
 		"methods.go: Variables.Apply", "methods.go: Variables.RenewLock", "methods.go: Namespace.UpsertNamespaces",
 		"methods.go: Node.UpdateStatus", "methods.go: Node.EmitEvents", // a guard, for its own node
 		"methods.go: Alloc.Stop", "methods.go: Node.Deregister", // for a machine that is known to be off
+		"methods.go: Node.UpdateEligibility", // for a moment, or back to what it was
 		"placeholder.go: EnforceRegister", "placeholder.go: Deregister",
 	}, writes)
 }

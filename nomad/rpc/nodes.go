@@ -2,9 +2,11 @@ package rpc
 
 import (
 	"context"
+	"errors"
 	"time"
 
-	"github.com/nomad-csi/nomad-csi/nomad/acl"
+	nomad "github.com/hashicorp/nomad/api"
+
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/wire"
 )
@@ -60,7 +62,9 @@ type nodeEvent struct {
 
 func (c *Client) setStatus(ctx context.Context, id structs.NodeID, status structs.NodeStatus, event *nodeEvent) error {
 	// Before 1.9 Nomad checks no token for this call.
-	if err := c.may(ctx, rpcPurgeNode, (*acl.Rights).WritesNodes); err != nil {
+	if errors.Is(c.listTokens(ctx), errACLDisabled) {
+		c = c.As("") // 1.11 would refuse a workload identity even so
+	} else if err := c.MayWriteNodes(ctx); err != nil {
 		return err
 	}
 	_, err := call[struct{}](ctx, c, rpcNodeStatus, &struct {
@@ -74,5 +78,14 @@ func (c *Client) setStatus(ctx context.Context, id structs.NodeID, status struct
 // Purge removes a node's record.
 func (c *Client) Purge(ctx context.Context, id structs.NodeID) error {
 	_, err := call[struct{}](ctx, c, rpcPurgeNode, &byNode{NodeID: id})
+	return err
+}
+
+// SetEligibility says whether a node takes new allocations.
+func (c *Client) SetEligibility(ctx context.Context, id structs.NodeID, eligible bool) error {
+	_, err := call[struct{}](ctx, c, rpcEligibility, &struct {
+		byNode
+		Eligibility string
+	}{byNode{NodeID: id}, map[bool]string{true: nomad.NodeSchedulingEligible, false: nomad.NodeSchedulingIneligible}[eligible]})
 	return err
 }

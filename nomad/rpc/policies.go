@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
+	"slices"
 
 	"github.com/nomad-csi/nomad-csi/nomad/acl"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
@@ -38,6 +38,11 @@ func (c *Client) MayWriteRecords(ctx context.Context) error {
 	return c.may(ctx, rpcSetVariable, func(r *acl.Rights) bool { return r.WritesVariable(structs.RecordNamespace, structs.PausePath) })
 }
 
+// MayWriteNodes checks the right to purge a node, and to set its eligibility.
+func (c *Client) MayWriteNodes(ctx context.Context) error {
+	return c.may(ctx, rpcPurgeNode, (*acl.Rights).WritesNodes)
+}
+
 // MayMarkNodes checks that Nomad would take MarkDown and RestartTimer from the token.
 func (c *Client) MayMarkNodes(ctx context.Context) error {
 	servers, err := c.regionServers(ctx)
@@ -45,28 +50,28 @@ func (c *Client) MayMarkNodes(ctx context.Context) error {
 		return err
 	}
 	oldest := oldestOf(servers)
-	if oldest != nil && oldest.LessThan(nomad19) {
-		return c.may(ctx, rpcPurgeNode, (*acl.Rights).WritesNodes)
+	if slices.ContainsFunc(servers, func(m member) bool { return m.runsAtLeast(nomad201) }) {
+		return &ServerError{Text: "from 2.0.1, Nomad takes a node's status only from the node", kind: ErrDenied}
+	} else if oldest != nil && oldest.LessThan(nomad19) {
+		return c.MayWriteNodes(ctx)
 	}
 	switch err := c.listTokens(ctx); {
 	case errors.Is(err, errACLDisabled):
 		return nil
 	case errors.Is(err, ErrDenied), err == nil && (oldest == nil || oldest.GreaterThanOrEqual(nomad111)):
-		return denial(rpcNodeStatus)
+		return c.denial(rpcNodeStatus)
 	default:
 		return err
 	}
 }
-
-func denial(m method) error { return serverError(m, "Permission denied") }
 
 func (c *Client) may(ctx context.Context, m method, allowed func(*acl.Rights) bool) error {
 	if err := c.MayManage(ctx); !errors.Is(err, ErrDenied) {
 		return err
 	}
 	rights, err := c.rights(ctx)
-	if err == nil && !allowed(rights) {
-		return denial(m)
+	if err == nil && !allowed(rights) || errors.Is(err, ErrDenied) && c.Token() == "" {
+		return c.denial(m)
 	}
 	return err
 }
@@ -74,7 +79,7 @@ func (c *Client) may(ctx context.Context, m method, allowed func(*acl.Rights) bo
 // rights is for a token that is no management token, which would get every policy.
 func (c *Client) rights(ctx context.Context) (*acl.Rights, error) {
 	read := c.tokenPolicies
-	if isWorkloadIdentity := strings.Count(c.Token(), ".") == 2; isWorkloadIdentity {
+	if c.hasWorkloadIdentity() {
 		read = c.identityPolicies
 	}
 	policies, err := read(ctx)

@@ -17,7 +17,7 @@ const askOthersAfter = 200 * time.Millisecond
 func (c *Client) Answers(ctx context.Context, id structs.NodeID) (bool, error) {
 	first, cancel := context.WithTimeout(ctx, askOthersAfter)
 	defer cancel()
-	if err := c.probe(first, id); err == nil || errors.Is(err, ErrDenied) {
+	if err := c.probe(first, id); err == nil || errors.Is(err, ErrDenied) || errors.As(err, new(*TokenError)) {
 		return err == nil, err
 	}
 	servers, err := c.regionServers(ctx)

@@ -13,6 +13,7 @@ import (
 )
 
 var (
+	nomad201 = version.Must(version.NewVersion("2.0.1"))
 	nomad111 = version.Must(version.NewVersion("1.11.0"))
 	nomad110 = version.Must(version.NewVersion("1.10.0"))
 	nomad19  = version.Must(version.NewVersion("1.9.0"))
@@ -39,6 +40,11 @@ type member struct {
 
 func (m member) isAt(address string) bool {
 	return address == net.JoinHostPort(m.Addr.String(), m.Tags.Port) || address == m.rpcAddress()
+}
+
+func (m member) runsAtLeast(release *version.Version) bool {
+	build, err := version.NewVersion(m.Tags.Build)
+	return err == nil && build.Core().GreaterThanOrEqual(release)
 }
 
 func (m member) shortName() string  { return strings.TrimSuffix(m.Name, "."+m.Tags.Region) }

@@ -86,7 +86,7 @@ func (s *Self) FindServers(ctx context.Context) ([]string, error) {
 	if address := s.client.config.RPCAddress; address != "" {
 		return []string{address}, nil
 	}
-	return get[[]string](ctx, s.client.link, "/v1/status/peers", "stale")
+	return s.client.Peers(ctx)
 }
 
 // Beat is the leader's answer to a heartbeat.

@@ -8,8 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hashicorp/go-version"
-
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
@@ -86,8 +84,9 @@ func (c *Client) readWindow(ctx context.Context, server member) (structs.Server,
 	if err != nil {
 		return structs.Server{}, err
 	}
-	settings := structs.Server{Name: server.shortName(), Heartbeats: agent.Config.Server}
-	if build, _ := version.NewVersion(server.Tags.Build); build != nil && build.Core().GreaterThanOrEqual(nomad110) {
+	settings := structs.Server{Name: server.shortName(), Heartbeats: agent.Config.Server.Heartbeats,
+		StrictIntroduction: agent.Config.Server.ClientIntroduction.Enforcement == "strict"}
+	if server.runsAtLeast(nomad110) {
 		settings.KeepAlive = cmp.Or(agent.Config.RPC.KeepAliveInterval, usualKeepAlive)
 	}
 	return settings, nil

@@ -55,7 +55,7 @@ func TestStoriesOfADeadLeader(t *testing.T) {
 		s.Change(func() { job.Plugin.NoController = false })
 		s.AllRunWithin(promptly)
 	})
-	Tell(t, "a refused mark is said, and purges nothing", Options{Fenced: true, MarksRefused: true}, func(s *Story) {
+	Tell(t, "a refused mark is said, where nothing may be purged", Options{Fenced: true, MarksRefused: true, NoPurge: true}, func(s *Story) {
 		job := s.Start(1, Job{Plugin: &Plugin{Kind: SAN}})
 		s.StartWatcher()
 		s.leaderDiesWith(s.Victim)
@@ -65,7 +65,7 @@ func TestStoriesOfADeadLeader(t *testing.T) {
 		s.InDelta(4, len(s.Watcher.Events(events.MoveRefused)), 1)
 		s.Less(s.FenceAsks, 20)
 	})
-	Tell(t, "purge_off_nodes stands in for the mark", Options{Fenced: true, MarksRefused: true, PurgeOffNodes: true}, func(s *Story) {
+	Tell(t, "a purge stands in for the mark", Options{Fenced: true, MarksRefused: true}, func(s *Story) {
 		s.Start(2, Job{Plugin: &Plugin{Kind: SAN}, Strict: true})
 		s.StartWatcher()
 		s.leaderDiesWith(s.Victim)
@@ -190,7 +190,7 @@ func TestStoriesOfSeeingItThrough(t *testing.T) {
 		s.PowerOff(s.Victim)
 		s.AllRunWithin(15 * time.Second)
 	})
-	for name, options := range map[string]Options{"mark": {Fenced: true}, "purge": {Fenced: true, MarksRefused: true, PurgeOffNodes: true}} {
+	for name, options := range map[string]Options{"mark": {Fenced: true}, "purge": {Fenced: true, MarksRefused: true}} {
 		Tell(t, "only an operator replaces what is not to be, by a "+name, options, func(s *Story) {
 			s.Start(1, Job{Plugin: &Plugin{Kind: Share}, Strict: true, NoReplace: true})
 			s.StartWatcher()

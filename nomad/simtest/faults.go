@@ -110,6 +110,14 @@ func (w *World) Drain(host *Host) {
 	})
 }
 
+// MakeIneligible keeps new jobs from a machine.
+func (w *World) MakeIneligible(host *Host) {
+	w.fault("ineligible", string(host.ID), func() { host.node.ineligible, host.node.index = true, w.touch(structs.TableNodes) })
+}
+
+// Eligible reports whether a machine's node takes jobs.
+func (h *Host) Eligible() bool { return !h.node.ineligible }
+
 func (w *World) eachAlloc(name string, job *Job, cause func(*alloc)) {
 	w.fault(name, job.Name, func() {
 		for _, a := range w.allocs {

@@ -61,6 +61,10 @@ func (c *conn) StopAlloc(_ context.Context, _, id string) error {
 	return c.move(false, "stop "+id, func(w *World) {
 		a := w.allocs[slices.IndexFunc(w.allocs, func(a *alloc) bool { return a.id == id })]
 		w.require(!a.writing || w.forced(), "14: we stopped %s, which writes", id)
+		if a.status == structs.AllocPending && !a.node.silent() {
+			w.stopSleeper(c, a)
+			return
+		}
 		w.require(!a.job.NoReplace || !c.watcher || w.isMarked(a.node), "14: we stopped %s, which is not to be replaced", id)
 		if a.moved, a.index = true, w.touch(structs.TableAllocs); w.Old {
 			w.update(a, a.status, true)
@@ -68,9 +72,33 @@ func (c *conn) StopAlloc(_ context.Context, _, id string) error {
 	})
 }
 
+// stopSleeper has the successor wait for the sleeper to wake, unless no node can take it now.
+func (w *World) stopSleeper(by *conn, a *alloc) {
+	w.judgeHurry(by, a.job)
+	if slices.ContainsFunc(w.nodes, func(n *node) bool { return !n.silent() && n.hasPlugins && !n.drained && !n.ineligible }) {
+		a.job.placeAt = a.retryAt
+	}
+	w.update(a, a.status, true)
+}
+
+// SetEligibility leads to no claim of itself, so it is not judged as one.
+func (c *conn) SetEligibility(_ context.Context, id structs.NodeID, eligible bool) error {
+	return c.write(c.NoReleases, func(w *World) error {
+		w.tell("we set the eligibility of %s to %t", id, eligible)
+		_, recorded := w.variables[structs.Eligibility{NodeID: id}.Path()]
+		w.require(eligible || recorded || w.NoVariables, "9: %s can stay ineligible with no record", id)
+		w.node(id).ineligible, w.node(id).index = !eligible, w.touch(structs.TableNodes)
+		if !eligible && w.DiesExcluding != nil {
+			w.DiesExcluding()
+		}
+		return nil
+	})
+}
+
 func (c *conn) Reschedule(_ context.Context, key structs.Key) error {
 	return c.move(false, "reschedule "+key.ID, func(w *World) {
 		job := w.job(key)
+		w.judgeHurry(c, job)
 		var last *alloc
 		for _, a := range w.allocs {
 			if a.job == job {

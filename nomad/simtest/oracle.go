@@ -1,6 +1,7 @@
 package simtest
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -185,11 +186,48 @@ func (w *World) judgePowerOff(host *Host) {
 	w.tell("we power off %s", host.ID)
 	w.require(!w.inStorm(), "6: we powered off %s in a storm", host.ID)
 	w.require(time.Since(w.switchedAt) >= switchTime, "7: we powered off two machines at once")
-	w.require(host.node.silent() && time.Since(host.node.statusTime) >= 20*time.Second, "7: we powered off %s, which was heard from lately", host.ID)
-	w.require(slices.ContainsFunc(w.claims(), func(c *claim) bool { return c.alloc.node.host == host }), "7: we powered off %s, which holds no claim", host.ID)
+	overtaken := slices.ContainsFunc(w.allocs, func(a *alloc) bool {
+		return a.node.host == host && a.status == structs.AllocLost && a.claim == nil && !a.modified.Before(a.node.fellAt)
+	})
+	w.require(host.node.silent() && (overtaken || time.Since(host.node.statusTime) >= 20*time.Second), "7: we powered off %s, which was heard from lately", host.ID)
+	w.require(overtaken || slices.ContainsFunc(w.claims(), func(c *claim) bool { return c.alloc.node.host == host }), "7: we powered off %s, which holds no claim", host.ID)
 	w.require(w.IncludeDisconnected || !slices.ContainsFunc(w.allocs, func(a *alloc) bool {
 		return a.node.host == host && a.status == structs.AllocUnknown && !a.purged
 	}), "7: we powered off %s, which has an unknown allocation", host.ID)
+}
+
+// judgeHurry is for a step that starts a job sooner than Nomad would. Nomad may have freed the claim of a writer that is alive.
+func (w *World) judgeHurry(by *conn, job *Job) {
+	for _, a := range w.allocs {
+		if a.job == job && a.node.silent() && !a.purged && job.volume.mode.SingleWriter() {
+			w.require(w.mayLoseDisk(by, a, true) || w.forced(), "14: we hurried the successor of %s, which writes", a.id)
+		}
+	}
+}
+
+// judgeStorm is for the first that a watcher reports. A pause, or reads that fail, can make it late to see a node fall.
+func (w *World) judgeStorm() {
+	const window = 5*time.Minute + time.Minute
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	together := false
+	for i := 1; i < len(w.falls); i++ {
+		together = together || w.falls[i].Sub(w.falls[i-1]) <= window && time.Since(w.falls[i]) <= window
+	}
+	w.require(together, "6: we see a storm, and no nodes have fallen silent together lately")
+}
+
+// judgeRecord keeps a restart from moving the start of an outage, and with that the end of its record.
+func (w *World) judgeRecord(next structs.Variable) {
+	var before, after structs.NodeRecord
+	if json.Unmarshal([]byte(w.variables[next.Path].Items.Record), &before) != nil || json.Unmarshal([]byte(next.Items.Record), &after) != nil {
+		return
+	}
+	if lost := w.undecryptable[next.Path] != 0; !lost && !before.SilentSince.IsZero() {
+		n := w.node(before.NodeID)
+		same := n.silent() && before.SilentSince.After(n.fellAt.Add(-time.Second))
+		w.require(!same || after.SilentSince.Equal(before.SilentSince), "9: we moved the start of the outage of %s", n.id)
+	}
 }
 
 // Down lists the jobs that should write and do not.

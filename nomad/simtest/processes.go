@@ -11,6 +11,7 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/evidence"
 	"github.com/nomad-csi/nomad-csi/nomad/executor"
 	"github.com/nomad-csi/nomad-csi/nomad/operations"
+	"github.com/nomad-csi/nomad-csi/nomad/outage"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
@@ -49,9 +50,11 @@ func (w *World) Watch(adjust ...func(*volumewatcher.Options)) *Watcher {
 	options.Config.Plugins = map[string]decide.PluginRules{
 		decide.AnyPlugin: {ReleaseAfter: ReleaseAfter, DetachFences: new(true)}, string(SAN): {DetachFences: new(false)},
 	}
-	options.Config.PurgeOffNodes = w.PurgeOffNodes
+	if w.NoPurge {
+		options.Config.Purge = decide.PurgeNever
+	}
 	if w.Fenced {
-		options.Config.Fences = []decide.Fence{{Name: "power", Nodes: []string{"host-*"}, PowerOff: true, IncludeDisconnected: w.IncludeDisconnected}}
+		options.Config.Fences = outage.Fences{{Name: "power", Nodes: []string{"host-*"}, PowerOff: true, IncludeDisconnected: w.IncludeDisconnected}}
 	}
 	for _, change := range adjust {
 		change(&options)
@@ -63,6 +66,9 @@ func (w *World) Watch(adjust ...func(*volumewatcher.Options)) *Watcher {
 }
 
 func (p *Watcher) hear(e events.Event) {
+	if e.Kind == events.Storm && len(p.Events(events.Storm)) == 0 {
+		p.conn.w.judgeStorm()
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.events = append(p.events, e)

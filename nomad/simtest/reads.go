@@ -186,7 +186,7 @@ func (c *conn) Node(_ context.Context, id structs.NodeID) (*structs.Node, error)
 			return nil, nil
 		}
 		seen := &structs.Node{ID: id, Name: string(n.host.ID), Status: n.status, Outage: n.outage, StatusTime: n.statusTime,
-			ModifyIndex: n.index, Drained: n.drained, Hosts: map[string]structs.HostID{}}
+			ModifyIndex: n.index, Drained: n.drained, Ineligible: n.drained || n.ineligible, Hosts: map[string]structs.HostID{}}
 		if seen.TimedOut = n.silent() && n.timedOut; n.host.guarded {
 			seen.Guard = structs.Guard{Mode: structs.GuardWatchdog, Window: heartbeat}
 		}
@@ -258,7 +258,8 @@ func (c *conn) JobAllocs(_ context.Context, key structs.Key) ([]structs.AllocStu
 	return read(c, func(w *World) (stubs []structs.AllocStub, _ error) {
 		for _, a := range w.allocs {
 			if a.job.volume.key == key && !a.purged {
-				stubs = append(stubs, structs.AllocStub{ID: a.id, Job: key, Status: a.status, FailedOnClaim: a.failedOnClaim, CreateIndex: a.created})
+				stubs = append(stubs, structs.AllocStub{ID: a.id, Job: key, NodeID: a.node.id, Status: a.status, FailedOnClaim: a.failedOnClaim,
+					Stopping: a.stopping && a.status != structs.AllocFailed, CreateIndex: a.created, CreateTime: a.placedAt})
 			}
 		}
 		return stubs, nil
@@ -365,6 +366,8 @@ func (*conn) Namespaces(context.Context) ([]string, error) {
 func (c *conn) MayRelease(context.Context, string) error {
 	return c.may(func(*World) bool { return c.NoReleases })
 }
+
+func (c *conn) MayWriteNodes(ctx context.Context) error { return c.MayRelease(ctx, "") }
 
 func (c *conn) MayMarkNodes(context.Context) error {
 	return c.may(func(w *World) bool { return w.MarksRefused })

@@ -21,7 +21,11 @@ func (w *World) setStatus(n *node, status structs.NodeStatus) {
 	if status == structs.NodeReady {
 		n.outage, n.statusTime = 0, time.Now()
 	} else if !n.silent() {
-		n.outage, n.statusTime, n.timedOut = structs.Outage(n.index), time.Now(), time.Since(n.host.troubleSince) >= heartbeat
+		n.outage, n.statusTime, n.timedOut = structs.OutageID(n.index), time.Now(), time.Since(n.host.troubleSince) >= heartbeat
+		n.fellAt, w.falls = time.Now(), append(w.falls, time.Now())
+	}
+	if status == structs.NodeGone {
+		n.ineligible = false // that goes with its record
 	}
 	n.status = status
 	w.tell("%s on %s is %s", n.id, n.host.ID, status)
@@ -96,7 +100,7 @@ func (w *World) schedule() {
 			continue
 		}
 		fit := slices.DeleteFunc(slices.Clone(w.nodes), func(n *node) bool {
-			return n.silent() || !n.hasPlugins || n.drained || (job.Pinned || job.placed == 0) && n.host != job.On
+			return n.silent() || !n.hasPlugins || n.drained || n.ineligible || (job.Pinned || job.placed == 0) && n.host != job.On
 		})
 		switch {
 		case len(fit) == 0:
@@ -105,7 +109,7 @@ func (w *World) schedule() {
 			w.tell("job %s is blocked", job.Name)
 		default:
 			job.placed, job.tried = job.placed+1, unknown[job]
-			a := &alloc{id: fmt.Sprint(job.Name, "-", job.placed), job: job, created: w.next()}
+			a := &alloc{id: fmt.Sprint(job.Name, "-", job.placed), job: job, created: w.next(), placedAt: time.Now()}
 			a.node, w.allocs = fit[w.roll(len(fit), a.id)], append(w.allocs, a)
 			w.update(a, structs.AllocPending, false)
 			w.tell("%s is placed on %s", a.id, a.node.id)

@@ -56,7 +56,7 @@ func newHistory(seed int) *history {
 	random := rand.New(rand.NewPCG(uint64(seed), 0))
 	oneIn := func(n int) bool { return random.IntN(n) == 0 }
 	h := &history{random: random, World: New(Options{Seed: uint64(seed), Old: oneIn(2), Hosts: pick(random, 3, 4, 6), Fenced: oneIn(3), IncludeDisconnected: oneIn(2),
-		Guarded: seed%3 == 0, WindowsUnread: seed%9 == 0, MarksRefused: seed%4 == 0, PurgeOffNodes: seed%8 == 0})}
+		Guarded: seed%3 == 0, WindowsUnread: seed%9 == 0, MarksRefused: seed%4 == 0, NoPurge: seed%8 == 0})}
 	if seed%5 == 0 {
 		h.FenceLies(h.Hosts[len(h.Hosts)-1])
 	}
@@ -183,6 +183,11 @@ func (h *history) disturb() {
 		{1, forAWhile(toggle("failing reads", &h.ReadsFail), toggle("failing reads", &h.ReadsFail))},
 		{1, forAWhile(hide("team"), hide(""))},
 		{2, func() { h.fault("watcher crash", "", h.watcher.Kill); h.watcher = h.Watch() }},
+		{1, func() {
+			h.Pass(7 * time.Minute)
+			h.fault("late watcher crash", "", h.watcher.Kill)
+			h.watcher = h.Watch()
+		}},
 		{8, func() { h.operate(host, job) }},
 	} {
 		bag = append(bag, slices.Repeat([]func(){fault.cause}, fault.weight)...)
@@ -274,6 +279,7 @@ func (h *history) calm() {
 		}
 	}
 	h.require(len(h.broken) > 0 || h.AllRun(), "9: after the faults, %v never ran", h.Down())
+	h.require(!slices.ContainsFunc(h.nodes, func(n *node) bool { return n.ineligible }), "9: we left a node ineligible")
 	h.require(len(h.broken) > 0 || quiet == 2, "10: we go on writing to a healthy cluster")
 }
 

@@ -85,13 +85,15 @@ type Host struct {
 func (h *Host) NodeID() string { return string(h.node.id) }
 
 type node struct {
-	id         structs.NodeID
-	host       *Host
-	status     structs.NodeStatus
-	outage     structs.Outage
-	statusTime time.Time
-	index      uint64
-	drained    bool
+	id                  structs.NodeID
+	host                *Host
+	status              structs.NodeStatus
+	outage              structs.OutageID
+	statusTime          time.Time
+	index               uint64
+	drained, ineligible bool
+	// fellAt is when its last outage began.
+	fellAt     time.Time
 	hasPlugins bool
 	// timedOut means that the leader's timer began its outage.
 	timedOut bool
@@ -161,14 +163,14 @@ type Job struct {
 }
 
 type alloc struct {
-	id             string
-	job            *Job
-	node           *node
-	created, index uint64
-	modified       time.Time
-	status         structs.AllocStatus
-	stopping       bool
-	endedAt        time.Time
+	id                 string
+	job                *Job
+	node               *node
+	created, index     uint64
+	placedAt, modified time.Time
+	status             structs.AllocStatus
+	stopping           bool
+	endedAt            time.Time
 	// purged is as the servers have it. The client has missed that if unaware.
 	purged, unaware bool
 	// lostTrack means that the client takes its task for dead.
@@ -205,8 +207,8 @@ type Options struct {
 	Guarded bool
 	// WindowsUnread keeps the servers' heartbeat settings from us.
 	WindowsUnread bool
-	// MarksRefused is Nomad 1.11 with ACLs, and PurgeOffNodes our setting for that.
-	MarksRefused, PurgeOffNodes bool
+	// MarksRefused is Nomad 1.11 with ACLs, and NoPurge is purge_off_nodes = false.
+	MarksRefused, NoPurge bool
 	// OneTry has Nomad try only once to replace an unknown allocation.
 	OneTry bool
 }
@@ -220,6 +222,8 @@ type World struct {
 	ReadsFail, LosesReleases bool
 	// LosesAnswers breaks the connection once a detach of ours has reached the leader.
 	LosesAnswers bool
+	// DiesExcluding, if set, is called when we make a node ineligible.
+	DiesExcluding func()
 	// HiddenNamespace and RecordsDenied take rights from every token.
 	HiddenNamespace string
 	RecordsDenied   bool
@@ -239,6 +243,8 @@ type World struct {
 	// inOrder makes attaches wait for earlier detaches. Without it, two volumes on one disk can
 	// have Nomad pull the disk from each other for ever.
 	inOrder bool
+	// falls are the moments at which nodes fell silent.
+	falls []time.Time
 
 	verdict
 	processes

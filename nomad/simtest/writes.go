@@ -91,6 +91,7 @@ func (c *conn) Evaluate(_ context.Context, key structs.Key) error {
 
 func (c *conn) SetVariable(_ context.Context, v structs.Variable) (index uint64, err error) {
 	err = c.changeVariable(v.Path, v.ModifyIndex, func(w *World) {
+		w.judgeRecord(v)
 		index = w.touch(structs.TableRecords)
 		v.ModifyIndex = index
 		w.variables[v.Path] = v

@@ -69,6 +69,8 @@ type Memory struct {
 	Slots   map[string]structs.DetachSlot
 	Owed    []structs.OwedDetach
 	Pause   *structs.Pause
+	// Eligibilities have yet to be given back.
+	Eligibilities []structs.Eligibility
 	// Watchers are those that act or have acted. NotifyFailures are the endpoints that fail.
 	Watchers       []structs.Presence
 	NotifyFailures []structs.NotifyFailure
@@ -86,7 +88,12 @@ func (m Memory) Watched() bool {
 
 // Doubts reports whether there may be a record at this one's path that cannot be read.
 func (m Memory) Doubts(record structs.Record) bool {
-	return m.Fault != "" || len(m.Unreadable) > 0 && m.ByPath[record.Path()].Unreadable != nil
+	return m.Fault != "" || m.IsUnreadable(record)
+}
+
+// IsUnreadable reports whether the record at this one's path is known to be so.
+func (m Memory) IsUnreadable(record structs.Record) bool {
+	return len(m.Unreadable) > 0 && m.ByPath[record.Path()].Unreadable != nil
 }
 
 func newMemory(all []Stored, fault string) Memory {
@@ -107,6 +114,8 @@ func newMemory(all []Stored, fault string) Memory {
 			m.Slots[record.Plugin] = record
 		case structs.OwedDetach:
 			m.Owed = append(m.Owed, record)
+		case structs.Eligibility:
+			m.Eligibilities = append(m.Eligibilities, record)
 		case structs.Presence:
 			m.Watchers = append(m.Watchers, record)
 		case structs.NotifyFailure:

@@ -2,7 +2,6 @@ package state
 
 import (
 	"cmp"
-	"maps"
 	"time"
 
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
@@ -64,12 +63,12 @@ func (t *Txn) DeleteNode(id structs.NodeID) {
 
 // NoteStorm records that the node, as given, is part of a storm that lasts until then.
 func (t *Txn) NoteStorm(node *structs.Node, until time.Time) {
-	t.inSameSpell(node, func(seen *structs.NodeSeen) { seen.StormUntil = until })
+	t.ifUnchanged(node, func(seen *structs.NodeSeen) { seen.StormUntil = until })
 }
 
 // NotePower records what a fence agent said about the node as it was when the agent was started.
 func (t *Txn) NotePower(node *structs.Node, machine structs.Machine, off, failed bool) {
-	t.inSameSpell(node, func(seen *structs.NodeSeen) {
+	t.ifUnchanged(node, func(seen *structs.NodeSeen) {
 		since := seen.Power.Since
 		if since.IsZero() || off != seen.Power.Off {
 			since = t.now
@@ -77,63 +76,49 @@ func (t *Txn) NotePower(node *structs.Node, machine structs.Machine, off, failed
 		seen.Power = structs.Power{Off: off, AskedAt: t.now, Since: since, WasOff: off || seen.Power.WasOff, Failing: failed}
 	})
 	if !off && !failed {
-		credits.put(t.txn, credit{machine, true})
+		fenceChecks.put(t.txn, fenceCheck{machine, true})
 	}
 }
 
 // NoteProbe records the outcome of a call that was sent to a ready node at that time. A fence that
 // had called its machine off has lied.
 func (t *Txn) NoteProbe(node *structs.Node, machine structs.Machine, sent time.Time, answered bool) {
-	t.inSameSpell(node, func(seen *structs.NodeSeen) {
+	t.ifUnchanged(node, func(seen *structs.NodeSeen) {
 		if !answered {
 			seen.UnansweredSince, seen.UnansweredAt = cmp.Or(seen.UnansweredSince, sent), t.now
 			return
 		}
 		if seen.Power.Off && seen.Power.AskedAt.Before(sent) {
-			credits.put(t.txn, credit{machine, false})
+			fenceChecks.put(t.txn, fenceCheck{machine, false})
 			seen.Power = structs.Power{}
 		}
 		seen.UnansweredSince, seen.UnansweredAt = time.Time{}, time.Time{}
 	})
 }
 
-// credit is whether a fence was last seen to be right about a machine that is on.
-type credit struct {
+// fenceCheck is whether a fence was last seen to be right about a machine that is on.
+type fenceCheck struct {
 	machine structs.Machine
-	good    bool
+	right   bool
 }
 
 func machineID(m structs.Machine) string { return keyID(structs.Key{Namespace: m.Fence, ID: m.Plug}) }
 
-// Credit reports whether the fence has called the machine on, and has not lied since. It is not known
-// if this process has seen neither.
-func (v *View) Credit(machine structs.Machine) (good, known bool) {
-	c, known := credits.get(v.txn, machineID(machine))
-	return c.good, known
+// FenceWasRight reports whether the fence has called the machine on, and has not lied since. It is
+// untried if this process has seen neither.
+func (v *View) FenceWasRight(machine structs.Machine) (right, tried bool) {
+	check, tried := fenceChecks.get(v.txn, machineID(machine))
+	return check.right, tried
 }
 
-// inSameSpell changes nothing if the node has fallen silent, returned or registered since.
-func (t *Txn) inSameSpell(then *structs.Node, change func(*structs.NodeSeen)) {
+// ifUnchanged changes nothing if the node has fallen silent, returned or registered since.
+func (t *Txn) ifUnchanged(then *structs.Node, change func(*structs.NodeSeen)) {
 	old, ok := nodes.get(t.txn, string(then.ID))
 	if ok && old.Seen.Since.Equal(then.Seen.Since) {
 		node := *old
 		change(&node.Seen)
 		nodes.put(t.txn, &node)
 	}
-}
-
-// WithOff is the view with these ready nodes taken for off.
-func (v *View) WithOff(off []*structs.Node) *View {
-	if len(off) == 0 {
-		return v
-	}
-	view := *v
-	view.Nodes = maps.Clone(v.Nodes)
-	for _, node := range off {
-		view.Nodes[node.ID] = new(*node)
-		view.Nodes[node.ID].Status = structs.NodeOff
-	}
-	return &view
 }
 
 // NodeAllocs are the allocations on a node. They are read only on demand.

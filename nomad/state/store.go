@@ -19,16 +19,16 @@ var (
 		func(n *structs.Node) []string { return n.Reports }}
 	jobs = table[*JobState]{"jobs", func(j *JobState) string { return keyID(j.Key) }, (*JobState).plugins}
 
-	plugins    = table[*structs.Plugin]{name: "plugins", id: func(p *structs.Plugin) string { return p.ID }}
-	records    = table[Stored]{name: "records", id: func(s Stored) string { return s.path }}
-	blocked    = table[*structs.BlockedJob]{name: "blocked", id: func(b *structs.BlockedJob) string { return b.EvalID }}
-	pending    = table[*structs.Alloc]{name: "pending", id: func(a *structs.Alloc) string { return a.ID }}
-	listings   = table[*structs.Listing]{name: "listings", id: func(l *structs.Listing) string { return l.Plugin }}
-	answered   = table[structs.Answered]{name: "answered", id: func(a structs.Answered) string { return attachmentID(a.Attachment()) }}
-	nodeAllocs = table[NodeAllocs]{name: "node-allocs", id: func(n NodeAllocs) string { return string(n.Node) }}
-	jobAllocs  = table[JobAllocs]{name: "job-allocs", id: func(j JobAllocs) string { return keyID(j.Job) }}
-	credits    = table[credit]{name: "credits", id: func(c credit) string { return machineID(c.machine) }}
-	facts      = table[regionFacts]{name: "facts", id: func(regionFacts) string { return "" }}
+	plugins     = table[*structs.Plugin]{name: "plugins", id: func(p *structs.Plugin) string { return p.ID }}
+	records     = table[Stored]{name: "records", id: func(s Stored) string { return s.path }}
+	blocked     = table[*structs.BlockedJob]{name: "blocked", id: func(b *structs.BlockedJob) string { return b.EvalID }}
+	pending     = table[*structs.Alloc]{name: "pending", id: func(a *structs.Alloc) string { return a.ID }}
+	listings    = table[*structs.Listing]{name: "listings", id: func(l *structs.Listing) string { return l.Plugin }}
+	answered    = table[structs.Answered]{name: "answered", id: func(a structs.Answered) string { return attachmentID(a.Attachment()) }}
+	nodeAllocs  = table[NodeAllocs]{name: "node-allocs", id: func(n NodeAllocs) string { return string(n.Node) }}
+	jobAllocs   = table[JobAllocs]{name: "job-allocs", id: func(j JobAllocs) string { return keyID(j.Job) }}
+	fenceChecks = table[fenceCheck]{name: "fence-checks", id: func(c fenceCheck) string { return machineID(c.machine) }}
+	facts       = table[regionFacts]{name: "facts", id: func(regionFacts) string { return "" }}
 )
 
 type regionFacts struct {
@@ -47,7 +47,7 @@ func New() *Store {
 	for _, t := range []*memdb.TableSchema{
 		volumes.schema(), nodes.schema(), jobs.schema(), plugins.schema(), records.schema(),
 		blocked.schema(), pending.schema(), listings.schema(), answered.schema(), nodeAllocs.schema(),
-		jobAllocs.schema(), credits.schema(), facts.schema(),
+		jobAllocs.schema(), fenceChecks.schema(), facts.schema(),
 	} {
 		schema.Tables[t.Name] = t
 	}

@@ -71,12 +71,12 @@ func TestPurgedNodeKeepsItsNameStorageIDAndOutage(t *testing.T) {
 	require.Equal(t, "worker", node.Name)
 	require.Equal(t, structs.HostID("h"), view.Host(node, "san"))
 	require.Equal(t, at(1), node.Seen.Since)
-	require.Equal(t, structs.Outage(7), node.Outage)
+	require.Equal(t, structs.OutageID(7), node.Outage)
 }
 
 func TestTimersStartOverAfterAnOutageBetweenTwoReads(t *testing.T) {
 	store := New()
-	since := func(second int, status structs.NodeStatus, outage structs.Outage, changed int) time.Time {
+	since := func(second int, status structs.NodeStatus, outage structs.OutageID, changed int) time.Time {
 		store.Update(at(second), func(txn *Txn) {
 			txn.PutNode(&structs.Node{ID: "n", Status: status, Outage: outage, StatusTime: at(changed)})
 		})

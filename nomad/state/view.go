@@ -90,6 +90,18 @@ func (v *View) Host(node *structs.Node, plugin string) structs.HostID {
 	return cmp.Or(node.Hosts[plugin], v.Memory.Nodes[node.ID].Hosts[plugin])
 }
 
+// Hosts joins the node's storage-side IDs with those remembered for it.
+func (v *View) Hosts(node *structs.Node) map[string]structs.HostID {
+	hosts := map[string]structs.HostID{}
+	maps.Copy(hosts, v.Memory.Nodes[node.ID].Hosts)
+	for plugin, host := range node.Hosts {
+		if host != "" {
+			hosts[plugin] = host
+		}
+	}
+	return hosts
+}
+
 // Unseen says why the view may lack some claims, or returns "".
 func (v *View) Unseen() string {
 	if v.Region.Unseen == "" && slices.ContainsFunc(v.Volumes, func(v *structs.Volume) bool { return v.Unreadable }) {

@@ -63,6 +63,12 @@ func (a *Alloc) Stopped() bool {
 	return !a.TasksAlive && (a.Status == AllocComplete || a.Status == AllocFailed && !a.ExitUnseen)
 }
 
+// Ghost reports whether it was told to stop before it got its volumes. Its client goes on asking for
+// them, so it may stay pending until Nomad collects it.
+func (a *Alloc) Ghost() bool {
+	return a.Stopping && a.Status == AllocPending && !a.SetUp && len(a.Group.Volumes) > 0
+}
+
 // Volumes lists the CSI volumes that the allocation asks for.
 func (a *Alloc) Volumes() []Key {
 	var keys []Key

@@ -58,6 +58,8 @@ type Server struct {
 	Heartbeats
 	// KeepAlive is how often it checks a connection. It is zero on a release where that cannot be set.
 	KeepAlive time.Duration
+	// StrictIntroduction means that it registers a node that it does not know only with a token for that.
+	StrictIntroduction bool
 }
 
 // Window is the least time from a heartbeat to such a server marking the node down.

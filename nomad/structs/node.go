@@ -11,27 +11,25 @@ type HostID string
 // NodeStatus is a node's status.
 type NodeStatus string
 
-// The statuses of a node. Two are ours. NodeGone means that Nomad has no record, and NodeOff that
-// Nomad counts it as ready, though it does not answer and its machine is known to be off.
+// The statuses of a node. NodeGone is ours: Nomad has no record.
 const (
 	NodeInitializing NodeStatus = "initializing"
 	NodeReady        NodeStatus = "ready"
 	NodeDisconnected NodeStatus = "disconnected"
 	NodeDown         NodeStatus = "down"
 	NodeGone         NodeStatus = "gone"
-	NodeOff          NodeStatus = "off"
 )
 
-// Outage tells one silence of a node from the next. It is zero for a node that is not silent, and
+// OutageID tells one silence of a node from the next. It is zero for a node that is not silent, and
 // for one that was never seen silent before it went.
-type Outage uint64
+type OutageID uint64
 
 // Node is a client node, or what is known of one that is gone.
 type Node struct {
 	ID     NodeID
 	Name   string
 	Status NodeStatus
-	Outage Outage
+	Outage OutageID
 	// StatusTime is Nomad's time of the last change of status, or the last registration.
 	StatusTime time.Time
 	// Hosts maps a plugin to this machine's storage-side ID, as the node plugin gave it.
@@ -44,6 +42,8 @@ type Node struct {
 	// Ineligible means that it takes no new allocation.
 	Ineligible bool
 	Site       Site
+	// LosesVolumes means that a purge of the node would delete its dynamic host volumes.
+	LosesVolumes bool
 	// Guard is what its mark promises. TimedOut means that the leader's own timer began this outage.
 	Guard    Guard
 	TimedOut bool
@@ -90,14 +90,14 @@ type Machine struct {
 	Plug  string
 }
 
-// Silent reports whether the node is down, disconnected, gone or off.
+// Silent reports whether the node is down, disconnected or gone.
 func (n *Node) Silent() bool {
-	return n.Status == NodeDown || n.Status == NodeDisconnected || n.Status == NodeGone || n.Status == NodeOff
+	return n.Status == NodeDown || n.Status == NodeDisconnected || n.Status == NodeGone
 }
 
 // OutageToRecord is the outage to store with evidence. For a node that is gone it is zero, since
 // no other process can learn more.
-func (n *Node) OutageToRecord() Outage {
+func (n *Node) OutageToRecord() OutageID {
 	if n.Status == NodeGone {
 		return 0
 	}

@@ -38,6 +38,8 @@ const (
 	MarkPrefix   = "out-of-service/"
 	SlotPrefix   = "detach/"
 	PausePath    = "pause"
+	// EligibilityPrefix is for the nodes whose eligibility a step of ours has changed.
+	EligibilityPrefix = "eligibility/"
 	// WatcherPrefix and NotifyPrefix are for the doctor alone.
 	WatcherPrefix = "watcher/"
 	NotifyPrefix  = "notify/"
@@ -61,6 +63,9 @@ type NodeRecord struct {
 	// SaidOn names the fence that has reported its machine as on, so that a watcher which starts
 	// when that is off can believe it.
 	SaidOn string `json:"said_on,omitempty"`
+	// SilentSince is when the node fell silent, in Outage. Both are zero while it is heard.
+	SilentSince time.Time `json:"silent_since,omitzero"`
+	Outage      OutageID  `json:"outage,omitempty"`
 }
 
 // FenceReach says which machines a fence powers off.
@@ -124,7 +129,7 @@ type OwedDetach struct {
 	AllocID string `json:"alloc_id,omitempty"`
 	// Evidence is empty until there is some, and counts only in Outage.
 	Evidence Evidence  `json:"evidence"`
-	Outage   Outage    `json:"outage"`
+	Outage   OutageID  `json:"outage"`
 	Since    time.Time `json:"since"`
 }
 
@@ -158,12 +163,22 @@ func (r DetachSlot) Path() string { return SlotPrefix + digest(r.Plugin) }
 type Mark struct {
 	NodeID NodeID    `json:"node_id"`
 	Name   string    `json:"name"`
-	Outage Outage    `json:"outage"`
+	Outage OutageID  `json:"outage"`
 	Since  time.Time `json:"since"`
 }
 
 // Path implements Record.
 func (r Mark) Path() string { return MarkPrefix + digest(string(r.NodeID)) }
+
+// Eligibility is what a node is to get back, after a step of ours that changes it.
+type Eligibility struct {
+	NodeID   NodeID `json:"node_id"`
+	Name     string `json:"name"`
+	Eligible bool   `json:"eligible"`
+}
+
+// Path implements Record.
+func (r Eligibility) Path() string { return EligibilityPrefix + digest(string(r.NodeID)) }
 
 // Pause stops every watcher's writes.
 type Pause struct {

@@ -51,7 +51,7 @@ type AllocStub struct {
 	FailedOnClaim bool
 	// VolumeError is the client's words, if it could not claim or mount a volume. StartedAt is when its last task to start did.
 	VolumeError              string
-	StartedAt                time.Time
+	StartedAt, CreateTime    time.Time
 	Canary                   bool
 	CreateIndex, ModifyIndex uint64
 }

@@ -99,7 +99,7 @@ func (j *journal) review(plan *decide.Plan, leading bool) {
 		Guards: map[structs.GuardState]int{},
 	}
 	for _, node := range plan.View.Nodes {
-		if !node.Silent() && len(node.Hosts) > 0 {
+		if !plan.Outages.Of(node.ID).Away() && len(node.Hosts) > 0 {
 			status.Guards[node.Guard.State(plan.View.Windows)]++
 		}
 	}
@@ -192,10 +192,13 @@ func (j *journal) tellRegion(plan *decide.Plan) {
 			j.emit(events.Event{Kind: events.WouldMove, Move: &move})
 		}
 	}
+	for _, sleeper := range plan.Sleepers {
+		j.emit(events.Event{Kind: events.Sleeps, Node: sleeper.Node, Job: sleeper.Alloc.Job, Why: "it asks again at about " + sleeper.WakesAt.Format(time.TimeOnly)})
+	}
 	for _, c := range plan.Missing {
 		j.emit(events.Event{Kind: events.DiskMissing, Case: c})
 	}
-	for _, storm := range plan.Storms {
+	for _, storm := range plan.Outages.Storms {
 		j.emit(events.Event{Kind: events.Storm, Plugin: storm.Plugin, Why: fmt.Sprintf("%s (%d nodes)", decide.InStorm.Text(), len(storm.Nodes))})
 	}
 	for _, found := range plan.Foreign {

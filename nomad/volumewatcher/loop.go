@@ -134,6 +134,9 @@ func untilNext(plan *decide.Plan) time.Duration {
 	if len(plan.Steps)+len(plan.Evaluate)+len(plan.Fence)+len(plan.Owe)+len(plan.Remember)+len(plan.List)+len(plan.Moves)+len(plan.InspectJobs) > 0 {
 		next = busyTick
 	}
+	if len(plan.View.Memory.Eligibilities) > 0 {
+		next = busyTick
+	}
 	for _, c := range plan.Cases {
 		if !c.Until.IsZero() {
 			next = min(next, time.Until(c.Until))
@@ -182,7 +185,10 @@ func (l *Loop) plan(ctx context.Context, order *decide.Order, allocsSince, jobsS
 		view := l.Mirror.Store().View()
 		plan := decide.Decide(view, l.Config, time.Now(), order)
 		nodes := slices.DeleteFunc(slices.Clone(plan.Inspect), func(id structs.NodeID) bool {
-			return slices.Contains(nodesRead, id) || view.NodeAllocs[id].ReadAt.After(allocsSince)
+			read := view.NodeAllocs[id]
+			// A silent node's allocations turn lost a moment after it, and all that follows waits for that.
+			settled := !view.Node(id).Silent() || !slices.ContainsFunc(read.Allocs, func(a *structs.Alloc) bool { return a.Status.Active() })
+			return slices.Contains(nodesRead, id) || settled && read.ReadAt.After(allocsSince)
 		})
 		jobs := slices.DeleteFunc(slices.Clone(plan.InspectJobs), func(job structs.Key) bool {
 			readAt := view.JobAllocs(job).ReadAt

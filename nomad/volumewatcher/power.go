@@ -11,6 +11,7 @@ import (
 	"github.com/nomad-csi/nomad-csi/helper/backoff"
 	"github.com/nomad-csi/nomad-csi/nomad/events"
 	"github.com/nomad-csi/nomad-csi/nomad/evidence"
+	"github.com/nomad-csi/nomad-csi/nomad/outage"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
@@ -18,7 +19,7 @@ import (
 // A cloud's fence spends the quota that the detach needs.
 const (
 	// An answer of "off" is renewed before it lapses. Any other question is repeated ever more slowly, up to that.
-	renewAfter = 2 * decide.PowerLifetime / 3
+	renewAfter = 2 * outage.PowerLifetime / 3
 	// Ready nodes that do not answer lead to this many questions at most, however many they are.
 	suspicionEvery = 10 * time.Second
 	suspicionBurst = 20
@@ -29,7 +30,7 @@ const (
 // askKey starts over when the node falls silent.
 type askKey struct {
 	node  structs.NodeID
-	spell time.Time
+	since time.Time
 }
 
 // powerWork is the watcher's use of fence agents.
@@ -38,7 +39,7 @@ type powerWork struct {
 	asks       backoff.Keyed[askKey]
 	suspicions *rate.Limiter
 	// vetted belongs to the loop's goroutine.
-	vetted map[decide.Machine]vetting
+	vetted map[structs.Machine]vetting
 
 	mu sync.Mutex
 	// engaged holds the nodes that an agent is at work on.
@@ -111,7 +112,7 @@ type vetting struct {
 
 // vetFences has each fence say "on" once. Watchers that stand by do so too, for the day that they lead.
 func (w *Watcher) vetFences(ctx context.Context, plan *decide.Plan) {
-	vetted := make(map[decide.Machine]vetting, len(plan.Vet))
+	vetted := make(map[structs.Machine]vetting, len(plan.Vet))
 	for _, order := range plan.Vet {
 		last := w.power.vetted[order.Machine]
 		if plan.Now.After(last.next) && w.power.engage(order.Node.ID, false) {
@@ -131,12 +132,16 @@ func (w *Watcher) heard(ctx context.Context, order decide.FenceOrder, answer evi
 	switch {
 	case answer.Err != nil && ctx.Err() == nil:
 		w.events.Fail(events.OpFence, answer.Err, events.Event{Machine: &order})
-	case answer.Off && !decide.BelievesFence(w.Mirror.Store().View(), w.Config, order.Node):
+	case answer.Off && !w.believesFence(order.Node):
 		w.events(events.Event{Kind: events.FenceDoubted, Machine: &order})
 	case answer.Off && !order.Node.Seen.Power.Off:
 		w.events(events.Event{Kind: events.MachineOff, Machine: &order})
 	}
 	w.poke()
+}
+
+func (w *Watcher) believesFence(node *structs.Node) bool {
+	return outage.Assess(w.Mirror.Store().View(), outage.Terms{Fences: w.Config.Fences}, time.Now()).Of(node.ID).Fence == outage.Believed
 }
 
 func (w *Watcher) powerOff(ctx context.Context, order decide.FenceOrder) {

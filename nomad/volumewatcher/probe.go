@@ -40,7 +40,7 @@ func (l *Loop) probe(ctx context.Context, node *structs.Node, patience time.Dura
 	}
 	// Most probes find what the last one did.
 	if seen := node.Seen; !answered || !seen.UnansweredAt.IsZero() || seen.Power.Off {
-		_, machine := l.Config.FenceFor(node.Name)
+		_, machine := l.Config.Fences.For(node.Name)
 		l.Mirror.Store().Update(time.Now(), func(txn *state.Txn) { txn.NoteProbe(node, machine, sent, answered) })
 		l.poke()
 	}
@@ -142,7 +142,7 @@ func (w *Watcher) keepProbing(ctx context.Context, id structs.NodeID) {
 		if err != nil {
 			continue // that is the feeds' to report
 		}
-		if _, machine := w.Config.FenceFor(node.Name); !answered && !told {
+		if _, machine := w.Config.Fences.For(node.Name); !answered && !told {
 			w.events(events.Event{Kind: events.Unanswered, Machine: &decide.FenceOrder{Node: node, Machine: machine}})
 		}
 		told = !answered

@@ -40,14 +40,14 @@ type Options struct {
 // Watcher runs the loop until it is stopped, with feeds, fences and listings to inform it.
 type Watcher struct {
 	*Loop
-	cluster Cluster
-	options Options
-	journal *journal
-	outages *outages
-	events  events.Sink
-	actor   *executor.Actor
-	tasks   sync.WaitGroup
-	leading atomic.Bool
+	cluster   Cluster
+	options   Options
+	journal   *journal
+	failovers *failovers
+	events    events.Sink
+	actor     *executor.Actor
+	tasks     sync.WaitGroup
+	leading   atomic.Bool
 	// unhalted is from the last plan.
 	unhalted atomic.Bool
 	power    powerWork
@@ -55,7 +55,7 @@ type Watcher struct {
 
 	// The rest belongs to the loop's goroutine.
 	schedules map[string]*listingSchedule
-	previous  *state.View
+	previous  *decide.Plan
 	// tended is the last election after which the schedulers were seen to, if they ever were.
 	tended *time.Time
 	// dropped are owed detaches that have yet to be saved.
@@ -66,10 +66,10 @@ type Watcher struct {
 func NewWatcher(cluster Cluster, options Options) *Watcher {
 	w := &Watcher{
 		Loop: NewLoop(cluster, options.Config, options.Fences), cluster: cluster, options: options, events: options.Events,
-		journal: newJournal(options), outages: newOutages(options.Config), schedules: map[string]*listingSchedule{}, probes: newProbeWork(),
+		journal: newJournal(options), failovers: newFailovers(), schedules: map[string]*listingSchedule{}, probes: newProbeWork(),
 		power: powerWork{suspicions: rate.NewLimiter(rate.Every(suspicionEvery), suspicionBurst)},
 	}
-	w.actor = &executor.Actor{Credential: executor.With(cluster), Events: events.All(w.journal.noteStep, w.outages.noteStep, options.Events)}
+	w.actor = &executor.Actor{Credential: executor.With(cluster), Events: events.All(w.journal.noteStep, w.failovers.noteStep, options.Events)}
 	w.leading.Store(options.Leads == nil)
 	return w
 }
@@ -156,7 +156,7 @@ func (w *Watcher) mayWrite() bool { return w.leading.Load() && !w.options.DryRun
 
 func (w *Watcher) review(ctx context.Context, plan *decide.Plan) Next {
 	w.unhalted.Store(decide.Halted(plan.View) == "")
-	news := w.outages.review(w.previous, plan)
+	news := w.failovers.review(w.previous, plan)
 	w.note(plan)
 	w.journal.review(plan, w.leading.Load())
 	for _, e := range news {
@@ -200,19 +200,19 @@ func (w *Watcher) tendSchedulers(ctx context.Context, plan *decide.Plan) {
 // note keeps what later plans cannot work out from a single view.
 func (w *Watcher) note(plan *decide.Plan) {
 	if w.previous != nil {
-		w.dropped = append(w.dropped, decide.Dropped(w.previous, plan.View, w.Config, plan.Now)...)
+		w.dropped = append(w.dropped, decide.Dropped(w.previous, plan)...)
 	}
-	w.previous = plan.View
+	w.previous = plan
 	w.dropped = slices.DeleteFunc(w.dropped, func(owed structs.OwedDetach) bool {
 		// The watcher that acts has seen the same, unless it has just died.
 		leftToAnother := !w.mayWrite() && plan.Now.Sub(owed.Since) > time.Minute
 		return leftToAnother || plan.View.Memory.ByPath[owed.Path()].Record != nil
 	})
-	if len(plan.Storms)+len(plan.Expired) == 0 {
+	if len(plan.Outages.Storms)+len(plan.Expired) == 0 {
 		return
 	}
 	w.Mirror.Store().Update(plan.Now, func(txn *state.Txn) {
-		for _, storm := range plan.Storms {
+		for _, storm := range plan.Outages.Storms {
 			for _, node := range storm.Nodes {
 				txn.NoteStorm(node, storm.Until)
 			}

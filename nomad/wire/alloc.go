@@ -17,6 +17,7 @@ type AllocStub struct {
 	TaskStates                            map[string]taskState
 	DeploymentStatus                      struct{ Canary bool }
 	JobVersion, CreateIndex, ModifyIndex  uint64
+	CreateTime                            int64
 }
 
 // Domain converts the row.
@@ -24,7 +25,7 @@ func (a *AllocStub) Domain() structs.AllocStub {
 	stub := structs.AllocStub{
 		ID: a.ID, Name: a.Name, Job: structs.Key{Namespace: a.Namespace, ID: a.JobID}, JobVersion: a.JobVersion, Group: a.TaskGroup,
 		NodeID: a.NodeID, Status: a.ClientStatus, Stopping: a.DesiredStatus != "run", CreateIndex: a.CreateIndex, ModifyIndex: a.ModifyIndex,
-		Canary: a.DeploymentStatus.Canary,
+		Canary: a.DeploymentStatus.Canary, CreateTime: time.Unix(0, a.CreateTime),
 	}
 	for _, task := range a.TaskStates {
 		if stub.VolumeError = cmp.Or(stub.VolumeError, task.volumeError()); task.StartedAt.After(stub.StartedAt) {
@@ -38,10 +39,10 @@ func (a *AllocStub) Domain() structs.AllocStub {
 // Alloc is an allocation.
 type Alloc struct {
 	AllocStub
-	NodeName               string
-	DesiredTransition      struct{ Migrate bool }
-	Job                    Job
-	CreateTime, ModifyTime int64
+	NodeName          string
+	DesiredTransition struct{ Migrate bool }
+	Job               Job
+	ModifyTime        int64
 }
 
 // Domain converts a whole allocation.

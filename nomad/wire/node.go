@@ -21,6 +21,9 @@ type Node struct {
 	Meta                                  struct {
 		Guard string `codec:"nomad-csi.guard"`
 	}
+	GCVolumesOnNodeGC bool
+	// HostVolumes have an ID if they are dynamic.
+	HostVolumes                     map[string]struct{ ID string }
 	Events                          []nodeEvent
 	Datacenter, NodePool, NodeClass string
 	Attributes                      struct {
@@ -50,8 +53,11 @@ func (n *Node) Domain() *structs.Node {
 	}
 	if node.Silent() {
 		// ModifyIndex moves at least as often, so where the first is missing evidence only lapses sooner.
-		node.Outage = structs.Outage(cmp.Or(n.LastMissedHeartbeatIndex, n.ModifyIndex))
+		node.Outage = structs.OutageID(cmp.Or(n.LastMissedHeartbeatIndex, n.ModifyIndex))
 		node.TimedOut = slices.Contains(n.Events, nodeEvent{missedHeartbeat, uint64(node.Outage)})
+	}
+	for _, volume := range n.HostVolumes {
+		node.LosesVolumes = node.LosesVolumes || n.GCVolumesOnNodeGC && volume.ID != ""
 	}
 	for plugin, info := range n.CSINodePlugins {
 		node.Hosts[plugin] = info.NodeInfo.ID

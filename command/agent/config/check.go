@@ -31,7 +31,7 @@ func (c *checker) fail(at hcl.Range, format string, args ...any) {
 func (c *checker) check(f file) *Config {
 	config := &Config{
 		API: c.api(*cmp.Or(f.API, &apiBlock{})), Nomad: c.nomad(*cmp.Or(f.Nomad, &nomadBlock{})),
-		Rules:  decide.Config{Plugins: map[string]decide.PluginRules{}, PurgeOffNodes: cmp.Or(f.Failover, &failoverBlock{}).PurgeOffNodes},
+		Rules:  decide.Config{Plugins: map[string]decide.PluginRules{}},
 		Fences: map[string]*evidence.Agent{},
 		Guard:  c.guard(*cmp.Or(f.Guard, &guardBlock{})), fenceAt: map[string]hcl.Range{},
 	}
@@ -45,9 +45,20 @@ func (c *checker) check(f file) *Config {
 			RemoveStaleAfter: c.timer(block.RemoveStaleAfter, block.RemoveStaleAfterAt),
 		}
 	}
+	config.setFailover(*cmp.Or(f.Failover, &failoverBlock{}))
 	c.fences(config, f.Fences)
 	config.Notify = c.endpoints(f.Notify)
 	return config
+}
+
+func (c *Config) setFailover(b failoverBlock) {
+	isOff := func(setting *bool) bool { return setting != nil && !*setting }
+	c.Rules.LetSleep, c.WaitsForDeadServers = isOff(b.ReplaceSleeping), isOff(b.RejectDeadServers)
+	if isOff(b.PurgeOffNodes) {
+		c.Rules.Purge = decide.PurgeNever
+	} else if b.PurgeOffNodes != nil {
+		c.Rules.Purge = decide.PurgeUnlessHarmful
+	}
 }
 
 // path takes a relative path from the config file's directory.

@@ -2,7 +2,9 @@
 package config
 
 import (
+	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -26,13 +28,18 @@ const DefaultListen = "127.0.0.1:4649"
 
 // Config is a checked config file.
 type Config struct {
-	API API
+	// Path is empty for the defaults. Digest changes with the file's text.
+	Path   string
+	Digest [sha256.Size]byte
+	API    API
 	// Nomad holds only what the file says.
 	Nomad  rpc.Config
 	Guard  Guard
 	Rules  decide.Config
 	Fences map[string]*evidence.Agent
 	Notify []notify.Endpoint
+	// WaitsForDeadServers leaves the agent's calls to a dead server to their timeouts.
+	WaitsForDeadServers bool
 
 	fenceAt map[string]hcl.Range
 }
@@ -49,6 +56,9 @@ func (c *Config) CheckFences(ctx context.Context) error {
 	}
 	return errors.Join(faults...)
 }
+
+// Source names the config in a log.
+func (c *Config) Source() string { return cmp.Or(c.Path, "none, so the defaults") }
 
 // API configures the listener.
 type API struct {
@@ -81,6 +91,7 @@ func Load(path string) (*Config, error) {
 	if !diagnostics.HasErrors() {
 		c := &checker{dir: filepath.Dir(path)}
 		config := c.check(parsed)
+		config.Path, config.Digest = path, sha256.Sum256([]byte(source))
 		if diagnostics = c.faults; !diagnostics.HasErrors() {
 			return config, nil
 		}

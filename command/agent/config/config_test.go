@@ -12,6 +12,7 @@ import (
 
 	"github.com/nomad-csi/nomad-csi/helper/text/resaved"
 	"github.com/nomad-csi/nomad-csi/nomad/evidence"
+	"github.com/nomad-csi/nomad-csi/nomad/outage"
 	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
@@ -52,7 +53,7 @@ func TestLoad(t *testing.T) {
 		Nomad: rpc.Config{Address: "https://127.0.0.1:4646", RPCAddress: "127.0.0.1:4647", TokenFile: filepath.Join(dir, "token")},
 		Rules: decide.Config{
 			Plugins: map[string]decide.PluginRules{"linstor": {DetachFences: new(true), ReleaseAfter: 90 * time.Second}, "*": {ReleaseAfter: structs.Never}},
-			Fences:  []decide.Fence{{Name: "proxmox", Nodes: []string{"Worker-*"}, Plugs: map[string]string{"Worker-1": "101"}}},
+			Fences:  outage.Fences{{Name: "proxmox", Nodes: []string{"Worker-*"}, Plugs: map[string]string{"Worker-1": "101"}}},
 		},
 		Fences: map[string]*evidence.Agent{"proxmox": {
 			Command: "/bin/sh", Options: map[string]string{"ip": "pve.example.com", "ssl": "1"}, Retries: 2, Shared: true,
@@ -65,7 +66,7 @@ func TestLoad(t *testing.T) {
 	for form, source := range forms {
 		got, err := Load(write(t, dir, "config.hcl", source))
 		require.NoError(t, err, form)
-		got.fenceAt = nil
+		got.fenceAt, got.Path, got.Digest = nil, "", want.Digest
 		require.Equal(t, want, got, form)
 	}
 	got, err := Load(write(t, dir, "config.json", `{"plugin": {"*": {"release_after": "never"}}}`))
@@ -169,7 +170,7 @@ fence "bmc" {
   node_options = { a = { ip = "10.0.0.1" }, b = { ip = "10.0.0.2", password = "own" } }
 }`))
 	require.NoError(t, err)
-	require.True(t, config.Rules.PurgeOffNodes)
+	require.Equal(t, decide.PurgeUnlessHarmful, config.Rules.Purge)
 	for node, want := range map[string]struct {
 		plug    string
 		options map[string]string
@@ -178,7 +179,7 @@ fence "bmc" {
 		"b":      {"7", map[string]string{"username": "admin", "password": "own", "ip": "10.0.0.2"}},
 		"rack-1": {"rack-1", map[string]string{"username": "admin", "password": "shared"}},
 	} {
-		_, machine := config.Rules.FenceFor(node)
+		_, machine := config.Rules.Fences.For(node)
 		require.Equal(t, want.plug, machine.Plug)
 		require.Equal(t, want.options, config.Fences[machine.Fence].Options)
 		require.Equal(t, node == "rack-1", config.Fences[machine.Fence].Shared)

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/nomad-csi/nomad-csi/nomad/evidence"
-	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
+	"github.com/nomad-csi/nomad-csi/nomad/outage"
 )
 
 const maxRetries = 10
@@ -49,7 +49,7 @@ func (b fenceBlock) byNode() (blocks []fenceBlock) {
 	return append(blocks, rest)
 }
 
-func (c *checker) fenceRule(b fenceBlock) decide.Fence {
+func (c *checker) fenceRule(b fenceBlock) outage.Fence {
 	if len(b.Nodes)+len(b.Plugs) == 0 {
 		c.fail(b.At, `the fence covers no node: give it nodes, such as ["worker-*"], or plugs`)
 	}
@@ -67,7 +67,7 @@ func (c *checker) fenceRule(b fenceBlock) decide.Fence {
 	if action != "off" && action != "status" {
 		c.fail(b.ActionAt, `action is %q: write "off", or "status" to only ask`, b.Action)
 	}
-	return decide.Fence{Name: b.Name, Nodes: b.Nodes, Plugs: b.Plugs, PowerOff: action == "off", IncludeDisconnected: b.IncludeDisconnected}
+	return outage.Fence{Name: b.Name, Nodes: b.Nodes, Plugs: b.Plugs, PowerOff: action == "off", IncludeDisconnected: b.IncludeDisconnected}
 }
 
 // servesSeveral reports whether a fence's command and options can stand for more than one node,

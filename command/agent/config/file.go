@@ -55,7 +55,9 @@ type guardBlock struct {
 }
 
 type failoverBlock struct {
-	PurgeOffNodes bool `hcl:"purge_off_nodes,optional"`
+	PurgeOffNodes     *bool `hcl:"purge_off_nodes,optional"`
+	ReplaceSleeping   *bool `hcl:"replace_sleeping,optional"`
+	RejectDeadServers *bool `hcl:"reject_dead_servers,optional"`
 }
 
 type pluginBlock struct {

@@ -66,10 +66,7 @@ func (g Guard) Settings() (service.Settings, error) {
 	if err != nil {
 		return settings, fmt.Errorf("reading the Nomad agent's config: %w. Mend it, or set agent_config in the guard block", err)
 	}
-	// The guard speaks to every server, and a client's certificate has a name of its own.
-	if settings.Connection.RPCAddress = ""; settings.Connection.ServerName != "" && !agent.IsServer() {
-		settings.Connection.ServerName = "client." + settings.Connection.Region + ".nomad"
-	}
+	settings.Connection.RPCAddress = "" // the guard speaks to every server
 	settings.AgentWindow = agent.window()
 	switch dataDir := cmp.Or(g.DataDir, agent.settings["data_dir"]); {
 	case agent.settings["client.state_dir"] != "":

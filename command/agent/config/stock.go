@@ -26,7 +26,7 @@ type Stock struct {
 
 // wanted are the settings that are kept. The files also hold secrets.
 var wanted = map[string]bool{
-	"server.enabled": true, "region": true, "bind_addr": true, "addresses.http": true, "addresses.rpc": true,
+	"server.enabled": true, "client.enabled": true, "region": true, "bind_addr": true, "addresses.http": true, "addresses.rpc": true,
 	"ports.http": true, "ports.rpc": true, "tls.http": true, "tls.rpc": true,
 	"tls.verify_server_hostname": true, "tls.ca_file": true, "tls.cert_file": true, "tls.key_file": true, "data_dir": true, "client.state_dir": true,
 	"server.min_heartbeat_ttl": true, "server.heartbeat_grace": true, "server.failover_heartbeat_ttl": true,
@@ -53,6 +53,8 @@ func ReadStock(args []string) (Stock, error) {
 			flags["bind_addr"] = value
 		case "region":
 			flags["region"] = value
+		case "client":
+			flags["client.enabled"] = cmp.Or(value, "true")
 		case "server", "dev", "dev-connect", "dev-consul", "dev-vault":
 			if on, err := strconv.ParseBool(value); on || err != nil {
 				flags["server.enabled"] = "true"
@@ -144,6 +146,12 @@ func (s Stock) collect(key string, node ast.Node) {
 // IsServer reports whether the agent will be a server.
 func (s Stock) IsServer() bool { return s.on("server.enabled") }
 
+// IsClient reports whether the agent will run tasks.
+func (s Stock) IsClient() bool { return s.on("client.enabled") }
+
+// LocalAgent reads the config of this machine's agent, where its package keeps that.
+func LocalAgent() (Stock, error) { return ReadStock([]string{"-config=" + DefaultAgentConfig}) }
+
 func (s Stock) on(key string) bool {
 	on, _ := strconv.ParseBool(s.settings[key]) // unset is off
 	return on
@@ -160,7 +168,7 @@ func (s Stock) Connection() (rpc.Config, error) {
 		Address: "http://" + httpAddress, RPCAddress: rpcAddress, RPCTLS: new(s.on("tls.rpc")), Region: cmp.Or(s.settings["region"], "global"),
 	}
 	if s.on("tls.http") {
-		config.Address, config.ServerName = "https://"+httpAddress, "server."+config.Region+".nomad"
+		config.Address, config.ServerName = "https://"+httpAddress, map[bool]string{true: "server.", false: "client."}[s.IsServer()]+config.Region+".nomad"
 	}
 	if s.on("tls.http") || s.on("tls.rpc") {
 		config.CAFile, config.CertFile, config.KeyFile = s.settings["tls.ca_file"], s.settings["tls.cert_file"], s.settings["tls.key_file"]

@@ -76,9 +76,13 @@ func statusOf(err error) int {
 	if refused, ok := errors.AsType[*api.Error](err); ok {
 		return refused.StatusCode
 	}
-	switch {
+	switch bad, ok := errors.AsType[*rpc.TokenError](err); {
 	case err == nil:
 		return http.StatusOK
+	case ok && bad.Watchers:
+		return http.StatusBadGateway
+	case ok:
+		return http.StatusForbidden
 	case errors.Is(err, rpc.ErrDenied), errors.Is(err, executor.ErrPartialView):
 		return http.StatusForbidden
 	case errors.Is(err, rpc.ErrConflict), errors.As(err, new(explained)):

@@ -28,6 +28,12 @@ const (
 	RoleWatcher    Role = "watcher"
 )
 
+func (r Role) processName() string { return "nomad-csi-" + string(r) }
+
+func (r Role) setting(agent int) string {
+	return roleSetting + "=" + string(r) + ":" + strconv.Itoa(agent)
+}
+
 const (
 	pollAgentEvery = 200 * time.Millisecond
 	longestRestart = time.Minute
@@ -48,8 +54,8 @@ func Start(ctx context.Context, role Role, agent int) (*exec.Cmd, error) {
 		return nil, err
 	}
 	cmd := exec.CommandContext(ctx, self, os.Args[1:]...)
-	cmd.Args[0] = "nomad-csi-" + string(role)
-	cmd.Env = append(os.Environ(), roleSetting+"="+string(role)+":"+strconv.Itoa(agent))
+	cmd.Args[0] = role.processName()
+	cmd.Env = append(os.Environ(), role.setting(agent))
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = os.Stdout, os.Stderr, stopGrace
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	return cmd, cmd.Start()
@@ -73,8 +79,9 @@ func WhileAlive(role Role, agent int) context.Context {
 func Supervise(ctx context.Context, agent int, log hclog.Logger) {
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	// A hangup for the whole group reaches the watcher by itself.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP)
+	// The watcher gets a hangup of its own. Ours means that one which could not start may now.
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
 	for pause := time.Second; ; pause = min(2*pause, longestRestart) {
 		started := time.Now()
 		watcher, err := Start(ctx, RoleWatcher, agent)
@@ -93,6 +100,7 @@ func Supervise(ctx context.Context, agent int, log hclog.Logger) {
 		select {
 		case <-ctx.Done():
 			return
+		case <-hangups:
 		case <-time.After(pause):
 		}
 	}

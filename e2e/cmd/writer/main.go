@@ -23,10 +23,12 @@ func main() {
 	exitCode := flag.Int("exit", 0, "the exit code")
 	idle := flag.Bool("idle", false, "write nothing")
 	keep := flag.Bool("keep", false, "hold the file open and locked, so that writes stay in the page cache")
+	durable := flag.Bool("durable", false, "make the file, and wait for each line to reach the disk")
 	flag.Parse()
 
 	// The file is opened anew for each line, so that a detach shows at once.
-	write := func(line checker.Line) error { return appendLine(dataPath, 0, line) }
+	flags := map[bool]int{true: os.O_CREATE | os.O_SYNC}[*durable]
+	write := func(line checker.Line) error { return appendLine(dataPath, flags, line) }
 	if *keep {
 		write = keepOpen()
 	}

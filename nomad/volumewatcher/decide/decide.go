@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nomad-csi/nomad-csi/nomad/outage"
 	"github.com/nomad-csi/nomad-csi/nomad/state"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
@@ -19,29 +20,29 @@ type decider struct {
 	order  *Order
 	plan   *Plan
 
-	storages map[string]Storage
-	// storms holds when each plugin's storm ends.
-	storms     map[string]time.Time
+	outages *outage.Region
+
+	storages   map[string]Storage
 	nomadAhead map[string]bool
 	// These are built on first use, since a healthy region never needs them.
-	sharing   map[structs.Disk][]*structs.Volume
-	installed map[pluginHost][]*structs.Node
-	holding   map[structs.NodeID]uint64
-	wanted    map[structs.Key]bool
-	// unproven are silent nodes whose allocations could be replaced if their fences said that they are off.
-	unproven []*structs.Node
+	sharing map[structs.Disk][]*structs.Volume
+	wanted  map[structs.Key]bool
+	// toAsk are silent nodes whose jobs could move, or are moving, on their fences' word alone.
+	toAsk []*structs.Node
+	// overtaken are silent nodes with a writer whose claim Nomad has freed, and whose successor is placed.
+	overtaken map[structs.NodeID]bool
 }
 
-func newDecider(view *state.View, config Config, now time.Time, order *Order) *decider {
-	return &decider{view: view, config: config, now: now, order: order, plan: &Plan{View: view, Now: now},
-		storages: map[string]Storage{}, storms: map[string]time.Time{}, nomadAhead: map[string]bool{}}
+// newDecider works on a plan that has its view and outages.
+func newDecider(plan *Plan, order *Order) *decider {
+	return &decider{view: plan.View, config: plan.config, now: plan.Now, order: order, plan: plan, outages: plan.Outages,
+		storages: map[string]Storage{}, nomadAhead: map[string]bool{}, overtaken: map[structs.NodeID]bool{}}
 }
 
 // Decide makes the watcher's plan or, given an order, the plan for that order.
 func Decide(view *state.View, config Config, now time.Time, order *Order) *Plan {
-	d := newDecider(view, config, now, order)
-	d.takeForOff()
-	d.findStorms()
+	outages := outage.Assess(view, outage.Terms{Fences: config.Fences, OneOff: config.OneOff, Word: order.word()}, now)
+	d := newDecider(&Plan{View: view, Now: now, Outages: outages, Inspect: slices.Clone(outages.Inspect), config: config}, order)
 	for _, volume := range view.Volumes {
 		for i := range volume.Claims {
 			if claim := &volume.Claims[i]; !d.plain(volume, claim) {
@@ -70,16 +71,16 @@ func Decide(view *state.View, config Config, now time.Time, order *Order) *Plan 
 // plain reports whether a claim is simply in use, with nothing to decide or to refuse.
 func (d *decider) plain(volume *structs.Volume, claim *structs.Claim) bool {
 	return claim.AllocStatus().Active() && !claim.Alloc.Stopping && claim.Phase == structs.PhaseTaken &&
-		d.view.Node(claim.NodeID).Status == structs.NodeReady &&
+		d.outages.Of(claim.NodeID).Status() == structs.NodeReady &&
 		(!d.order.covers(volume.Key, claim.NodeID) || d.order.Node == "")
 }
 
 func (d *decider) judgeClaim(volume *structs.Volume, claim *structs.Claim) *Case {
-	node := d.view.Node(claim.NodeID)
-	c := &Case{Volume: volume, Claim: claim, Writer: claim.LastSeen, Swept: d.swept(claim), Node: node, Host: d.view.Host(node, volume.Disk.Plugin)}
-	c.Ordered = d.order.covers(volume.Key, node.ID) && (d.order.Node != "" || !claim.AllocStatus().Active() || node.Silent())
+	o := d.outages.Of(claim.NodeID)
+	c := &Case{Volume: volume, Claim: claim, Writer: claim.LastSeen, Swept: d.swept(claim), Node: o.Node, Outage: o, Host: d.view.Host(o.Node, volume.Disk.Plugin)}
+	c.Ordered = d.order.covers(volume.Key, claim.NodeID) && (d.order.Node != "" || !claim.AllocStatus().Active() || o.Away())
 	// A node that is marked down loses all its claims.
-	c.Collateral = !c.Ordered && node.Status == structs.NodeOff && d.order.saysOff(node)
+	c.Collateral = !c.Ordered && o.Unnoticed() && o.Told
 	if c.Ordered && c.Host == "" {
 		c.Host = d.order.Host
 	}
@@ -131,10 +132,34 @@ func (d *decider) findMissingDisks() {
 		for _, id := range listing.Missing {
 			if volume := d.view.Volume(id.Volume); volume != nil && volume.Claim(id.Alloc) != nil {
 				claim := volume.Claim(id.Alloc)
-				if node := d.view.Node(claim.NodeID); claim.Runs(node) {
-					d.plan.Missing = append(d.plan.Missing, &Case{Volume: volume, Claim: claim, Node: node, Outcome: InUse, Reason: Running})
+				if d.runs(claim) {
+					d.plan.Missing = append(d.plan.Missing, d.plan.InUse(volume, claim))
 				}
 			}
 		}
 	}
+}
+
+// runs reports whether the claim's allocation runs, and is meant to, as far as anyone knows.
+func (d *decider) runs(claim *structs.Claim) bool {
+	o := d.outages.Of(claim.NodeID)
+	return claim.Runs(o.Node) && !o.Away()
+}
+
+// volumesOn lists the volumes that are registered for a disk.
+func (d *decider) volumesOn(disk structs.Disk) []*structs.Volume {
+	if d.sharing == nil {
+		d.sharing = make(map[structs.Disk][]*structs.Volume, len(d.view.Volumes))
+		for _, volume := range d.view.Volumes {
+			d.sharing[volume.Disk] = append(d.sharing[volume.Disk], volume)
+		}
+	}
+	return d.sharing[disk]
+}
+
+// allocsOn returns the allocations on a node, and false if they have yet to be read.
+func (d *decider) allocsOn(node *structs.Node) ([]*structs.Alloc, bool) {
+	d.plan.Inspect = append(d.plan.Inspect, node.ID)
+	read, ok := d.view.NodeAllocs[node.ID]
+	return read.Allocs, ok
 }

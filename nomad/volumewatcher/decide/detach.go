@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nomad-csi/nomad-csi/nomad/outage"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
@@ -46,7 +47,7 @@ func (s subject) hostCouldAttach() bool {
 }
 
 func (s subject) hostTakesJobs() bool {
-	return slices.ContainsFunc(s.liveNodesOn(s.plugin(), s.Host), func(node *structs.Node) bool { return !s.isEmptied(node) })
+	return slices.ContainsFunc(s.outages.LiveOn(s.plugin(), s.Host), func(o outage.Outage) bool { return !s.isEmptied(o.Node) })
 }
 
 // isEmptied reports whether a drain has taken the node's plugin too, so that it attaches nothing until an operator says so.
@@ -55,14 +56,18 @@ func (s subject) isEmptied(node *structs.Node) bool {
 }
 
 func (s subject) hostMayUseDisk() bool {
-	return slices.ContainsFunc(s.nodesOn(s.plugin(), s.Host), func(node *structs.Node) bool {
-		knownOff := node.Silent() && (s.forced() || s.machineIsOff(node) != "" || node == s.Node && coversMachine(s.Evidence))
-		if node.Status == structs.NodeGone || knownOff {
+	return slices.ContainsFunc(s.outages.On(s.plugin(), s.Host), func(o outage.Outage) bool {
+		if o.Node.Status == structs.NodeGone || s.takenForStopped(o) {
 			return false
 		}
-		allocs, read := s.allocsOn(node)
-		return !read || slices.ContainsFunc(allocs, func(a *structs.Alloc) bool { return s.asksForDisk(a) && s.mayRun(a, node) })
+		allocs, read := s.allocsOn(o.Node)
+		return !read || slices.ContainsFunc(allocs, func(a *structs.Alloc) bool { return s.asksForDisk(a) && s.mayRun(a, o) })
 	})
+}
+
+// takenForStopped adds to a node's own proof that of the case, which may be carried over or forced.
+func (s subject) takenForStopped(o outage.Outage) bool {
+	return o.Off() || o.Away() && (s.forced() || o.Node == s.Node && coversMachine(s.Evidence))
 }
 
 // asksForDisk counts a volume that is no longer registered, which could be any disk.
@@ -74,11 +79,11 @@ func (s subject) asksForDisk(alloc *structs.Alloc) bool {
 }
 
 // mayRun leaves out the allocations that the rules for the writer have dealt with.
-func (s subject) mayRun(alloc *structs.Alloc, node *structs.Node) bool {
+func (s subject) mayRun(alloc *structs.Alloc, o outage.Outage) bool {
 	switch {
 	case alloc.ID == s.AllocID() && alloc.Status.Ended():
 		return false
-	case node.Silent():
+	case o.Away():
 		return alloc.Status == structs.AllocUnknown
 	case alloc.Status == structs.AllocPending && !alloc.TasksStarted:
 		return !s.keptFromHost()
@@ -98,7 +103,7 @@ func (d *decider) slotIsTaken(plugin string) bool {
 		return false
 	}
 	if d.config.OneOff {
-		since = earliest(since, slot.Since)
+		since = structs.Earliest(since, slot.Since)
 	}
 	return d.now.Sub(since) < LongestCall
 }
@@ -129,7 +134,7 @@ func (s subject) nomadIsAhead() bool {
 // settlesAt is when any detach that could explain a stray has had time to end.
 func (s subject) settlesAt() time.Time {
 	answered, _ := s.view.Answered(s.Attachment())
-	return latest(answered.At, s.Owed.Since).Add(StallAfter)
+	return structs.Latest(answered.At, s.Owed.Since).Add(StallAfter)
 }
 
 func (s subject) strayMayBeGoing() bool {

@@ -1,93 +1,98 @@
 package decide
 
 import (
+	"maps"
 	"slices"
 
+	"github.com/nomad-csi/nomad-csi/nomad/outage"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
 // FenceOrder asks a fence agent about a node's machine.
 type FenceOrder struct {
 	Node    *structs.Node
-	Machine Machine
+	Machine structs.Machine
 	// PowerOff is false to only ask. At most one order of a plan has it.
 	PowerOff bool
 }
 
 // orderFences asks about every fenced node that a case waits for or rests on, or that has stopped answering.
 func (d *decider) orderFences() {
-	for _, node := range d.view.Nodes {
-		fence, machine := d.config.FenceFor(node.Name)
-		if fence == nil || node.Silent() && node.Status != structs.NodeOff {
-			continue
-		}
-		order := FenceOrder{Node: node, Machine: machine}
-		if node.Status == structs.NodeOff || d.unanswered(node) {
-			d.plan.Fence = append(d.plan.Fence, order)
-		} else if good, _ := d.view.Credit(machine); !good && len(node.Hosts) > 0 {
-			d.plan.Vet = append(d.plan.Vet, order)
+	for id, node := range d.view.Nodes {
+		fence, machine := d.config.Fences.For(node.Name)
+		switch right, _ := d.view.FenceWasRight(machine); {
+		case fence == nil, node.Silent():
+		case d.outages.Of(id).Phase != outage.Heard:
+			d.plan.Fence = append(d.plan.Fence, FenceOrder{Node: node, Machine: machine})
+		case !right && len(node.Hosts) > 0:
+			d.plan.Vet = append(d.plan.Vet, FenceOrder{Node: node, Machine: machine})
 		}
 	}
 	d.orderFencesOfSilent()
 }
 
+// endedByPower are the holds that an answer of "off" ends.
+var endedByPower = []Reason{AwaitsFence, FenceUnproven, GuardWindow, Strict, InStorm, HostInUse}
+
 // waitsForPower also counts a claim that has outlasted its detach, which hangs where the machine must let go.
 func (d *decider) waitsForPower(c *Case) bool {
-	outlasts := c.Evidence == structs.EvidenceDetachFences && c.Method != "" && d.now.Sub(c.Node.Seen.Since) >= PowerOffDelay
-	return outlasts || slices.Contains([]Reason{AwaitsFence, FenceUnproven, GuardWindow, Strict, InStorm, HostInUse}, c.Reason)
+	outlasts := c.Evidence == structs.EvidenceDetachFences && c.Method != "" && !d.within(PowerOffDelay, c.Node.Seen.Since)
+	return outlasts || slices.Contains(endedByPower, c.Reason)
 }
 
 func (d *decider) orderFencesOfSilent() {
-	nodes := d.unproven
-	writes := map[structs.NodeID]bool{}
+	asked, writes := map[structs.NodeID]outage.Outage{}, maps.Clone(d.overtaken)
+	for _, node := range d.toAsk {
+		asked[node.ID] = d.outages.Of(node.ID)
+	}
 	for _, c := range d.plan.Cases {
 		waits := d.waitsForPower(c)
-		if !c.Node.Silent() || c.Node.Status == structs.NodeOff || !waits && c.Evidence != structs.EvidencePower {
-			continue
+		if c.Node.Silent() && (waits || c.Evidence == structs.EvidencePower) {
+			asked[c.Node.ID] = c.Outage
 		}
-		if !slices.Contains(nodes, c.Node) {
-			nodes = append(nodes, c.Node)
+		if waits && c.Claim != nil && c.Claim.Mode == structs.ClaimWrite {
+			writes[c.Node.ID] = true
 		}
-		writes[c.Node.ID] = writes[c.Node.ID] || waits && c.Claim != nil && c.Claim.Mode == structs.ClaimWrite
 	}
-	slices.SortFunc(nodes, byFall)
-	chosen := false
-	for _, node := range nodes {
-		fence, machine := d.config.FenceFor(node.Name)
+	mayChoose := Halted(d.view) == ""
+	for _, o := range slices.SortedFunc(maps.Values(asked), outage.BySince) {
+		fence, machine := d.config.Fences.For(o.Node.Name)
 		if fence == nil {
 			continue
 		}
-		installs := d.nodesOnMachine(node, machine)
-		if slices.ContainsFunc(installs, func(n *structs.Node) bool { return !n.Silent() }) {
+		installs := d.installsOn(o.Node, machine)
+		if slices.ContainsFunc(installs, func(other outage.Outage) bool { return !other.Away() }) {
 			continue // the machine lives on under another ID
 		}
-		off := !chosen && fence.PowerOff && writes[node.ID] && !node.Seen.Power.WasOff && Halted(d.view) == "" &&
-			!slices.ContainsFunc(installs, func(n *structs.Node) bool { return !d.mayPowerOff(n, fence) })
-		chosen = chosen || off
-		d.plan.Fence = append(d.plan.Fence, FenceOrder{Node: node, Machine: machine, PowerOff: off})
+		order := FenceOrder{Node: o.Node, Machine: machine}
+		if mayChoose && fence.PowerOff && writes[o.Node.ID] && !o.Node.Seen.Power.WasOff {
+			order.PowerOff = !slices.ContainsFunc(installs, func(other outage.Outage) bool { return !d.mayPowerOff(other.Node, fence) })
+			mayChoose = !order.PowerOff
+		}
+		d.plan.Fence = append(d.plan.Fence, order)
 	}
 }
 
-// nodesOnMachine lists the nodes that the config or the storage puts on the same machine as this one.
-func (d *decider) nodesOnMachine(node *structs.Node, machine Machine) []*structs.Node {
-	var installs []*structs.Node
-	for _, other := range d.view.Nodes {
-		if _, its := d.config.FenceFor(other.Name); its == machine {
-			installs = append(installs, other)
+// installsOn lists the nodes that the config or the storage puts on the same machine as this one.
+func (d *decider) installsOn(node *structs.Node, machine structs.Machine) (installs []outage.Outage) {
+	for id, other := range d.view.Nodes {
+		if _, its := d.config.Fences.For(other.Name); its == machine {
+			installs = append(installs, d.outages.Of(id))
 		}
 	}
-	for plugin, host := range d.hostsOf(node) {
-		installs = append(installs, d.nodesOn(plugin, host)...)
+	for plugin, host := range d.view.Hosts(node) {
+		installs = append(installs, d.outages.On(plugin, host)...)
 	}
 	return installs
 }
 
-func (d *decider) mayPowerOff(node *structs.Node, fence *Fence) bool {
-	if d.now.Sub(node.Seen.Since) < PowerOffDelay {
+func (d *decider) mayPowerOff(node *structs.Node, fence *outage.Fence) bool {
+	// The delay costs nothing only while a claim keeps the next writer out.
+	if d.within(PowerOffDelay, node.Seen.Since) && !d.overtaken[node.ID] {
 		return false
 	}
-	for plugin := range d.hostsOf(node) {
-		if !d.storms[plugin].IsZero() {
+	for plugin := range d.view.Hosts(node) {
+		if !d.outages.StormEnds(plugin).IsZero() {
 			return false
 		}
 	}

@@ -2,49 +2,90 @@ package decide
 
 import (
 	"slices"
+	"time"
 
+	"github.com/nomad-csi/nomad-csi/nomad/outage"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
 // This file sees a failover through once its volumes are free. Nomad waits out a reschedule delay for
 // an allocation that met a claim or a dead server, and tries only once to replace an unknown one.
 
-func (d *decider) followUp() {
-	detachedFrom := map[structs.NodeID]bool{}
+// overtakenFor is how long into an outage a machine is powered off for a claim that is gone. Later, it
+// may have been off already and be booting.
+const overtakenFor = 2 * time.Minute
+
+func (d *decider) detachedLately() map[structs.NodeID]bool {
+	from := map[structs.NodeID]bool{}
 	for _, answered := range d.view.AllAnswered() {
-		detachedFrom[answered.NodeID] = detachedFrom[answered.NodeID] || d.now.Sub(answered.At) < FollowUpFor
-	}
-	for _, node := range d.view.Nodes {
-		if node.Status != structs.NodeOff && (d.failedLately(node) || detachedFrom[node.ID]) {
-			d.followUpOn(node)
+		if d.within(FollowUpFor, answered.At) {
+			from[answered.NodeID] = true
 		}
 	}
+	return from
 }
 
-func (d *decider) failedLately(node *structs.Node) bool {
-	lately := d.now.Sub(fell(node)) < FollowUpFor || node.Status == structs.NodeDisconnected || d.marked(node) || d.order.saysOff(node)
-	return node.Silent() && lately && len(d.hostsOf(node)) > 0
+func (d *decider) failedLately(o outage.Outage) bool {
+	ordered := d.order != nil && d.order.Node == o.Node.ID
+	lately := d.within(FollowUpFor, o.Since) || o.Node.Status == structs.NodeDisconnected || o.Off() || ordered
+	return o.Away() && lately && len(d.view.Hosts(o.Node)) > 0
 }
 
-func (d *decider) followUpOn(node *structs.Node) {
-	allocs, _ := d.allocsOn(node)
+func (d *decider) followUp(o outage.Outage) {
+	allocs, _ := d.allocsOn(o.Node)
 	var stranded []*structs.Alloc
 	for _, old := range allocs {
-		if old.Status.Active() || len(old.Group.Volumes) == 0 || !d.volumesAreReady(old) {
+		if old.Status.Active() || len(old.Group.Volumes) == 0 {
+			continue
+		}
+		ready, doubt := d.volumesAreReady(old), d.doubtAbout(o, old)
+		if !ready && doubt == "" {
 			continue
 		}
 		d.plan.InspectJobs = append(d.plan.InspectJobs, old.Job)
 		newest := newestByName(d.view.JobAllocs(old.Job).Allocs)
 		successor, read := newest[old.Name]
-		if successor.FailedOnClaim && !successor.Stopping && !failedOtherwise(newest) {
-			d.reschedule(node, old)
+		switch {
+		case successor.Stopping:
+		case doubt != "":
+			d.fenceOvertaken(o, doubt, successor.CreateIndex > old.CreateIndex)
+		case successor.FailedOnClaim && !failedOtherwise(newest):
+			d.reschedule(o.Node, old)
+		case successor.Status == structs.AllocPending:
+			d.wakeSleeper(o, old, successor)
 		}
 		if old.Status == structs.AllocUnknown && !old.Stopping && read && !successor.Status.Active() {
 			stranded = append(stranded, old)
 		}
 	}
-	if len(stranded) > 0 && node.Silent() {
-		d.replaceUnknown(node, stranded, allocs)
+	if len(stranded) > 0 && o.Away() {
+		d.replaceUnknown(o, stranded, allocs)
+	}
+}
+
+// doubtAbout says why a sole writer that was lost in this outage may write on, though it has no claim.
+// Nomad frees that at any write, as when the replacement fails on a dead server. It is judged as if it were there.
+func (d *decider) doubtAbout(o outage.Outage, old *structs.Alloc) Reason {
+	if !o.Away() || old.Status != structs.AllocLost || old.ModifyIndex < uint64(o.Node.Outage) {
+		return ""
+	}
+	for i, key := range old.Volumes() {
+		request, volume := old.Group.Volumes[i], d.view.Volume(key)
+		if request.ReadOnly || !request.AccessMode.SingleWriter() || volume == nil || volume.Claim(old.ID) != nil {
+			continue
+		}
+		freed := &structs.Claim{AllocID: old.ID, NodeID: o.Node.ID, Mode: structs.ClaimWrite, AccessMode: request.AccessMode, Phase: structs.PhaseListed, Alloc: old, LastSeen: old}
+		if c := d.judgeClaim(volume, freed); c.Evidence == "" {
+			return c.Reason
+		}
+	}
+	return ""
+}
+
+func (d *decider) fenceOvertaken(o outage.Outage, doubt Reason, replaced bool) {
+	if replaced && slices.Contains(endedByPower, doubt) {
+		d.toAsk = append(d.toAsk, o.Node)
+		d.overtaken[o.Node.ID] = d.within(overtakenFor, o.Since)
 	}
 }
 
@@ -95,40 +136,26 @@ func (d *decider) reschedule(node *structs.Node, old *structs.Alloc) {
 
 // replaceUnknown stops the allocations, which is enough up to Nomad 1.7. Later releases leave them
 // be until their node is down.
-func (d *decider) replaceUnknown(node *structs.Node, stranded, all []*structs.Alloc) {
-	evidence := d.tasksHaveStopped(node)
-	if evidence == "" {
-		d.unproven = append(d.unproven, node)
-		return
-	}
-	stranded = slices.DeleteFunc(stranded, func(a *structs.Alloc) bool {
-		return staysPut(a, evidence) || evidence == structs.EvidenceGuard && !a.Group.Writes()
-	})
+func (d *decider) replaceUnknown(o outage.Outage, stranded, all []*structs.Alloc) {
+	var evidence structs.Evidence
 	for _, alloc := range stranded {
-		if !alloc.Moved {
-			d.plan.Moves = append(d.plan.Moves, Move{Kind: StopAlloc, Node: node, Alloc: alloc, Evidence: evidence})
+		proof := o.ProofFor(outage.TaskOf(alloc))
+		if o.Told && !o.Off() {
+			proof = structs.EvidenceOperator
+		}
+		if proof == "" {
+			d.toAsk = append(d.toAsk, o.Node)
+		} else if !staysPut(alloc, proof) {
+			if evidence = proof; !alloc.Moved {
+				d.plan.Moves = append(d.plan.Moves, Move{Kind: StopAlloc, Node: o.Node, Alloc: alloc, Evidence: proof})
+			}
 		}
 	}
 	// A guard, or a word about one volume, says nothing of the other tasks. They may run on, as their jobs have asked.
-	spares := d.machineIsOff(node) == "" && slices.ContainsFunc(all, func(a *structs.Alloc) bool {
-		return a.Status == structs.AllocUnknown && !a.Group.Writes()
-	})
-	if len(stranded) > 0 && node.Status == structs.NodeDisconnected && !spares && !d.holdsClaim(node) {
-		d.markDown(node, evidence)
+	spares := !o.Off() && slices.ContainsFunc(all, func(a *structs.Alloc) bool { return outage.TaskOf(a) == outage.UnknownReader })
+	if evidence != "" && o.Node.Status == structs.NodeDisconnected && !spares && !d.holdsClaim(o.Node) {
+		d.markDown(o, evidence)
 	}
-}
-
-func (d *decider) tasksHaveStopped(node *structs.Node) structs.Evidence {
-	guarded := node.Guard.State(d.view.Windows) == structs.GuardArmed && !d.now.Before(subject{d, &Case{Node: node}}.guardStopsBy())
-	switch evidence := d.machineIsOff(node); {
-	case evidence != "":
-		return evidence
-	case d.order.saysOffNow(node):
-		return structs.EvidenceOperator
-	case guarded:
-		return structs.EvidenceGuard
-	}
-	return ""
 }
 
 func (d *decider) holdsClaim(node *structs.Node) bool {

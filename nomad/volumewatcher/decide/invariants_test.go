@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/nomad-csi/nomad-csi/nomad/outage"
 	"github.com/nomad-csi/nomad-csi/nomad/state"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
@@ -168,7 +169,7 @@ func TestInvariant5EvidenceBelongsToOneOutage(t *testing.T) {
 	again.Outage++
 	r.update(func(txn *state.Txn) {
 		txn.PutNode(&again)
-		txn.NotePower(askedAbout, Machine{Fence: "power", Plug: "worker-1"}, true, false)
+		txn.NotePower(askedAbout, structs.Machine{Fence: "power", Plug: "worker-1"}, true, false)
 	})
 	r.expect(t, "db: fence")
 	require.IsType(t, structs.Mark{}, r.plan().Forget[0])
@@ -184,13 +185,13 @@ func TestInvariant6Storm(t *testing.T) {
 		return r
 	}
 	storm(0, "n2").expect(t, "db: wake on detach_fences")
-	storm(StormWindow+time.Second, "n2", "n3").expect(t, "db: wake on detach_fences")
+	storm(outage.StormWindow+time.Second, "n2", "n3").expect(t, "db: wake on detach_fences")
 
-	r := storm(StormWindow, "n2", "n3")
+	r := storm(outage.StormWindow, "n2", "n3")
 	r.expect(t, "db: storm")
-	require.Equal(t, []FenceOrder{{Node: r.node("n1"), Machine: Machine{Fence: "power", Plug: "worker-1"}}}, r.plan().Fence)
+	require.Equal(t, []FenceOrder{{Node: r.node("n1"), Machine: structs.Machine{Fence: "power", Plug: "worker-1"}}}, r.plan().Fence)
 
-	found := r.plan().Storms[0]
+	found := r.plan().Outages.Storms[0]
 	r.update(func(txn *state.Txn) {
 		for _, node := range found.Nodes {
 			txn.NoteStorm(node, found.Until)
@@ -202,7 +203,7 @@ func TestInvariant6Storm(t *testing.T) {
 	r.powerIsOff("n1")
 	r.expect(t, "db: wake on power")
 	r.mark("n1")
-	require.Empty(t, r.plan().Storms)
+	require.Empty(t, r.plan().Outages.Storms)
 }
 
 func TestStormEndsOnceAllIsCalm(t *testing.T) {
@@ -212,7 +213,7 @@ func TestStormEndsOnceAllIsCalm(t *testing.T) {
 		return r
 	}
 	r := storm()
-	r.expectAfter(t, StormCalm, "db: storm", "db: wake on detach_fences")
+	r.expectAfter(t, outage.StormCalm, "db: storm", "db: wake on detach_fences")
 	r.update((*state.Txn).NoteUnsteady)
 	r.expect(t, "db: wake on detach_fences")
 
@@ -222,9 +223,9 @@ func TestStormEndsOnceAllIsCalm(t *testing.T) {
 		txn.SetRegion(structs.Region{Leader: "a"})
 		txn.SetRegion(structs.Region{Leader: "b"})
 	})
-	found := r.plan().Storms[0]
+	found := r.plan().Outages.Storms[0]
 	r.update(func(txn *state.Txn) { txn.NoteStorm(found.Nodes[0], found.Until) })
-	r.expectAfter(t, StormCalm, "db: storm", "db: wake on detach_fences")
+	r.expectAfter(t, outage.StormCalm, "db: storm", "db: wake on detach_fences")
 }
 
 func TestOnlyWorkingNodesMakeAStorm(t *testing.T) {
@@ -279,7 +280,7 @@ func TestInvariant7PowerOffWithCare(t *testing.T) {
 		"disconnected":         func(r *region) { r.set(structs.NodeDisconnected, "n1") },
 		"a fence that asks":    func(r *region) { r.config.Fences[0].PowerOff = false },
 		"paused":               func(r *region) { r.remember(structs.Pause{}) },
-		"switched on by hand":  func(r *region) { r.powerIsOff("n1"); r.wait(PowerLifetime) },
+		"switched on by hand":  func(r *region) { r.powerIsOff("n1"); r.wait(outage.PowerLifetime) },
 	} {
 		r := due()
 		objection(r)
@@ -329,12 +330,12 @@ func TestInvariant10AHealthyRegionGetsOneRecordPerNodeAndPlugin(t *testing.T) {
 	for _, record := range records {
 		r.remember(record)
 	}
-	r.wait(2 * ForgetAfter)
+	r.wait(2 * outage.ForgetAfter)
 	plan := r.plan()
 	require.Zero(t, len(plan.Cases)+len(plan.Remember)+len(plan.Forget)+len(plan.Evaluate)+len(plan.Inspect))
 	require.False(t, plan.ReadJobs)
 
 	r.set(structs.NodeGone, "n2")
-	r.wait(ForgetAfter + time.Second)
+	r.wait(outage.ForgetAfter + time.Second)
 	require.Equal(t, []structs.Record{r.store.View().Memory.Nodes["n2"]}, r.plan().Forget)
 }

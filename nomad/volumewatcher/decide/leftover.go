@@ -1,9 +1,6 @@
 package decide
 
 import (
-	"time"
-
-	"github.com/nomad-csi/nomad-csi/nomad/state"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
@@ -14,7 +11,7 @@ func (s subject) leftover() (structs.OwedDetach, bool) {
 		// Two claims on one host share a record.
 		here, _ := s.claimsOn(owed.Attachment())
 		sameWriter := old.AllocID == owed.AllocID || len(here) > 1
-		if sameWriter && (owed.Evidence == "" || old.Evidence != "" && s.sameOutage(s.Node, old, old.Outage)) {
+		if sameWriter && (owed.Evidence == "" || old.Evidence != "" && s.outages.Lasts(s.Node, old, old.Outage)) {
 			return old, false
 		}
 	}
@@ -36,23 +33,28 @@ func (d *decider) oweLeftovers() {
 		if c.Claim == nil || seen[c.Attachment()] {
 			continue
 		}
-		mark, marked := d.plan.markOf(c.Node)
-		if nomadMayDrop := mark.MayPurge || (c.Swept || c.Node.Silent()) && d.exposed(c.Node, s.plugin()); c.Method != Free && !nomadMayDrop {
+		owed, isNew := s.leftover()
+		mark := d.plan.markOf(c.Node)
+		mayGo := c.Method == Free || (c.Swept || c.Outage.Away()) && d.exposed(c.Node, s.plugin())
+		switch purged := mark != nil && mark.NoPurge == ""; {
+		case !mayGo && !purged:
 			continue
-		}
-		seen[c.Attachment()] = true
-		if owed, isNew := s.leftover(); isNew && (c.Method != "" || marked) {
+		case !isNew:
+		case !mayGo:
+			mark.Owe = append(mark.Owe, owed)
+		case c.Method != "" || mark != nil:
 			d.plan.Owe = append(d.plan.Owe, owed)
-		} else if isNew {
+		default:
 			d.plan.Remember = append(d.plan.Remember, owed)
 		}
+		seen[c.Attachment()] = true
 	}
 }
 
-// Dropped returns the detaches owed for claims that went between two views, too fast for them to be
+// Dropped returns the detaches owed for claims that went between two plans, too fast for them to be
 // recorded beforehand: Nomad freed them with no detach, or their volume was deregistered by force.
-func Dropped(before, after *state.View, config Config, now time.Time) []structs.OwedDetach {
-	d, earlier := newDecider(after, config, now, nil), newDecider(before, config, now, nil)
+func Dropped(last, next *Plan) []structs.OwedDetach {
+	d, earlier, before, after := newDecider(next, nil), newDecider(last, nil), last.View, next.View
 	var dropped []structs.OwedDetach
 	for _, old := range before.Volumes {
 		if len(old.Claims) == 0 {
@@ -69,7 +71,7 @@ func Dropped(before, after *state.View, config Config, now time.Time) []structs.
 			if !deregistered && !d.exposed(node, plugin) && !earlier.exposed(before.Node(claim.NodeID), plugin) {
 				continue
 			}
-			s := subject{d, &Case{Volume: old, Claim: claim, Node: node, Host: after.Host(node, plugin)}}
+			s := subject{d, next.InUse(old, claim)}
 			if owed, isNew := s.leftover(); isNew && before.Memory.ByPath[owed.Path()].Record == nil {
 				dropped = append(dropped, owed)
 			}

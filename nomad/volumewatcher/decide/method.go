@@ -69,7 +69,7 @@ func (s subject) nomadIsReleasing() bool {
 
 // leaveToNomad wakes it only if it seems to have forgotten. That adds no second detach.
 func (s subject) leaveToNomad() {
-	if s.Method = Await; !s.within(LongestCall, latest(s.Claim.PhaseAt, s.Claim.Rewrites[0])) {
+	if s.Method = Await; !s.within(LongestCall, structs.Latest(s.Claim.PhaseAt, s.Claim.Rewrites[0])) {
 		s.Method = Wake
 	}
 }
@@ -84,11 +84,11 @@ func (s subject) wakeOrFree() {
 func (s subject) detached() bool {
 	answered, ok := s.view.Answered(s.Attachment())
 	unchangedSince := cmp.Or(s.Node.Seen.UnansweredSince, s.Node.Seen.Since)
-	if !s.Node.Silent() {
+	if !s.Outage.Away() {
 		unchangedSince = s.Node.Seen.Since
 	}
-	cannotHaveAttached := !unchangedSince.After(answered.SentAt) && (s.Node.Silent() || answered.AllocID == s.Claim.AllocID)
-	listedSince := !s.freshListing().TakenAt.Before(latest(unchangedSince, s.Claim.EndedAt))
+	cannotHaveAttached := !unchangedSince.After(answered.SentAt) && (s.Outage.Away() || answered.AllocID == s.Claim.AllocID)
+	listedSince := !s.freshListing().TakenAt.Before(structs.Latest(unchangedSince, s.Claim.EndedAt))
 	return s.Claim.Remnant || ok && cannotHaveAttached || s.storage().DetachesAnyHost && listedSince && s.freshListing().Lacks(s.Attachment())
 }
 
@@ -115,7 +115,7 @@ func (s subject) nomadSparesHost() bool {
 func (s subject) usedByAnother() bool {
 	here, _ := s.claimsOn(s.Attachment())
 	return slices.ContainsFunc(here, func(other *structs.Claim) bool {
-		sameFate := other.NodeID == s.Node.ID && s.Node.Silent()
+		sameFate := other.NodeID == s.Node.ID && s.Outage.Away()
 		return other.AllocID != s.Claim.AllocID && !other.Ended() && !sameFate
 	})
 }

@@ -3,7 +3,9 @@ package decide
 import (
 	"cmp"
 	"slices"
+	"time"
 
+	"github.com/nomad-csi/nomad-csi/nomad/outage"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
@@ -12,13 +14,16 @@ type MoveKind string
 
 // The kinds of move, in the order in which they are made.
 const (
-	Reschedule   MoveKind = "reschedule"
-	StopAlloc    MoveKind = "stop-allocation"
-	RestartTimer MoveKind = "restart-timer"
-	MarkDown     MoveKind = "mark-down"
+	RestoreEligibility MoveKind = "restore-eligibility"
+	Reschedule         MoveKind = "reschedule"
+	ReplaceSleeper     MoveKind = "replace-sleeper"
+	StopAlloc          MoveKind = "stop-allocation"
+	StopController     MoveKind = "stop-controller"
+	RestartTimer       MoveKind = "restart-timer"
+	MarkDown           MoveKind = "mark-down"
 )
 
-var moveOrder = []MoveKind{Reschedule, StopAlloc, RestartTimer, MarkDown}
+var moveOrder = []MoveKind{RestoreEligibility, Reschedule, ReplaceSleeper, StopAlloc, StopController, RestartTimer, MarkDown}
 
 // Move is one such change.
 type Move struct {
@@ -28,8 +33,14 @@ type Move struct {
 	Alloc *structs.Alloc
 	// Evidence is why the node's tasks are believed to have stopped, if the move needs that.
 	Evidence structs.Evidence
-	// MayPurge allows a purge in place of a mark that Nomad refuses.
-	MayPurge bool
+	// NoPurge says why no purge may stand in for a mark that Nomad refuses. It is empty if one may.
+	NoPurge PurgeBar
+	// Owe must be saved before such a purge, after which Nomad would free claims with no detach.
+	Owe []structs.OwedDetach
+	// Sleeper is the replacement to stop.
+	Sleeper Sleeper
+	// Eligibility is what the node gets back.
+	Eligibility structs.Eligibility
 }
 
 // MoveID tells moves apart from one plan to the next.
@@ -47,26 +58,47 @@ func (m Move) ID() MoveID {
 	return MoveID{m.Kind, m.Node.ID, m.Alloc.ID}
 }
 
-// planMoves is behind the gate, since each move ends in a replacement's claim.
+// planMoves is behind the gate, since each move ends in a replacement's claim. The rest only undoes
+// our own doing, or finds the fences to ask.
 func (d *decider) planMoves() {
-	if d.plan.Gate != "" {
-		return
+	detachedFrom := d.detachedLately()
+	for id := range d.view.Nodes {
+		o := d.outages.Of(id)
+		if d.hurryNomad(o); !o.Unnoticed() && (d.failedLately(o) || detachedFrom[id]) {
+			d.followUp(o)
+		}
 	}
-	d.hurryNomad()
-	d.followUp()
+	if d.plan.Gate != "" {
+		d.plan.Moves = nil
+	}
+	if d.order == nil && Halted(d.view) == "" {
+		d.restoreEligibilities()
+	}
 	slices.SortFunc(d.plan.Moves, func(a, b Move) int {
 		return cmp.Or(slices.Index(moveOrder, a.Kind)-slices.Index(moveOrder, b.Kind), cmp.Compare(a.Node.ID, b.Node.ID), cmp.Compare(a.ID().Alloc, b.ID().Alloc))
 	})
 }
 
-// markDown purges no node with an allocation that is not to be replaced, since a purge overrides that wish.
-func (d *decider) markDown(node *structs.Node, evidence structs.Evidence) {
-	move := Move{Kind: MarkDown, Node: node, Evidence: evidence}
-	if d.config.PurgeOffNodes && d.machineIsOff(node) != "" {
-		allocs, read := d.allocsOn(node)
-		move.MayPurge = read && !slices.ContainsFunc(allocs, func(a *structs.Alloc) bool { return !a.Status.Ended() && staysPut(a, evidence) })
+func (d *decider) markDown(o outage.Outage, evidence structs.Evidence) {
+	d.plan.Moves = append(d.plan.Moves, Move{Kind: MarkDown, Node: o.Node, Evidence: evidence, NoPurge: d.purgeBar(o.Node, evidence)})
+}
+
+// eligibilityLent outlasts any step that changes a node's eligibility and then gives it back itself.
+const eligibilityLent = 10 * time.Second
+
+// restoreEligibilities is for a node that is back after our purge, and for what a process has left
+// that died in the middle of a step.
+func (d *decider) restoreEligibilities() {
+	for _, was := range d.view.Memory.Eligibilities {
+		node, lent := d.view.Node(was.NodeID), d.within(eligibilityLent, d.view.Memory.ByPath[was.Path()].SeenAt)
+		switch differs := node.Ineligible == was.Eligible; {
+		case node.Status == structs.NodeGone:
+		case differs && (!lent || !was.Eligible):
+			d.plan.Moves = append(d.plan.Moves, Move{Kind: RestoreEligibility, Node: node, Eligibility: was})
+		case !lent:
+			d.plan.Forget = append(d.plan.Forget, was)
+		}
 	}
-	d.plan.Moves = append(d.plan.Moves, move)
 }
 
 // staysPut is for replace = false and prevent_reschedule_on_lost, which only an operator overrides.
@@ -74,9 +106,9 @@ func staysPut(alloc *structs.Alloc, evidence structs.Evidence) bool {
 	return alloc.Group.NoReplace && evidence != structs.EvidenceOperator
 }
 
-func (p *Plan) markOf(node *structs.Node) (Move, bool) {
+func (p *Plan) markOf(node *structs.Node) *Move {
 	if i := slices.IndexFunc(p.Moves, func(m Move) bool { return m.Kind == MarkDown && m.Node == node }); i >= 0 {
-		return p.Moves[i], true
+		return &p.Moves[i]
 	}
-	return Move{}, false
+	return nil
 }

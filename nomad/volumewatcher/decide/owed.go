@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/nomad-csi/nomad-csi/nomad/outage"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
@@ -31,7 +32,7 @@ func (d *decider) judgeOwed() {
 			continue
 		}
 		c := &Case{Owed: &owed, recorded: true}
-		if d.sameOutage(d.view.Node(owed.NodeID), owed, owed.Outage) {
+		if d.outages.Lasts(d.view.Node(owed.NodeID), owed, owed.Outage) {
 			c.carried = owed.Evidence
 		}
 		add(c)
@@ -73,7 +74,7 @@ func (d *decider) typed() (structs.OwedDetach, bool) {
 
 // strayCase returns nil for a stray that is out of date, or on a host that Nomad never knew.
 func (d *decider) strayCase(listing *structs.Listing, stray structs.Attachment) *Case {
-	volumes, nodes := d.volumesOn(stray.Disk), d.nodesOn(listing.Plugin, stray.Host)
+	volumes, nodes := d.volumesOn(stray.Disk), d.outages.On(listing.Plugin, stray.Host)
 	answered, wasAnswered := d.view.Answered(stray)
 	if len(volumes) == 0 || answered.At.After(listing.TakenAt) {
 		return nil
@@ -82,12 +83,12 @@ func (d *decider) strayCase(listing *structs.Listing, stray structs.Attachment) 
 		d.plan.Foreign = append(d.plan.Foreign, Attachment{volumes[0], stray.Host})
 		return nil
 	}
-	if live := d.liveNodesOn(listing.Plugin, stray.Host); len(live) > 0 {
+	if live := d.outages.LiveOn(listing.Plugin, stray.Host); len(live) > 0 {
 		nodes = live
 	}
 	c := &Case{Owed: new(owedOn(volumes[0], stray.Host, answered.NodeID)), stray: true}
 	if c.Owed.Since = listing.Strays[stray]; len(nodes) > 0 {
-		c.Owed.NodeID = nodes[len(nodes)-1].ID
+		c.Owed.NodeID = nodes[len(nodes)-1].Node.ID
 	}
 	return c
 }
@@ -111,15 +112,14 @@ func (d *decider) claimsOn(a structs.Attachment) (here, elsewhere []*structs.Cla
 // settled reports whether a detach is no longer owed.
 func (d *decider) settled(owed structs.OwedDetach) bool {
 	here, elsewhere := d.claimsOn(owed.Attachment())
-	runs := func(c *structs.Claim) bool { return c.Runs(d.view.Node(c.NodeID)) }
 	switch {
 	case len(here) > 0:
 		// The host uses the disk again, so the release of that claim will detach it.
-		return !slices.ContainsFunc(here, func(c *structs.Claim) bool { return !runs(c) })
+		return !slices.ContainsFunc(here, func(c *structs.Claim) bool { return !d.runs(c) })
 	case len(d.volumesOn(owed.Disk())) == 0:
-		return d.view.Unseen() == "" && d.now.Sub(owed.Since) > ForgetAfter
+		return d.view.Unseen() == "" && d.now.Sub(owed.Since) > outage.ForgetAfter
 	}
-	return slices.ContainsFunc(elsewhere, func(c *structs.Claim) bool { return runs(c) && c.AccessMode.SingleNode() }) ||
+	return slices.ContainsFunc(elsewhere, func(c *structs.Claim) bool { return d.runs(c) && c.AccessMode.SingleNode() }) ||
 		slices.Contains(d.view.Listing(owed.Plugin).Clear, owed)
 }
 
@@ -136,12 +136,13 @@ func (d *decider) judgeAttachment(c *Case) {
 	if here, _ := d.claimsOn(owed.Attachment()); len(here) > 0 {
 		return // the claim is the case, until it goes
 	}
-	c.Node, c.Host = d.view.Node(owed.NodeID), owed.Host
-	for _, later := range d.nodesOn(owed.Plugin, owed.Host) {
-		if later.Silent() && later.ID != owed.NodeID && later.Seen.FellSilent.After(latest(owed.Since, c.Node.Seen.FellSilent)) {
-			c.Node, c.carried = later, "" // the host was reinstalled and fell silent again, which is another outage
+	c.Outage = d.outages.Of(owed.NodeID)
+	for _, later := range d.outages.On(owed.Plugin, owed.Host) {
+		if later.Away() && later.Since.After(structs.Latest(owed.Since, c.Outage.Since)) {
+			c.Outage, c.carried = later, "" // the host was reinstalled and fell silent again, which is another outage
 		}
 	}
+	c.Node, c.Host = c.Outage.Node, owed.Host
 	for _, volume := range d.volumesOn(owed.Disk()) {
 		if c.Volume == nil || d.order != nil && d.order.Volume == volume.Key {
 			c.Volume = volume

@@ -93,12 +93,12 @@ func TestOwedDetachEnds(t *testing.T) {
 func TestClaimThatVanishesBetweenTwoReadsLeavesADetachOwed(t *testing.T) {
 	r := newRegion()
 	r.claim("db", "n1", structs.AllocRunning)
-	before := r.store.View()
+	before := r.plan()
 	r.set(structs.NodeDown, "n1")
 	r.free("db", "n1")
-	require.Empty(t, Dropped(before, r.store.View(), r.config, r.now), "Nomad had all it needs to detach")
+	require.Empty(t, Dropped(before, r.plan()), "Nomad had all it needs to detach")
 	r.controllers()
-	require.Equal(t, structs.HostID("h1"), Dropped(before, r.store.View(), r.config, r.now)[0].Host)
+	require.Equal(t, structs.HostID("h1"), Dropped(before, r.plan())[0].Host)
 }
 
 func TestStrayOnAReadyHost(t *testing.T) {
@@ -182,11 +182,11 @@ func TestCountdownOfACommandGoesByTheRecord(t *testing.T) {
 func TestForcedDeregistrationLeavesADetachOwed(t *testing.T) {
 	r := newRegion()
 	r.lose("db", "n1")
-	before := r.store.View()
+	before := r.plan()
 	r.update(func(txn *state.Txn) {
 		txn.PutVolume(&structs.Volume{Key: key("db"), Disk: dbDisk, CreateIndex: r.index})
 	})
-	require.Len(t, Dropped(before, r.store.View(), r.config, r.now), 1)
+	require.Len(t, Dropped(before, r.plan()), 1)
 }
 
 func TestRunningTaskThatTheStorageDoesNotList(t *testing.T) {

@@ -3,6 +3,7 @@ package decide
 import (
 	"time"
 
+	"github.com/nomad-csi/nomad-csi/nomad/outage"
 	"github.com/nomad-csi/nomad-csi/nomad/state"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
@@ -11,6 +12,8 @@ import (
 type Plan struct {
 	View *state.View
 	Now  time.Time
+	// Outages says of each node whether it is heard, and whether it has stopped.
+	Outages *outage.Region
 
 	// Cases has every claim that is not plainly in use, then every owed detach.
 	Cases []*Case
@@ -22,6 +25,8 @@ type Plan struct {
 	Steps    []*Case
 	Evaluate []*structs.BlockedJob
 	Moves    []Move
+	// Sleepers are the replacements that leave a free volume unclaimed until their next try.
+	Sleepers []Sleeper
 	// Owe must be saved before a step, an evaluation or a move.
 	Owe []structs.OwedDetach
 
@@ -33,7 +38,6 @@ type Plan struct {
 	Probe []*structs.Node
 	// Fence are the questions that something waits for. Vet are those about ready nodes, whose fences have yet to say "on".
 	Fence, Vet []FenceOrder
-	Storms     []Storm
 	// Marks are those that count.
 	Marks []structs.Mark
 	// Foreign are attachments to hosts that Nomad never knew. They are left alone.
@@ -47,6 +51,14 @@ type Plan struct {
 	InspectJobs []structs.Key
 	ReadJobs    bool
 	List        []string
+
+	config Config
+}
+
+// InUse is the case that a plan leaves out, for a claim that is plainly in use.
+func (p *Plan) InUse(volume *structs.Volume, claim *structs.Claim) *Case {
+	o := p.Outages.Of(claim.NodeID)
+	return &Case{Volume: volume, Claim: claim, Node: o.Node, Outage: o, Host: p.View.Host(o.Node, volume.Disk.Plugin), Outcome: InUse, Reason: Running}
 }
 
 // Case is a claim or an owed detach, with its verdict.
@@ -59,6 +71,7 @@ type Case struct {
 	// Writer is the allocation as it was last seen, or nil.
 	Writer *structs.Alloc
 	Node   *structs.Node
+	Outage outage.Outage
 	// Host is empty if the storage-side ID is not known.
 	Host structs.HostID
 	// Swept means that the next write to any volume makes Nomad release the claim.
@@ -103,7 +116,7 @@ func (c *Case) AllocID() string {
 // StrictEnded reports whether a job's wish to outlast its node's silence no longer protects a writer
 // that may be alive. An update or a stop of the job does that, and so does the end of lost_after.
 func (c *Case) StrictEnded() bool {
-	return c.Claim != nil && c.Writer != nil && c.Writer.Group.Strict && c.Node.Silent() && c.Evidence == "" &&
+	return c.Claim != nil && c.Writer != nil && c.Writer.Group.Strict && c.Outage.Away() && c.Evidence == "" &&
 		!c.Writer.Status.Finished() && (c.Swept || c.Writer.Stopping)
 }
 
@@ -113,7 +126,7 @@ func (c *Case) AsOwed(now time.Time) structs.OwedDetach {
 	owed.AllocID, owed.Since = c.AllocID(), now.UTC().Truncate(time.Second)
 	// An operator's word is about the node that they named, not those that went along with it.
 	// Evidence is kept only for an outage that Nomad has numbered.
-	if c.Node.Silent() && c.Node.Status != structs.NodeOff && !c.Collateral {
+	if c.Node.Silent() && !c.Collateral {
 		owed.Evidence, owed.Outage = c.Evidence, c.Node.OutageToRecord()
 	}
 	return owed
@@ -201,12 +214,11 @@ func (o *Order) covers(volume structs.Key, node structs.NodeID) bool {
 	return o != nil && (o.Volume == volume || o.Volume == structs.Key{}) && (o.Node == node || o.Node == "")
 }
 
-func (o *Order) saysOff(node *structs.Node) bool { return o != nil && o.Off && o.Node == node.ID }
-
-// saysOffNow is saysOff for a silent node's present outage. The word was given in it, or just before the calls that it left unanswered.
-func (o *Order) saysOffNow(node *structs.Node) bool {
-	unanswered := node.Seen.UnansweredSince
-	return o.saysOff(node) && (!node.Seen.Since.After(o.Since) || !unanswered.IsZero() && unanswered.Sub(o.Since) < StallAfter)
+func (o *Order) word() outage.Word {
+	if o == nil || !o.Off {
+		return outage.Word{}
+	}
+	return outage.Word{Node: o.Node, At: o.Since}
 }
 
 // Attachment is a disk on a host.

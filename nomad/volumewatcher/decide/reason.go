@@ -118,7 +118,7 @@ func (c *Case) Forceable() bool {
 	case Grace, StopTime, Timer, NoEvidence, AwaitsFence, FenceUnproven, GuardWindow, InStorm, Strict:
 		return true
 	case Unsettled, HostInUse:
-		return c.Node.Silent()
+		return c.Outage.Away()
 	default:
 		return false
 	}

@@ -1,17 +1,19 @@
 package decide
 
 import (
-	"maps"
+	"reflect"
+	"time"
 
+	"github.com/nomad-csi/nomad-csi/nomad/outage"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
 // keepRecords lists the records that differ from what is stored, so a healthy region gets no writes.
 func (d *decider) keepRecords() {
 	for _, mark := range d.view.Memory.Marks {
-		if node := d.view.Nodes[mark.NodeID]; node != nil && d.marked(node) {
+		if d.outages.Of(mark.NodeID).Marked {
 			d.plan.Marks = append(d.plan.Marks, mark)
-		} else if node != nil {
+		} else if d.view.Nodes[mark.NodeID] != nil {
 			d.plan.Forget = append(d.plan.Forget, mark)
 		}
 	}
@@ -20,36 +22,40 @@ func (d *decider) keepRecords() {
 }
 
 func (d *decider) keepNodes() {
-	for _, node := range d.view.Nodes {
-		old, stored := d.view.Memory.Nodes[node.ID]
-		if node.Status == structs.NodeGone && d.now.Sub(node.Seen.Since) > ForgetAfter && !d.holds(node) {
-			d.expire(node)
-			continue
-		}
-		record := structs.NodeRecord{NodeID: node.ID, Name: node.Name, Hosts: d.hostsOf(node), Fenced: d.fenced(node)}
-		fence, machine := d.config.FenceFor(node.Name)
-		if record.FenceReach = fence.Reach(); d.believesFence(node) {
-			record.SaidOn = fence.signature(machine)
-		}
-		same := stored && old.Name == record.Name && old.SaidOn == record.SaidOn && old.Fenced == record.Fenced &&
-			old.FenceReach == record.FenceReach && maps.Equal(old.Hosts, record.Hosts)
-		if !same && len(record.Hosts) > 0 {
+	for id := range d.view.Nodes {
+		o := d.outages.Of(id)
+		if o.Phase == outage.Forgotten {
+			d.expire(id)
+		} else if record := d.recordOf(o); len(record.Hosts) > 0 && !reflect.DeepEqual(record, d.view.Memory.Nodes[id]) {
 			d.plan.Remember = append(d.plan.Remember, record)
 		}
 	}
 }
 
-func (d *decider) expire(node *structs.Node) {
-	record, stored := d.view.Memory.Nodes[node.ID]
-	mark, marked := d.view.Memory.Marks[node.ID]
-	switch {
-	case marked:
-		d.plan.Forget = append(d.plan.Forget, mark)
-	case stored:
-		d.plan.Forget = append(d.plan.Forget, record)
-	default:
-		d.plan.Expired = append(d.plan.Expired, node.ID)
+func (d *decider) recordOf(o outage.Outage) structs.NodeRecord {
+	fence, machine := d.config.Fences.For(o.Node.Name)
+	record := structs.NodeRecord{NodeID: o.Node.ID, Name: o.Node.Name, Hosts: d.view.Hosts(o.Node), Fenced: o.Fence != outage.NoFence, FenceReach: fence.Reach()}
+	if o.Fence == outage.Believed {
+		record.SaidOn = fence.Signature(machine)
 	}
+	// Watchers differ by a moment in when they saw a node fall, so the first one's time stands.
+	if old := d.view.Memory.Nodes[o.Node.ID]; o.Dated {
+		record.SilentSince, record.Outage = old.SilentSince, old.Outage
+	} else if o.Node.Silent() {
+		record.SilentSince, record.Outage = o.Since.UTC().Truncate(time.Second), o.Node.Outage
+	}
+	return record
+}
+
+// expire takes one record at a time, and the one with the outage's date last.
+func (d *decider) expire(id structs.NodeID) {
+	for _, record := range []structs.Record{structs.Mark{NodeID: id}, structs.Eligibility{NodeID: id}, structs.NodeRecord{NodeID: id}} {
+		if stored := d.view.Memory.ByPath[record.Path()].Record; stored != nil {
+			d.plan.Forget = append(d.plan.Forget, stored)
+			return
+		}
+	}
+	d.plan.Expired = append(d.plan.Expired, id)
 }
 
 func (d *decider) keepPlugins() {

@@ -60,7 +60,7 @@ func (d *decider) blocks(c *Case) bool {
 		return false
 	case c.Swept:
 		return true
-	case c.Reason != Unsettled || !c.Node.Silent() || c.Collateral:
+	case c.Reason != Unsettled || !c.Outage.Away() || c.Collateral:
 		return false
 	}
 	// A node is down a moment before its allocations are lost, and our write could land after that.

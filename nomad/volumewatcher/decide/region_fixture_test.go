@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nomad-csi/nomad-csi/nomad/outage"
 	"github.com/nomad-csi/nomad-csi/nomad/state"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
@@ -52,7 +53,7 @@ func (r *region) set(status structs.NodeStatus, ids ...structs.NodeID) {
 		if !node.Silent() {
 			node.Outage = 0
 		} else if !wasSilent {
-			node.Outage = structs.Outage(r.index)
+			node.Outage = structs.OutageID(r.index)
 		}
 		r.update(func(txn *state.Txn) {
 			if status == structs.NodeGone {
@@ -75,7 +76,7 @@ func (r *region) fileShare() { r.controllers(structs.Instance{NodeID: "n6", Heal
 func (r *region) detachFences() { r.config.Plugins["san"] = PluginRules{DetachFences: new(true)} }
 
 func (r *region) fence(includeDisconnected bool) {
-	r.config.Fences = []Fence{{Name: "power", Nodes: []string{"worker-*"}, PowerOff: true, IncludeDisconnected: includeDisconnected}}
+	r.config.Fences = outage.Fences{{Name: "power", Nodes: []string{"worker-*"}, PowerOff: true, IncludeDisconnected: includeDisconnected}}
 }
 
 func (r *region) remember(record structs.Record) {
@@ -89,7 +90,7 @@ func (r *region) mark(id structs.NodeID) {
 // powerIsOff has the node's fence, which it gets if it has none, say on and then off.
 func (r *region) powerIsOff(id structs.NodeID) {
 	if len(r.config.Fences) == 0 {
-		r.config.Fences = []Fence{{Name: "power", Nodes: []string{r.node(id).Name}}}
+		r.config.Fences = outage.Fences{{Name: "power", Nodes: []string{r.node(id).Name}}}
 	}
 	r.fenceSays(id, false)
 	r.fenceSays(id, true)
@@ -97,13 +98,13 @@ func (r *region) powerIsOff(id structs.NodeID) {
 
 func (r *region) fenceSays(id structs.NodeID, off bool) {
 	node := r.node(id)
-	_, machine := r.config.FenceFor(node.Name)
+	_, machine := r.config.Fences.For(node.Name)
 	r.update(func(txn *state.Txn) { txn.NotePower(node, machine, off, false) })
 }
 
 func (r *region) probeN1(answered bool) {
 	node := r.node("n1")
-	_, machine := r.config.FenceFor(node.Name)
+	_, machine := r.config.Fences.For(node.Name)
 	r.update(func(txn *state.Txn) { txn.NoteProbe(node, machine, r.now, answered) })
 }
 
@@ -119,7 +120,9 @@ func stopping(_ *structs.Volume, c *structs.Claim)   { c.Alloc.Stopping = true }
 func exitUnseen(_ *structs.Volume, c *structs.Claim) { c.Alloc.ExitUnseen = true }
 func tasksAlive(_ *structs.Volume, c *structs.Claim) { c.Alloc.TasksAlive = true }
 func poststop(_ *structs.Volume, c *structs.Claim)   { c.Alloc.Group.StopUnbounded = true }
-func readOnly(_ *structs.Volume, c *structs.Claim)   { c.Mode = structs.ClaimRead }
+func readOnly(_ *structs.Volume, c *structs.Claim) {
+	c.Mode, c.Alloc.Group.Volumes[0].ReadOnly = structs.ClaimRead, true
+}
 func begun(_ *structs.Volume, c *structs.Claim)      { c.Phase = structs.PhaseDetaching }
 func unmounting(_ *structs.Volume, c *structs.Claim) { c.Phase = structs.PhaseUnmounting }
 
@@ -142,7 +145,8 @@ func (r *region) claim(id string, node structs.NodeID, status structs.AllocStatu
 	volume := r.without(id, node)
 	claim := structs.Claim{AllocID: id + "@" + string(node), NodeID: node, Mode: structs.ClaimWrite, AccessMode: structs.SingleNodeWriter, Phase: structs.PhaseTaken}
 	if status != structs.AllocGone {
-		claim.Alloc = &structs.Alloc{ID: claim.AllocID, Job: key(id), Status: status, ModifyTime: r.now, Group: structs.Group{StopTime: stopTime}}
+		claim.Alloc = &structs.Alloc{ID: claim.AllocID, Job: key(id), Status: status, ModifyTime: r.now, NodeID: node, ModifyIndex: r.index,
+			Group: structs.Group{StopTime: stopTime, Volumes: []structs.VolumeRequest{{Source: id, AccessMode: structs.SingleNodeWriter}}}}
 	}
 	for _, option := range options {
 		option(volume, &claim)

@@ -40,22 +40,8 @@ func accept(evidence structs.Evidence) func(subject) {
 
 func (s subject) plugin() string   { return s.Disk().Plugin }
 func (s subject) storage() Storage { return s.storageOf(s.plugin()) }
-func (s subject) ready() bool      { return s.Node.Status == structs.NodeReady }
+func (s subject) ready() bool      { return s.Outage.Status() == structs.NodeReady }
 func (s subject) begun() bool      { return s.Claim != nil && s.Claim.Phase.Begun() }
 func (s subject) forced() bool     { return s.Collateral || s.Ordered && s.order.Force }
 
-func (s subject) within(span time.Duration, of time.Time) bool { return s.now.Sub(of) < span }
-
-func latest(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
-}
-
-func earliest(a, b time.Time) time.Time {
-	if a.Before(b) {
-		return a
-	}
-	return b
-}
+func (d *decider) within(span time.Duration, of time.Time) bool { return d.now.Sub(of) < span }

@@ -80,10 +80,7 @@ func StorageOf(view *state.View, config Config, id string) Storage {
 	}
 	// Nomad asks any one of the listed controllers whether there is a detach step, and an
 	// unhealthy one can be listed with no capabilities.
-	// It may also pick one on a machine that is off, for as long as it counts that node as ready.
-	s.CanDetach = healthy && !slices.ContainsFunc(plugin.Controllers, func(c structs.Instance) bool {
-		return !attaches(c) || view.Node(c.NodeID).Status == structs.NodeOff
-	})
+	s.CanDetach = healthy && !slices.ContainsFunc(plugin.Controllers, func(c structs.Instance) bool { return !attaches(c) })
 	s.CanList = s.CanDetach && !driver.replicates && slices.ContainsFunc(plugin.Controllers, func(c structs.Instance) bool { return c.ListsHosts })
 	s.DetachesAnyHost = driver.detachesAnyHost
 
@@ -115,10 +112,28 @@ func fallbackRules(view *state.View, config Config, id string, driver habits) Pl
 	return PluginRules{DetachFences: &driver.hypervisor, ReleaseAfter: DefaultReleaseAfter}
 }
 
+// Storage is StorageOf with what the plan knows of the machines: Nomad may pass a call to a
+// controller on one that is off, for as long as it counts that node as ready.
+func (p *Plan) Storage(plugin string) Storage {
+	s := StorageOf(p.View, p.config, plugin)
+	if slices.ContainsFunc(p.controllers(plugin), p.isOff) {
+		s.CanDetach, s.CanList = false, false
+	}
+	return s
+}
+
+func (p *Plan) controllers(plugin string) []structs.Instance {
+	return cmp.Or(p.View.Plugins[plugin], &structs.Plugin{}).Controllers
+}
+
+func (p *Plan) isOff(controller structs.Instance) bool {
+	return p.Outages.Of(controller.NodeID).Unnoticed()
+}
+
 func (d *decider) storageOf(plugin string) Storage {
 	s, ok := d.storages[plugin]
 	if !ok {
-		s = StorageOf(d.view, d.config, plugin)
+		s = d.plan.Storage(plugin)
 		d.storages[plugin] = s
 	}
 	return s

@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/nomad-csi/nomad-csi/nomad/outage"
 	"github.com/nomad-csi/nomad-csi/nomad/state"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
@@ -169,7 +170,7 @@ func TestOneOffCommandTimesFromNomadsTimestamps(t *testing.T) {
 func TestCommandFollowsTheWatchersRules(t *testing.T) {
 	r := newRegion()
 	r.config.Plugins["san"] = PluginRules{ReleaseAfter: structs.Never}
-	r.config.Fences = []Fence{{Name: "power", Nodes: []string{"worker-2"}}}
+	r.config.Fences = outage.Fences{{Name: "power", Nodes: []string{"worker-2"}}}
 	for _, record := range r.plan().Remember {
 		r.remember(record)
 	}
@@ -194,7 +195,7 @@ func TestUnknownAllocationGoesOnlyWhenTheMachineIsOff(t *testing.T) {
 	r.expect(t, "db: strict")
 	require.Empty(t, r.plan().Blockers, "Nomad never frees it, so it blocks nothing")
 	r.powerIsOff("n1")
-	r.expectAfter(t, PowerLifetime, "db: detach-only on power", "db: strict")
+	r.expectAfter(t, outage.PowerLifetime, "db: detach-only on power", "db: strict")
 	r.fileShare()
 	r.mark("n1")
 	r.expect(t, "db: free-only on operator")

@@ -1,8 +1,10 @@
 package decide
 
 import (
+	"slices"
 	"time"
 
+	"github.com/nomad-csi/nomad-csi/nomad/outage"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
@@ -23,27 +25,27 @@ var heardRules = []rule{
 // silentRules say whether the writer has stopped, on a node that is silent.
 var silentRules = []rule{
 	// A node is silent a moment before its allocations turn lost or unknown, and nothing says which.
-	{"not yet lost", func(s subject) bool { return s.status().Active() && s.Node.Status != structs.NodeOff }, hold(Unsettled)},
+	{"not yet lost", func(s subject) bool { return s.status().Active() && !s.Outage.Unnoticed() }, hold(Unsettled)},
 	// The proof on which a claim went holds for the detach that it left behind.
 	{"evidence carries over", subject.carriesEvidence, func(s subject) { s.Evidence = s.carried }},
-	// A machine that is off writes nothing, whatever the storage.
-	{"machine is off", func(s subject) bool { return s.machineIsOff(s.Node) != "" }, func(s subject) { s.Evidence = s.machineIsOff(s.Node) }},
-	// A guard stops its node's writes before the leader's timer can run out.
-	{"guarded", subject.guardSpeaks, subject.awaitGuard},
+	// A machine that is off writes nothing, whatever the storage, and nor does one that its guard has stopped.
+	{"has stopped", func(s subject) bool { return s.proof() != "" }, func(s subject) { s.Evidence = s.proof() }},
+	// The guard will have stopped it soon.
+	{"guard's window", subject.awaitsGuard, func(s subject) { s.Reason, s.Until = GuardWindow, s.Outage.GuardEnds }},
 	// The job's owner has asked for the task to outlast a partition.
 	{"strict", func(s subject) bool { return s.status() == structs.AllocUnknown }, hold(Strict)},
 	// The fault is more likely in the network or the servers, and the tasks write on.
-	{"storm", subject.inStorm, func(s subject) { s.Reason, s.Until = InStorm, s.storms[s.plugin()] }},
+	{"storm", subject.inStorm, func(s subject) { s.Reason, s.Until = InStorm, s.outages.StormEnds(s.plugin()) }},
 	// A hypervisor takes the disk from a machine that still runs, provided that the detach is sent.
 	{"detach fences", subject.detachFences, accept(structs.EvidenceDetachFences)},
 	// Where a fence can tell, we do not guess.
-	{"has a fence", func(s subject) bool { return s.fenced(s.Node) }, subject.awaitFence},
+	{"has a fence", func(s subject) bool { return s.Outage.Fence != outage.NoFence }, subject.awaitFence},
 }
 
 // judgeWriter sets either the evidence that the writer has stopped, or the reason to doubt it.
 func (s subject) judgeWriter() {
 	rules := heardRules
-	if s.Node.Silent() {
+	if s.Outage.Away() {
 		rules = silentRules
 	}
 	switch wait := s.storage().ReleaseAfter; {
@@ -118,15 +120,36 @@ func (s subject) wasToldToStop() bool {
 	return bounded && (s.Writer.Stopping || s.Writer.Status == structs.AllocLost)
 }
 
+// Task is what a proof must cover, for the case to go on it.
+func (c *Case) Task() outage.Task {
+	if c.Claim == nil {
+		return outage.Ordinary
+	}
+	return outage.TaskOf(c.Claim.Alloc)
+}
+
+func (s subject) proof() structs.Evidence { return s.Outage.ProofFor(s.Task()) }
+
+// awaitsGuard leaves to the later rules a claim that they would free with no wait.
+func (s subject) awaitsGuard() bool {
+	goesAnyway := s.Task() == outage.Ordinary && !s.inStorm() && s.detachFences()
+	return s.Outage.Guards(s.Task()) && !goesAnyway
+}
+
 func (s subject) awaitFence() {
-	if s.Reason = AwaitsFence; s.Node.Seen.Power.Off && !s.believesFence(s.Node) {
+	if s.Reason = AwaitsFence; s.Node.Seen.Power.Off && s.Outage.Fence == outage.Unproven {
 		s.Reason = FenceUnproven
 	}
 }
 
 func (s subject) detachFences() bool { return s.storage().Fences() && !s.hostKeepsDisk() }
 
-func (s subject) inStorm() bool { return !s.storms[s.plugin()].IsZero() }
+func (s subject) inStorm() bool { return !s.outages.StormEnds(s.plugin()).IsZero() }
+
+// coversMachine reports whether the evidence speaks for every task on the machine, whatever the storage.
+func coversMachine(evidence structs.Evidence) bool {
+	return slices.Contains([]structs.Evidence{structs.EvidenceOperator, structs.EvidencePower, structs.EvidenceGuard}, evidence)
+}
 
 func (s subject) carriesEvidence() bool {
 	return coversMachine(s.carried) || s.carried != "" && !s.inStorm()
@@ -147,20 +170,20 @@ func (s subject) start() (start time.Time, dated bool) {
 	seen, stored := s.Node.Seen.Since, s.Node.StatusTime
 	switch {
 	case s.Claim != nil && s.Claim.Alloc != nil:
-		seen, stored = latest(seen, s.Claim.EndedAt), latest(stored, s.Claim.Alloc.ModifyTime)
-	case s.Claim != nil && s.Node.Silent():
-		seen = latest(seen, s.Claim.EndedAt)
+		seen, stored = structs.Latest(seen, s.Claim.EndedAt), structs.Latest(stored, s.Claim.Alloc.ModifyTime)
+	case s.Claim != nil && s.Outage.Away():
+		seen = structs.Latest(seen, s.Claim.EndedAt)
 	case s.Claim != nil:
-		seen, stored = latest(seen, s.Claim.EndedAt), time.Time{}
-	case !s.Node.Silent() && s.recorded:
-		seen, stored = latest(seen, s.Owed.Since), latest(stored, s.Owed.Since)
-	case !s.Node.Silent():
-		seen, stored = latest(seen, s.Owed.Since), time.Time{}
+		seen, stored = structs.Latest(seen, s.Claim.EndedAt), time.Time{}
+	case !s.Outage.Away() && s.recorded:
+		seen, stored = structs.Latest(seen, s.Owed.Since), structs.Latest(stored, s.Owed.Since)
+	case !s.Outage.Away():
+		seen, stored = structs.Latest(seen, s.Owed.Since), time.Time{}
 	case stored.IsZero() && s.recorded:
 		stored = s.Owed.Since
 	}
 	if !s.config.OneOff || stored.IsZero() {
 		return seen, !s.config.OneOff
 	}
-	return earliest(seen, stored), true
+	return structs.Earliest(seen, stored), true
 }

@@ -8,7 +8,7 @@ import (
 	sim "github.com/nomad-csi/nomad-csi/nomad/simtest"
 )
 
-func TestOutages(t *testing.T) {
+func TestFailovers(t *testing.T) {
 	told := func(s *sim.Story, want map[events.Kind]int) {
 		for kind, times := range want {
 			s.Len(s.Watcher.Events(kind), times, kind)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/nomad-csi/nomad-csi/nomad/events"
+	"github.com/nomad-csi/nomad-csi/nomad/outage"
 	"github.com/nomad-csi/nomad-csi/nomad/state"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
@@ -21,18 +22,16 @@ const (
 	followOutageFor = 24 * time.Hour
 )
 
-// outages follows each silent node's volumes until they are in use again. Watchers that stand by do so
+// failovers follows each silent node's volumes until they are in use again. Watchers that stand by do so
 // too, and say nothing.
-type outages struct {
-	config decide.Config
-
+type failovers struct {
 	mu     sync.Mutex
-	open   map[structs.NodeID]*outage
+	open   map[structs.NodeID]*failover
 	called map[structs.NodeID]bool
 	held   map[decide.CaseID]time.Time
 }
 
-type outage struct {
+type failover struct {
 	since time.Time
 	// down are the volumes that have yet to be in use again. claims are the node's that have yet to go.
 	down   map[structs.Key]bool
@@ -40,12 +39,12 @@ type outage struct {
 	back   bool
 }
 
-func newOutages(config decide.Config) *outages {
-	return &outages{config: config, open: map[structs.NodeID]*outage{}, called: map[structs.NodeID]bool{}}
+func newFailovers() *failovers {
+	return &failovers{open: map[structs.NodeID]*failover{}, called: map[structs.NodeID]bool{}}
 }
 
 // noteStep leaves the watcher's own releases to the journal.
-func (o *outages) noteStep(e events.Event) {
+func (o *failovers) noteStep(e events.Event) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if e.Kind == events.Releasing && o.open[e.Case.Node.ID] != nil {
@@ -53,13 +52,13 @@ func (o *outages) noteStep(e events.Event) {
 	}
 }
 
-// review also takes the view before, which may be nil, since Nomad can free a claim before we see its node silent.
-func (o *outages) review(before *state.View, plan *decide.Plan) (news []events.Event) {
+// review also takes the plan before, which may be nil, since Nomad can free a claim before we see its node silent.
+func (o *failovers) review(before, plan *decide.Plan) (news []events.Event) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for id, node := range plan.View.Nodes {
-		if fell := node.Silent() && (before == nil || !before.Node(id).Silent()); fell && (o.open[id] == nil || o.open[id].back) {
-			news = append(news, o.begin(node, cmp.Or(before, plan.View), plan)...)
+		if fell := plan.Outages.Of(id).Away() && (before == nil || !before.Outages.Of(id).Away()); fell && (o.open[id] == nil || o.open[id].back) {
+			news = append(news, o.begin(node, cmp.Or(before, plan).View, plan)...)
 		}
 	}
 	for id, its := range o.open {
@@ -72,8 +71,8 @@ func (o *outages) review(before *state.View, plan *decide.Plan) (news []events.E
 	return append(news, o.callForHelp(plan)...)
 }
 
-func (o *outages) begin(node *structs.Node, before *state.View, plan *decide.Plan) []events.Event {
-	its := &outage{since: cmp.Or(node.Seen.UnansweredSince, node.Seen.FellSilent, plan.Now), down: map[structs.Key]bool{}, claims: map[structs.ClaimID]bool{}}
+func (o *failovers) begin(node *structs.Node, before *state.View, plan *decide.Plan) []events.Event {
+	its := &failover{since: cmp.Or(node.Seen.UnansweredSince, plan.Outages.Of(node.ID).Since, plan.Now), down: map[structs.Key]bool{}, claims: map[structs.ClaimID]bool{}}
 	if its.since.After(plan.Now) {
 		its.since = plan.Now
 	}
@@ -95,7 +94,7 @@ func sortedKeys(keys map[structs.Key]bool) []structs.Key {
 	return slices.SortedFunc(maps.Keys(keys), structs.Key.Compare)
 }
 
-func (its *outage) follow(node *structs.Node, plan *decide.Plan) (news []events.Event) {
+func (its *failover) follow(node *structs.Node, plan *decide.Plan) (news []events.Event) {
 	tell := func(kind events.Kind, volumes map[structs.Key]bool) {
 		news = append(news, events.Event{Kind: kind, Node: node, Volumes: sortedKeys(volumes), Since: its.since, Took: plan.Now.Sub(its.since)})
 	}
@@ -136,7 +135,7 @@ func (its *outage) follow(node *structs.Node, plan *decide.Plan) (news []events.
 var passing = []decide.Reason{decide.Grace, decide.TasksAlive, decide.StopTime, decide.Moving, decide.NotNeeded, decide.Unregistered, decide.Paused}
 
 // callForHelp calls once for a node, until nothing of it waits any more.
-func (o *outages) callForHelp(plan *decide.Plan) (news []events.Event) {
+func (o *failovers) callForHelp(plan *decide.Plan) (news []events.Event) {
 	waiting, why := map[structs.NodeID]map[structs.Key]bool{}, map[structs.NodeID]string{}
 	waits := func(node structs.NodeID, volume structs.Key, because string) {
 		if waiting[node] == nil {
@@ -150,8 +149,7 @@ func (o *outages) callForHelp(plan *decide.Plan) (news []events.Event) {
 			continue
 		}
 		held[c.ID()] = cmp.Or(o.held[c.ID()], plan.Now)
-		fence, _ := o.config.FenceFor(c.Node.Name)
-		if forGood := fence == nil && (c.Reason == decide.Strict || c.Reason == decide.NoEvidence); forGood || plan.Now.Sub(held[c.ID()]) >= heldTooLong {
+		if forGood := c.Outage.Fence == outage.NoFence && (c.Reason == decide.Strict || c.Reason == decide.NoEvidence); forGood || plan.Now.Sub(held[c.ID()]) >= heldTooLong {
 			waits(c.Node.ID, c.Key(), c.Reason.Text())
 		}
 	}

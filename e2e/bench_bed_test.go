@@ -1,0 +1,199 @@
+//go:build bed
+
+package e2e
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+	"github.com/stretchr/testify/require"
+
+	"github.com/nomad-csi/nomad-csi/e2e/bed"
+	"github.com/nomad-csi/nomad-csi/e2e/cluster"
+	"github.com/nomad-csi/nomad-csi/e2e/jobs"
+)
+
+const (
+	bedRuns = 10
+	// giveUpAfter is what a job that has not moved by then counts as.
+	giveUpAfter = 2 * time.Minute
+)
+
+// bedTrial gives each run a new bed. Those of one wave share two cores, so none measures while another starts.
+func bedTrial(b *testing.B, name string, runs int, options bed.Options, prepare func(ward) (measure func(turn func()))) trial {
+	require.NoError(b, getBedTools())
+	return trial{name: name, runs: runs, own: func() {
+		lock := func(name string, how int) *os.File {
+			file, err := os.Create(tools.Dir + "/" + name)
+			require.NoError(b, err)
+			require.NoError(b, syscall.Flock(int(file.Fd()), how))
+			b.Cleanup(func() { file.Close() })
+			return file
+		}
+		starting := lock("starting.lock", syscall.LOCK_SH)
+		measure := prepare(ward{bed.Start(b, tools, options), require.New(b)})
+		starting.Close()
+		lock("starting.lock", syscall.LOCK_EX).Close()
+		measure(func() { lock("turn.lock", syscall.LOCK_EX) })
+	}}
+}
+
+// bedFault is a way to lose a machine that has a job on each kind of storage.
+type bedFault struct {
+	name           string
+	leader, cutOff bool
+	kinds          []bed.Kind
+}
+
+var (
+	shareAndDisk = []bed.Kind{bed.Share, bed.Disk}
+	bedFaults    = []bedFault{
+		{name: "follower-power", kinds: shareAndDisk}, {name: "leader-power", leader: true, kinds: shareAndDisk},
+		{name: "follower-cut", cutOff: true, kinds: shareAndDisk}, {name: "leader-cut", leader: true, cutOff: true, kinds: shareAndDisk},
+	}
+)
+
+func (f bedFault) prepare(b ward, job jobs.Writer) *bed.Machine {
+	b.RunPlugins(f.kinds...)
+	victim := b.Others(b.Leader())[rand.N(2)]
+	if f.leader {
+		victim = b.Leader()
+	}
+	b.RunJobs(victim, job, f.kinds...)
+	return victim
+}
+
+func (f bedFault) trial(b *testing.B, options bed.Options) trial {
+	return bedTrial(b, f.name, bedRuns, options, func(b ward) func(func()) {
+		victim := f.prepare(b, jobs.Writer{})
+		if options.Fenced {
+			b.awaitFence()
+		}
+		return func(turn func()) {
+			// The fault falls anywhere between two heartbeats. The slow ones can overlap, since they mostly wait.
+			if time.Sleep(rand.N(10 * time.Second)); options.Fenced {
+				turn()
+				time.Sleep(time.Second + rand.N(time.Second))
+			}
+			b.Equal(f.leader, b.Leader() == victim, "the leader has changed")
+			at := time.Now()
+			map[bool]func(){false: victim.PowerOff, true: victim.CutOff}[f.cutOff]()
+			f.report(b, victim, at, options.Stock)
+		}
+	})
+}
+
+func (f bedFault) report(b ward, victim *bed.Machine, since time.Time, stock bool) {
+	cluster.Within(giveUpAfter, func() bool {
+		return !slices.ContainsFunc(f.kinds, func(kind bed.Kind) bool { _, moved := b.Moved(kind, victim); return !moved })
+	})
+	time.Sleep(time.Second / 2)
+	for _, kind := range f.kinds {
+		took := giveUpAfter
+		if first, moved := b.Moved(kind, victim); moved {
+			took = first.Time.Sub(since)
+		}
+		if reportTime(string(kind), took); stock && b.Overlap(kind) > 0 {
+			report(string(kind)+", runs with two writers", 1)
+		}
+		b.True(stock || b.Overlap(kind) == 0, "two writers on %s", kind)
+	}
+}
+
+func BenchmarkBedFence(b *testing.B) {
+	for _, f := range append(bedFaults[:2:2], bedFault{name: "leader-ebs", leader: true, kinds: []bed.Kind{bed.EBS}}) {
+		b.Run(f.name, func(b *testing.B) { measure(b, 5, f.trial(b, bed.Options{Fenced: true})) })
+	}
+}
+
+func BenchmarkBedGuard(b *testing.B) {
+	for _, f := range bedFaults {
+		b.Run(f.name, func(b *testing.B) { measure(b, 5, f.trial(b, bed.Options{Guarded: true})) })
+	}
+}
+
+func BenchmarkBedStock(b *testing.B) {
+	for _, f := range bedFaults {
+		b.Run(f.name, func(b *testing.B) { measure(b, 10, f.trial(b, bed.Options{Stock: true})) })
+	}
+}
+
+// The jobs are strict, so that Nomad does not move them before the word.
+func BenchmarkBedWord(b *testing.B) {
+	var trials []trial
+	for _, seconds := range []time.Duration{1, 10, 25, 40, 55, 70, 85, 100, 115, 130} {
+		t := bedTrial(b, fmt.Sprintf("word after %3d s", seconds), 1, bed.Options{}, func(b ward) func(func()) {
+			victim := bedFaults[0].prepare(b, jobs.Writer{Strict: true})
+			return func(func()) {
+				victim.PowerOff()
+				time.Sleep(seconds * time.Second)
+				at := time.Now()
+				b.Zero(b.Others(victim)[rand.N(2)].Operate(b.Operator, "nomad-csi node out-of-service -yes "+victim.Name).Code)
+				bedFaults[0].report(b, victim, at, false)
+			}
+		})
+		trials = append(trials, t)
+	}
+	measure(b, 5, trials...)
+}
+
+// BenchmarkBedElections cuts the leader off, and sees whether one of the two healthy nodes runs out of
+// failover_heartbeat_ttl. Each has a job, which would be lost then.
+func BenchmarkBedElections(b *testing.B) {
+	const beds, each, failoverTTL = 10, 5, 25 * time.Second
+	for name, options := range map[string]bed.Options{
+		"guarded": {Guarded: true}, "unguarded": {AgentConfig: fmt.Sprintf("server { failover_heartbeat_ttl = %q }", failoverTTL)},
+	} {
+		b.Run(name, func(b *testing.B) {
+			measure(b, beds, bedTrial(b, name, beds, options, func(b ward) func(func()) {
+				b.Submit(bed.JobText(`job "everywhere" {
+					type = "system"
+					group "g" {
+						task "t" {
+							driver = "raw_exec"
+							config {
+								command = "/bin/sleep"
+								args    = ["1d"]
+							}
+						}
+					}
+				}`))
+				return func(func()) {
+					for range each {
+						b.elect(failoverTTL)
+					}
+				}
+			}))
+		})
+	}
+}
+
+func (b ward) elect(failoverTTL time.Duration) {
+	time.Sleep(rand.N(10 * time.Second))
+	var running []*nomad.AllocationListStub
+	b.Await("the job on every machine", func() bool {
+		running = slices.DeleteFunc(b.Allocs("everywhere", "running"), func(a *nomad.AllocationListStub) bool { return a.DesiredStatus != "run" })
+		return len(running) == len(b.Machines)
+	})
+	old := b.Leader()
+	old.CutOff()
+	b.Leader()
+	time.Sleep(failoverTTL + 3*time.Second)
+	lost := 0.0
+	for _, before := range running {
+		now, _, err := b.API.Allocations().Info(before.ID, nil)
+		b.NoError(err)
+		if before.NodeName != old.Name && (now.DesiredStatus != "run" || now.ClientStatus != "running") {
+			lost++
+		}
+	}
+	report("allocations lost by healthy nodes, in each election", lost)
+	old.Heal()
+	b.AwaitWell()
+}
