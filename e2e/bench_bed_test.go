@@ -120,7 +120,7 @@ func BenchmarkBedGuard(b *testing.B) {
 
 func BenchmarkBedStock(b *testing.B) {
 	for _, f := range bedFaults {
-		b.Run(f.name, func(b *testing.B) { measure(b, 10, f.trial(b, bed.Options{Stock: true})) })
+		b.Run(f.name, func(b *testing.B) { measure(b, 5, f.trial(b, bed.Options{Stock: true})) })
 	}
 }
 

@@ -106,7 +106,7 @@ func TestWhereNomadRefusesTheMark(t *testing.T) {
 		c.addNamespaces("nomad-csi")
 		c.start(db)
 		// An old Nomad would take the mark from anyone, so there the refusal is ours.
-		watcher := c.watchFences(askOnly+"failover { purge_off_nodes = true }", "-token", c.Token("least", c.leastPolicy()))
+		watcher := c.watchFences(askOnly, "-token", c.Token("least", c.leastPolicy()))
 		c.Vanish(victim)
 		c.AwaitLog(watcher, "the token may not mark a node down")
 		c.Zero(c.Claims("db"))
@@ -116,9 +116,10 @@ func TestWhereNomadRefusesTheMark(t *testing.T) {
 		token := c.Token("failover", c.leastPolicy(), c.failoverPolicy())
 		word := []string{"node", "out-of-service", "-yes", "-token", token, victim}
 		if c.AtLeast("1.9.0") {
-			c.succeeds(c.Ours(word...), "would not mark", "purge_off_nodes")
+			forbidden := slices.Insert(slices.Clone(word), 2, "-config", c.WriteFile("no-purge.hcl", "failover { purge_off_nodes = false }"))
+			c.succeeds(c.Ours(forbidden...), "would not mark", "purge_off_nodes")
 			c.Equal(nomad.NodeStatusReady, c.nodeStatus(victim))
-			c.succeeds(c.Ours(slices.Insert(word, 2, "-config", c.WriteFile("purge.hcl", "failover { purge_off_nodes = true }"))...), "Purged")
+			c.succeeds(c.Ours(word...), "Purged")
 		} else {
 			c.succeeds(c.Ours(word...), "down, so its jobs move now")
 		}
@@ -220,7 +221,7 @@ func TestOnlyAnOperatorReplacesWhatMustNotBe(t *testing.T) {
 		job := strictDB
 		job.NoReplace = true
 		c.start(job)
-		watcher := c.watchFences(askOnly + "failover { purge_off_nodes = true }")
+		watcher := c.watchFences(askOnly)
 		c.Vanish(victim)
 		c.AwaitLog(watcher, "marked a node down")
 		c.False(cluster.Within(2*quiet, c.writesDB(survivor, time.Time{})))

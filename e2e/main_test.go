@@ -186,7 +186,9 @@ func scenario(t *testing.T, options cluster.Options, body func(c *lab)) {
 
 func printLogsOnFailure(t testing.TB) {
 	if dir := os.Getenv("E2E_LOGS"); dir != "" {
-		require.NoError(t, os.CopyFS(filepath.Join(dir, t.Name(), time.Now().Format("150405.000")), os.DirFS(cluster.LogDir)))
+		kept := filepath.Join(dir, t.Name(), time.Now().Format("150405.000"))
+		require.NoError(t, os.MkdirAll(kept, 0o755))
+		cluster.Command{Argv: []string{"cp", "-rL", cluster.LogDir + "/.", kept}}.Run()
 	}
 	if !t.Failed() && os.Getenv("E2E_VERBOSE") == "" {
 		return

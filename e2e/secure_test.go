@@ -58,7 +58,7 @@ func TestSecuredCluster(t *testing.T) {
 			c.AwaitLog(c.Server(i), "use a client certificate, not a cli one")
 		}
 		c.CopyCertificate("client", "watcher")
-		reload("the token needs")
+		reload("the watcher's token is unknown")
 		c.addNamespaces("nomad-csi", "team")
 		least := c.Token("watcher", c.leastPolicy())
 		c.WriteFile("token", least+"\r\n")
@@ -76,13 +76,14 @@ func TestSecuredCluster(t *testing.T) {
 		throughWatcher := append([]string{"NOMAD_ADDR=" + door}, cli...)
 
 		c.succeeds(as(least, nil, "csi", "doctor", "-region", "eu"), "No faults in 2 volumes")
-		c.fails(as(least, cli, "csi", "doctor"), "cli.eu.nomad", "client.eu.nomad")
+		c.succeeds(as(least, cli, "csi", "doctor"), "No faults in 2 volumes")
+		c.fails(as(least, cli, "csi", "doctor", "-config", c.WriteFile("far.hcl", `api { listen = "127.0.0.1:4700" }`)), "cli.eu.nomad", "client.eu.nomad", "no watcher was found")
 		c.succeeds(as(least, throughWatcher, "csi", "doctor"), "No faults in 2 volumes")
 		c.fails(as(least, throughWatcher, "csi", "doctor", "-region", "us"), "No path to region")
 		c.fails(as(least, []string{"NOMAD_ADDR=" + door, "NOMAD_CLIENT_CERT=", "NOMAD_CLIENT_KEY="}, "node", "status"), "certificate")
 		c.fails(as(least, []string{"NOMAD_ADDR=http://" + cluster.WatcherListen(0)}, "node", "status"))
 		weak := c.Token("weak", strings.ReplaceAll(c.leastPolicy(), "csi-mount-volume", "csi-read-volume"))
-		c.exits(2, as(weak, nil, "csi", "doctor"), `needs the "csi-mount-volume" capability`)
+		c.fails(as(weak, nil, "csi", "config", "validate", "-token", weak, c.WriteFile("empty.hcl", "")), `needs the "csi-mount-volume" capability`)
 
 		// The watcher's own token is never lent.
 		team := c.Token("team", `namespace "team" { policy = "write" }`+"\n"+`plugin { policy = "read" }`)
@@ -167,7 +168,7 @@ func TestWatcherAsAJobWithWorkloadIdentity(t *testing.T) {
 		c.NoError(err)
 		c.succeeds(c.Stock("job", "run", "-detach", "-var", "binary="+cluster.Product, "-var", "driver=raw_exec",
 			"-var", "config="+detachFences+"nomad {\nrpc_tls = true\n"+tlsSettings("client")+"}\n", "../deploy/nomad-csi.nomad.hcl"))
-		log := sandbox.Dir + "/" + survivor + ".0/alloc/" + c.AwaitAlloc("nomad-csi", "running").ID + "/alloc/logs/watch.stderr.0"
+		log := c.watcherJobsLog()
 		c.NoError(os.Symlink(log, cluster.LogDir+"/watcher.log"))
 		logged := func(words string) {
 			c.Await(words, func() bool { text, _ := os.ReadFile(log); return strings.Contains(string(text), words) })
@@ -180,4 +181,8 @@ func TestWatcherAsAJobWithWorkloadIdentity(t *testing.T) {
 		logged("released a claim")
 		c.AwaitWriter("db", survivor)
 	})
+}
+
+func (c *lab) watcherJobsLog() string {
+	return sandbox.Dir + "/" + survivor + ".0/alloc/" + c.AwaitAlloc("nomad-csi", "running").ID + "/alloc/logs/watch.stderr.0"
 }

@@ -50,8 +50,9 @@ type Rejecter struct {
 }
 
 type server struct {
-	unanswered int
-	knockedAt  time.Time
+	// unanswered counts the knocks since its last answer, and missed those of them at which most servers answered.
+	unanswered, missed int
+	knockedAt          time.Time
 }
 
 // Run returns when the context ends, with nothing rejected.
@@ -109,12 +110,28 @@ func (r *Rejecter) setServers(listed []string) {
 func (r *Rejecter) due() (due []netip.AddrPort) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	counts := r.mostAnswer()
 	for address, s := range r.servers {
-		if len(r.servers) > 2 && (s.unanswered > 0 || time.Since(s.knockedAt) > r.Every-Quick/2) {
-			s.unanswered, s.knockedAt, due = s.unanswered+1, time.Now(), append(due, address)
+		if len(r.servers) < 3 || s.unanswered == 0 && time.Since(s.knockedAt) < r.Every-Quick/2 {
+			continue
+		}
+		s.unanswered, s.missed, s.knockedAt, due = s.unanswered+1, s.missed+1, time.Now(), append(due, address)
+		if !counts {
+			s.missed = 0
 		}
 	}
 	return due
+}
+
+// mostAnswer is false where the fault may be this machine's. A connection that is left alone may outlast that.
+func (r *Rejecter) mostAnswer() bool {
+	answering := 0
+	for _, s := range r.servers {
+		if s.unanswered <= 1 { // the last knock may be on its way
+			answering++
+		}
+	}
+	return 2*answering > len(r.servers)
 }
 
 func (r *Rejecter) knock(ctx context.Context, address netip.AddrPort, answered chan<- struct{}) {
@@ -126,31 +143,23 @@ func (r *Rejecter) knock(ctx context.Context, address netip.AddrPort, answered c
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if s := r.servers[address]; s != nil {
-		if s.unanswered > deadAfter {
+		if s.missed > deadAfter {
 			select {
 			case answered <- struct{}{}:
 			default:
 			}
 		}
-		s.unanswered = 0
+		s.unanswered, s.missed = 0, 0
 	}
 }
 
-// dead is empty unless most servers answer. Otherwise the fault may be this machine's, and a
-// connection that is left alone may outlast it.
 func (r *Rejecter) dead() (dead []netip.AddrPort) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	answering := 0
 	for address, s := range r.servers {
-		if s.unanswered > deadAfter {
+		if s.missed > deadAfter {
 			dead = append(dead, address)
-		} else if s.unanswered <= 1 { // the last knock may be on its way
-			answering++
 		}
-	}
-	if 2*answering <= len(r.servers) {
-		return nil
 	}
 	return dead
 }

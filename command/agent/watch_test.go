@@ -2,9 +2,15 @@ package agent
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -47,6 +53,50 @@ func TestTheAPIIsServedWhileNomadIsOfNoUse(t *testing.T) {
 	require.NoError(t, err)
 	defer proxied.Body.Close()
 	require.Equal(t, http.StatusTeapot, proxied.StatusCode)
+	stop()
+	require.NoError(t, <-ended)
+}
+
+func TestAReloadTakesOnlyAConfigThatWorks(t *testing.T) {
+	var ports []net.Listener
+	for range 3 {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		require.NoError(t, err)
+		ports = append(ports, listener)
+	}
+	defer ports[2].Close()
+	require.NoError(t, errors.Join(ports[0].Close(), ports[1].Close()))
+	path, logged := filepath.Join(t.TempDir(), "config.hcl"), filepath.Join(t.TempDir(), "log")
+	log, err := os.Create(logged)
+	require.NoError(t, err)
+	defer log.Close()
+	listen := func(i int) string { return fmt.Sprintf("api { listen = %q }\n", ports[i].Addr()) }
+	require.NoError(t, os.WriteFile(path, []byte(listen(0)), 0o600))
+
+	ctx, stop := context.WithCancel(t.Context())
+	hangups, ended := make(chan os.Signal), make(chan error)
+	go func() {
+		ended <- runReloading(ctx, hangups, func() (Watch, error) {
+			file, err := config.Load(path)
+			if err != nil {
+				return Watch{}, err
+			}
+			return Watch{Config: file, Connection: file.Nomad.Or(rpc.Config{Address: "http://" + ports[2].Addr().String()}), Log: hclog.New(&hclog.LoggerOptions{Output: log})}, nil
+		})
+	}()
+	serves := func(i, refusals int) {
+		require.Eventually(t, func() bool {
+			text, _ := os.ReadFile(logged)
+			_, err := (&api.Client{Address: "http://" + ports[i].Addr().String()}).Health(ctx)
+			return err == nil && strings.Count(string(text), "keeping the old config") == refusals
+		}, time.Minute, 10*time.Millisecond)
+	}
+	serves(0, 0)
+	for refusals, text := range []string{listen(1), "api {", listen(0) + `nomad { token_file = "absent" }`, `api { listen = "192.0.2.1:4649" }`} {
+		require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+		hangups <- syscall.SIGHUP
+		serves(1, refusals)
+	}
 	stop()
 	require.NoError(t, <-ended)
 }

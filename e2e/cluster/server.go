@@ -107,6 +107,9 @@ server {
 	c.must(err)
 }
 
+// SetServerConfig replaces the option of that name, for the servers that start from now on.
+func (c *Cluster) SetServerConfig(config string) { c.options.ServerConfig = config }
+
 // ServerDir is the data directory of a server.
 func ServerDir(i int) string { return fmt.Sprintf("%s/server-%d", sandbox.Dir, i+1) }
 

@@ -82,7 +82,7 @@ func (e *Executor) exclude(ctx context.Context, a *Actor, view *state.View, node
 	return changed, nil
 }
 
-// awaitStops returns once the scheduler has stopped the allocations, and so has failed to place their successors.
+// awaitStops returns once the scheduler has stopped the allocations. It tries to place their successors in the same step.
 func (e *Executor) awaitStops(ctx context.Context, allocs []structs.AllocStub) {
 	ctx, cancel := context.WithTimeout(ctx, longestExclusion)
 	defer cancel()

@@ -12,6 +12,7 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/mirror"
 	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/state"
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
@@ -67,7 +68,7 @@ func (e *Executor) move(ctx context.Context, a *Actor, view *state.View, moves [
 		case decide.StopAlloc:
 			a.report(move, events.StoppedAlloc, w.StopAlloc(ctx, move.Alloc.Job.Namespace, move.Alloc.ID))
 		case decide.StopController:
-			a.report(move, events.StoppedController, w.StopAlloc(ctx, move.Alloc.Job.Namespace, move.Alloc.ID))
+			a.report(move, events.StoppedController, e.stopController(ctx, a, move.Alloc))
 		case decide.RestartTimer:
 			a.report(move, events.RestartedTimer, w.RestartTimer(ctx, move.Node.ID))
 		case decide.MarkDown:
@@ -88,6 +89,15 @@ func (a *Actor) report(move decide.Move, done events.Kind, err error) {
 	default:
 		a.Events.Fail(events.OpMove, err, events.Event{Move: &move})
 	}
+}
+
+// stopController reads the plugins itself, since no wait for them ends when Nomad drops a controller.
+func (e *Executor) stopController(ctx context.Context, a *Actor, alloc *structs.Alloc) error {
+	if err := a.Credential.writer.StopAlloc(ctx, alloc.Job.Namespace, alloc.ID); err != nil {
+		return err
+	}
+	e.awaitStops(ctx, []structs.AllocStub{{ID: alloc.ID, Job: alloc.Job}})
+	return e.mirror.Refresh(ctx, mirror.Region|mirror.Plugins)
 }
 
 func (e *Executor) markDown(ctx context.Context, a *Actor, view *state.View, move decide.Move) {

@@ -72,8 +72,11 @@ func (r *request) findings() (*api.Report, error) {
 	}
 	_, err = r.Own.Variables(r.ctx)
 	probes.RecordsRead, probes.ReleaseErrors = err == nil, r.releaseErrors(plan)
-	if probes.MissingRights, err = r.missingRights(plan.View.Volumes, !errors.Is(err, rpc.ErrUnsupported)); err != nil {
-		return nil, err
+	// Beside a watcher, a command's token does no repairs.
+	if hasVariables := !errors.Is(err, rpc.ErrUnsupported); !r.Loop.Config.OneOff || !plan.View.Memory.Watched() {
+		if probes.MissingRights, err = r.missingRights(plan.View.Volumes, hasVariables); err != nil {
+			return nil, err
+		}
 	}
 	if probes.FailedDeployments, err = r.Own.FailedDeployments(r.ctx); err != nil && !errors.Is(err, rpc.ErrDenied) {
 		return nil, err

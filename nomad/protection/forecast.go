@@ -81,6 +81,7 @@ func (f *failure) forecast(u use) api.Forecast {
 
 // startsAt is the replacement's first try once its volume is ready, unless the watcher replaces it.
 func (f *failure) startsAt(readyAt time.Duration) time.Duration {
+	readyAt = max(readyAt, f.noticeAt)
 	next := f.noticeAt + decide.NextClaim(readyAt-f.noticeAt)
 	if replaces := f.watched && f.changes && !f.config.LetSleep; replaces && next-readyAt > decide.WorthReplacing {
 		return readyAt

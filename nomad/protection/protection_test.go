@@ -102,7 +102,7 @@ func TestForecasts(t *testing.T) {
 		"strict, with a fence": {func(l *lab) { l.group.Strict = true; l.fence() }, "moves 2 power", "waits 0 strict", "guard"},
 		"a cloud disk":         {(*lab).cloud, "moves 20 detach_fences", "moves 20 detach_fences", "fence"},
 		"its controller dies":  {func(l *lab) { l.cloud(); l.controllerOn = "n0" }, "moves 39 detach_fences", "moves 39 detach_fences", "two controllers"},
-		"a share blocks it":    {func(l *lab) { l.cloud(); l.alsoShare = true }, "moves 322 detach_fences", "moves 322 detach_fences", "guard"},
+		"a share blocks it":    {func(l *lab) { l.cloud(); l.alsoShare = true }, "moves 322 detach_fences", "moves 322 detach_fences", "fence"},
 		"the leader dies":      {func(l *lab) { l.cloud(); l.region.LeaderName = "n0" }, "moves 303 detach_fences", "moves 303 detach_fences", "guard"},
 		"a guarded leader":     {func(l *lab) { l.guard, l.region.LeaderName = armed, "n0" }, "moves 28 guard", "moves 28 guard", "fence"},
 		"an only server":       {func(l *lab) { l.region.LeaderName, l.region.Servers = "n0", 1 }, "waits 0 ", "waits 0 ", "three servers"},

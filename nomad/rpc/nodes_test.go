@@ -1,7 +1,6 @@
 package rpc
 
 import (
-	"errors"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -13,7 +12,7 @@ func TestMarkChecksTheTokenAndIsNotTakenForTheNodesOwnCall(t *testing.T) {
 	c := (&server{answer: func(method string, request fields) (fields, error) {
 		switch method {
 		case rpcTokens.name:
-			return nil, errors.New("Permission denied") //nolint:staticcheck // Nomad's text
+			return nil, errPermission
 		case rpcPolicies.name, rpcPolicy.name:
 			return fields{"Policies": []fields{{"Name": "own"}}, "Policy": fields{"Rules": rules}}, nil
 		}

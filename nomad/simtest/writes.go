@@ -159,16 +159,20 @@ func (c *conn) IsOff(_ context.Context, plug string) (bool, error) {
 func (*conn) Doubts(context.Context, string) []string { return nil }
 
 func (c *conn) PowerOff(ctx context.Context, plug string, _ func() bool) error {
+	host := c.w.host(structs.HostID(plug))
 	err := c.write(false, func(w *World) error {
-		host := w.host(structs.HostID(plug))
 		w.judgePowerOff(host)
-		w.powerOff(host)
 		w.switchedAt = time.Now()
 		return nil
 	})
 	select {
 	case <-time.After(switchTime):
 	case <-ctx.Done():
+	}
+	if err == nil {
+		c.w.mu.Lock()
+		defer c.w.mu.Unlock()
+		c.w.powerOff(host)
 	}
 	return err
 }

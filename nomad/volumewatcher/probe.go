@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
+	"github.com/nomad-csi/nomad-csi/helper/backoff"
 	"github.com/nomad-csi/nomad-csi/nomad/events"
 	"github.com/nomad-csi/nomad-csi/nomad/state"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
@@ -22,6 +23,9 @@ type Prober interface {
 
 const (
 	probeEvery = time.Second
+	// A call to a dead node keeps its connection at the server for up to 40 s, and Nomad allows one
+	// address 100, among them Raft's. So a node that does not answer is called less often.
+	afterNoAnswer = 3 * time.Second
 	// A watcher's probe only leads to a question to the fence. An operator's stands alone, so it waits longer.
 	watcherPatience  = time.Second
 	operatorPatience = 1500 * time.Millisecond
@@ -145,6 +149,8 @@ func (w *Watcher) keepProbing(ctx context.Context, id structs.NodeID) {
 		if _, machine := w.Config.Fences.For(node.Name); !answered && !told {
 			w.events(events.Event{Kind: events.Unanswered, Machine: &decide.FenceOrder{Node: node, Machine: machine}})
 		}
-		told = !answered
+		if told = !answered; !answered {
+			backoff.Sleep(ctx, afterNoAnswer)
+		}
 	}
 }

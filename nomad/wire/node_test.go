@@ -27,3 +27,12 @@ func TestAMarkThatIsNotUnderstoodPromisesNothing(t *testing.T) {
 		require.Equal(t, guard, node.Domain().Guard, mark)
 	}
 }
+
+func TestOnlyDynamicHostVolumesGoWithANode(t *testing.T) {
+	node := Node{GCVolumesOnNodeGC: true, HostVolumes: map[string]struct{ ID string }{"static": {}}}
+	require.False(t, node.Domain().LosesVolumes)
+	node.HostVolumes["dynamic"] = struct{ ID string }{"4f2a"}
+	require.True(t, node.Domain().LosesVolumes)
+	node.GCVolumesOnNodeGC = false
+	require.False(t, node.Domain().LosesVolumes)
+}

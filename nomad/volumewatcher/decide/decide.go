@@ -30,13 +30,14 @@ type decider struct {
 	// toAsk are silent nodes whose jobs could move, or are moving, on their fences' word alone.
 	toAsk []*structs.Node
 	// overtaken are silent nodes with a writer whose claim Nomad has freed, and whose successor is placed.
-	overtaken map[structs.NodeID]bool
+	overtaken   map[structs.NodeID]bool
+	rescheduled map[structs.Key]bool
 }
 
 // newDecider works on a plan that has its view and outages.
 func newDecider(plan *Plan, order *Order) *decider {
 	return &decider{view: plan.View, config: plan.config, now: plan.Now, order: order, plan: plan, outages: plan.Outages,
-		storages: map[string]Storage{}, nomadAhead: map[string]bool{}, overtaken: map[structs.NodeID]bool{}}
+		storages: map[string]Storage{}, nomadAhead: map[string]bool{}, overtaken: map[structs.NodeID]bool{}, rescheduled: map[structs.Key]bool{}}
 }
 
 // Decide makes the watcher's plan or, given an order, the plan for that order.

@@ -95,11 +95,11 @@ func (s subject) mayRun(alloc *structs.Alloc, o outage.Outage) bool {
 // is over once the leader has changed, or Nomad has given up on the plugin.
 func (d *decider) slotIsTaken(plugin string) bool {
 	slot := d.view.Memory.Slots[plugin]
-	if slot.Host == "" || slot.Leader != d.view.Region.Leader {
+	if slot.Leader != d.view.Region.Leader { // a free slot names none
 		return false
 	}
 	since := d.view.Memory.ByPath[slot.Path()].SeenAt
-	if answered, ok := d.view.Answered(slot.Attachment()); ok && answered.SentAt.Equal(slot.Since) {
+	if answered, _ := d.view.Answered(slot.Attachment()); answered.SentAt.Equal(slot.Since) {
 		return false
 	}
 	if d.config.OneOff {

@@ -38,17 +38,17 @@ func (d *decider) followUp(o outage.Outage) {
 		if old.Status.Active() || len(old.Group.Volumes) == 0 {
 			continue
 		}
-		ready, doubt := d.volumesAreReady(old), d.doubtAbout(o, old)
-		if !ready && doubt == "" {
+		mayWrite := d.writesUnclaimed(o, old)
+		if !mayWrite && !d.volumesAreReady(old) {
 			continue
 		}
 		d.plan.InspectJobs = append(d.plan.InspectJobs, old.Job)
 		newest := newestByName(d.view.JobAllocs(old.Job).Allocs)
 		successor, read := newest[old.Name]
 		switch {
-		case successor.Stopping:
-		case doubt != "":
-			d.fenceOvertaken(o, doubt, successor.CreateIndex > old.CreateIndex)
+		case successor.Stopping || successor.CreateIndex <= old.CreateIndex:
+		case mayWrite:
+			d.fenceOvertaken(o)
 		case successor.FailedOnClaim && !failedOtherwise(newest):
 			d.reschedule(o.Node, old)
 		case successor.Status == structs.AllocPending:
@@ -58,16 +58,16 @@ func (d *decider) followUp(o outage.Outage) {
 			stranded = append(stranded, old)
 		}
 	}
-	if len(stranded) > 0 && o.Away() {
+	if o.Away() {
 		d.replaceUnknown(o, stranded, allocs)
 	}
 }
 
-// doubtAbout says why a sole writer that was lost in this outage may write on, though it has no claim.
+// writesUnclaimed reports whether a sole writer that was lost in this outage may write on, though it has no claim.
 // Nomad frees that at any write, as when the replacement fails on a dead server. It is judged as if it were there.
-func (d *decider) doubtAbout(o outage.Outage, old *structs.Alloc) Reason {
-	if !o.Away() || old.Status != structs.AllocLost || old.ModifyIndex < uint64(o.Node.Outage) {
-		return ""
+func (d *decider) writesUnclaimed(o outage.Outage, old *structs.Alloc) bool {
+	if old.Status != structs.AllocLost || old.ModifyIndex < uint64(o.Node.Outage) {
+		return false
 	}
 	for i, key := range old.Volumes() {
 		request, volume := old.Group.Volumes[i], d.view.Volume(key)
@@ -75,25 +75,23 @@ func (d *decider) doubtAbout(o outage.Outage, old *structs.Alloc) Reason {
 			continue
 		}
 		freed := &structs.Claim{AllocID: old.ID, NodeID: o.Node.ID, Mode: structs.ClaimWrite, AccessMode: request.AccessMode, Phase: structs.PhaseListed, Alloc: old, LastSeen: old}
-		if c := d.judgeClaim(volume, freed); c.Evidence == "" {
-			return c.Reason
+		if d.judgeClaim(volume, freed).Evidence == "" {
+			return true
 		}
 	}
-	return ""
+	return false
 }
 
-func (d *decider) fenceOvertaken(o outage.Outage, doubt Reason, replaced bool) {
-	if replaced && slices.Contains(endedByPower, doubt) {
-		d.toAsk = append(d.toAsk, o.Node)
-		d.overtaken[o.Node.ID] = d.within(overtakenFor, o.Since)
-	}
+func (d *decider) fenceOvertaken(o outage.Outage) {
+	d.toAsk = append(d.toAsk, o.Node)
+	d.overtaken[o.Node.ID] = d.within(overtakenFor, o.Since)
 }
 
 // volumesAreReady reports whether an allocation like this one could claim and attach all its volumes now.
 func (d *decider) volumesAreReady(alloc *structs.Alloc) bool {
 	for i, key := range alloc.Volumes() {
 		volume := d.view.Volume(key)
-		if volume == nil || volume.Unreadable || len(Need{key, alloc.Group.Volumes[i]}.Rivals(volume)) > 0 {
+		if volume == nil || len(Need{key, alloc.Group.Volumes[i]}.Rivals(volume)) > 0 {
 			return false
 		}
 		storage := d.storageOf(volume.Disk.Plugin)
@@ -129,8 +127,8 @@ func failedOtherwise(newest map[string]structs.AllocStub) bool {
 }
 
 func (d *decider) reschedule(node *structs.Node, old *structs.Alloc) {
-	if !slices.ContainsFunc(d.plan.Moves, func(m Move) bool { return m.Kind == Reschedule && m.Alloc.Job == old.Job }) {
-		d.plan.Moves = append(d.plan.Moves, Move{Kind: Reschedule, Node: node, Alloc: old})
+	if !d.rescheduled[old.Job] {
+		d.rescheduled[old.Job], d.plan.Moves = true, append(d.plan.Moves, Move{Kind: Reschedule, Node: node, Alloc: old})
 	}
 }
 
@@ -140,7 +138,7 @@ func (d *decider) replaceUnknown(o outage.Outage, stranded, all []*structs.Alloc
 	var evidence structs.Evidence
 	for _, alloc := range stranded {
 		proof := o.ProofFor(outage.TaskOf(alloc))
-		if o.Told && !o.Off() {
+		if o.Told {
 			proof = structs.EvidenceOperator
 		}
 		if proof == "" {

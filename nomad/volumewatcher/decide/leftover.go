@@ -7,7 +7,7 @@ import (
 // leftover describes the detach that a claim leaves behind if it goes without one.
 func (s subject) leftover() (structs.OwedDetach, bool) {
 	owed := s.AsOwed(s.now)
-	if old, ok := s.view.Memory.ByPath[owed.Path()].Record.(structs.OwedDetach); ok && old.NodeID == owed.NodeID {
+	if old, _ := s.view.Memory.ByPath[owed.Path()].Record.(structs.OwedDetach); old.NodeID == owed.NodeID {
 		// Two claims on one host share a record.
 		here, _ := s.claimsOn(owed.Attachment())
 		sameWriter := old.AllocID == owed.AllocID || len(here) > 1
@@ -18,10 +18,9 @@ func (s subject) leftover() (structs.OwedDetach, bool) {
 	return owed, s.Host != "" && s.storage().Attaches && !s.detached()
 }
 
-// exposed reports whether Nomad, releasing a claim on this node by itself, would leave the disk attached.
+// exposed reports whether Nomad, releasing a claim on this node by itself, would send no detach.
 func (d *decider) exposed(node *structs.Node, plugin string) bool {
-	storage := d.storageOf(plugin)
-	return storage.Attaches && (!storage.CanDetach || node.Status == structs.NodeGone)
+	return !d.storageOf(plugin).CanDetach || node.Status == structs.NodeGone
 }
 
 // oweLeftovers lists the detaches to record before a claim can go without one: through a step of

@@ -19,9 +19,7 @@ var claimRules = []rule{
 	// The operator has accepted that this goes along, even if its disk must stay attached.
 	{"goes along", func(s subject) bool { return s.Collateral && s.Swept && (!s.storage().CanDetach || s.Host == "") }, use(Wake)},
 	// No controller will ever come, and the operator has taken the detach upon themselves.
-	{"plugin is gone", func(s subject) bool {
-		return !s.storage().CanDetach && s.forced() && !s.view.WantsController(s.plugin())
-	}, use(Free)},
+	{"plugin is gone", func(s subject) bool { return s.forced() && !s.view.WantsController(s.plugin()) }, use(Free)},
 	// Nomad would free the claim and skip the detach.
 	{"no controller", func(s subject) bool { return !s.storage().CanDetach }, hold(NoController)},
 	// A node that has booted is ready before its plugin has registered. Nomad can detach once it has.
@@ -82,14 +80,14 @@ func (s subject) wakeOrFree() {
 
 // detached reports whether only the claim is left to go.
 func (s subject) detached() bool {
-	answered, ok := s.view.Answered(s.Attachment())
+	answered, _ := s.view.Answered(s.Attachment())
 	unchangedSince := cmp.Or(s.Node.Seen.UnansweredSince, s.Node.Seen.Since)
 	if !s.Outage.Away() {
 		unchangedSince = s.Node.Seen.Since
 	}
 	cannotHaveAttached := !unchangedSince.After(answered.SentAt) && (s.Outage.Away() || answered.AllocID == s.Claim.AllocID)
 	listedSince := !s.freshListing().TakenAt.Before(structs.Latest(unchangedSince, s.Claim.EndedAt))
-	return s.Claim.Remnant || ok && cannotHaveAttached || s.storage().DetachesAnyHost && listedSince && s.freshListing().Lacks(s.Attachment())
+	return s.Claim.Remnant || cannotHaveAttached || s.storage().DetachesAnyHost && listedSince && s.freshListing().Lacks(s.Attachment())
 }
 
 // hostKeepsDisk reports whether the claim must go with no detach, since its host uses the disk or may be about to.

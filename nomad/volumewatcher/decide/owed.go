@@ -59,17 +59,16 @@ func owedOn(volume *structs.Volume, host structs.HostID, node structs.NodeID) st
 	}
 }
 
-// typed is the detach that an operator asks for by typing a host that no ordered claim is on.
+// typed is the detach that an operator asks for by typing a host. A claim that may be on that host stands in for it.
 func (d *decider) typed() (structs.OwedDetach, bool) {
 	if d.order == nil || d.order.Host == "" || d.view.Volume(d.order.Volume) == nil {
 		return structs.OwedDetach{}, false
 	}
 	owed := owedOn(d.view.Volume(d.order.Volume), d.order.Host, d.order.Node)
 	owed.Since = d.now
-	answered, ok := d.view.Answered(owed.Attachment())
-	done := ok && answered.At.After(d.order.Since)
-	covered := slices.ContainsFunc(d.plan.Cases, func(c *Case) bool { return c.Ordered && c.Host == d.order.Host })
-	return owed, !done && !covered && d.storageOf(owed.Plugin).Attaches
+	answered, _ := d.view.Answered(owed.Attachment())
+	done := answered.At.After(d.order.Since)
+	return owed, !done && d.storageOf(owed.Plugin).Attaches
 }
 
 // strayCase returns nil for a stray that is out of date, or on a host that Nomad never knew.
@@ -125,8 +124,8 @@ func (d *decider) settled(owed structs.OwedDetach) bool {
 
 // answeredSince covers a record that whoever sent the detach may not delete.
 func (d *decider) answeredSince(owed structs.OwedDetach) bool {
-	answered, ok := d.view.Answered(owed.Attachment())
-	return ok && !answered.SentAt.Before(d.view.Memory.ByPath[owed.Path()].SeenAt)
+	answered, _ := d.view.Answered(owed.Attachment())
+	return !answered.SentAt.Before(d.view.Memory.ByPath[owed.Path()].SeenAt)
 }
 
 // judgeAttachment treats an attachment as the claim of a missing allocation: where storage does not
@@ -168,7 +167,7 @@ func (d *decider) judgeAttachment(c *Case) {
 
 // findWriter looks up what a node that is back has said of the allocation that had the disk.
 func (s subject) findWriter() {
-	if !s.ready() || s.Owed.AllocID == "" {
+	if !s.ready() {
 		return
 	}
 	allocs, _ := s.allocsOn(s.Node)

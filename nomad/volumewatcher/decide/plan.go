@@ -116,7 +116,7 @@ func (c *Case) AllocID() string {
 // StrictEnded reports whether a job's wish to outlast its node's silence no longer protects a writer
 // that may be alive. An update or a stop of the job does that, and so does the end of lost_after.
 func (c *Case) StrictEnded() bool {
-	return c.Claim != nil && c.Writer != nil && c.Writer.Group.Strict && c.Outage.Away() && c.Evidence == "" &&
+	return c.Writer != nil && c.Writer.Group.Strict && c.Outage.Away() && c.Evidence == "" &&
 		!c.Writer.Status.Finished() && (c.Swept || c.Writer.Stopping)
 }
 

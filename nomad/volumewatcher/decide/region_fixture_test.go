@@ -17,7 +17,9 @@ type region struct {
 	store  *state.Store
 	now    time.Time
 	config Config
-	index  uint64
+	// order is nil for a watcher's plan.
+	order *Order
+	index uint64
 }
 
 func newRegion() *region {
@@ -176,7 +178,7 @@ func (r *region) lose(id string, node structs.NodeID, options ...claimOption) {
 	r.claim(id, node, structs.AllocLost, options...)
 }
 
-func (r *region) plan() *Plan { return Decide(r.store.View(), r.config, r.now, nil) }
+func (r *region) plan() *Plan { return Decide(r.store.View(), r.config, r.now, r.order) }
 
 func (r *region) force(id string, node structs.NodeID) *Plan {
 	return Decide(r.store.View(), r.config, r.now, &Order{Volume: key(id), Node: node, Force: true})

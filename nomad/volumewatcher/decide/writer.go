@@ -105,9 +105,9 @@ func (s subject) stopTime() (time.Duration, bool) {
 }
 
 func (s subject) mayBeStopping() bool {
-	wait, bounded := s.stopTime()
+	wait, _ := s.stopTime()
 	start, _ := s.start()
-	return bounded && s.within(wait, start)
+	return s.within(wait, start)
 }
 
 func (s subject) holdForStopTime() {
