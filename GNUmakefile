@@ -78,7 +78,7 @@ sim:
 	go test ./client/guard -count=1 -timeout 1h -sim.histories 3000
 
 sim-guards:
-	go test -tags guards ./nomad/simtest ./client/guard -count=1 -timeout 1h -run 'EachRule|EachGuard' -v
+	go test -tags guards ./nomad/simtest ./client/guard ./nomad/volumewatcher/decide -count=1 -timeout 1h -run 'EachRule|EachGuard|EachOperand' -v
 
 soak:
 	$(E2E) -tags soak -timeout 45m -run Soak -v

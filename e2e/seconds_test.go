@@ -83,20 +83,28 @@ func TestSleepingReplacementIsReplacedAndItsNodeStillDrains(t *testing.T) {
 	})
 }
 
+// A worker's network has no way to the power switch, so this watcher's fence goes by a file.
+func (c *lab) runFencingWatcherJob() {
+	_, err := c.API.Nodes().ToggleEligibility(c.NodeID(victim), false, nil)
+	c.NoError(err)
+	fence := c.WriteFile("fence", "#!/bin/sh\ncat >/dev/null\n[ ! -e "+sandbox.Dir+"/off ] || { echo Status: OFF; exit 2; }\necho Status: ON\n")
+	config := "fence \"file\" {\ncommand = \"" + fence + "\"\nnodes = [\"" + victim + "\"]\naction = \"status\"\n}\n"
+	c.succeeds(c.Stock("job", "run", "-detach", "-var", "binary="+cluster.Product, "-var", "driver=raw_exec", "-var", "config="+config, "../deploy/nomad-csi.nomad.hcl"))
+	c.NoError(os.Symlink(c.watcherJobsLog(), cluster.LogDir+"/watcher.log"))
+	c.Await("the fence to be believed", func() bool { return c.protection().PowerCut.Evidence == "power" })
+}
+
+func (c *lab) vanishWithFileFence() {
+	c.Vanish(victim)
+	c.WriteFile("off", "")
+}
+
 func TestWatcherAsAJobMarksANodeDownWithoutACLs(t *testing.T) {
 	needs(t, "1.6.0", "workload identities that can make RPCs")
 	scenario(t, patient, func(c *lab) {
 		c.start(db)
-		_, err := c.API.Nodes().ToggleEligibility(c.NodeID(victim), false, nil)
-		c.NoError(err)
-		// The worker's network has no way to the power switch, so the fence goes by a file.
-		fence := c.WriteFile("fence", "#!/bin/sh\ncat >/dev/null\n[ ! -e "+sandbox.Dir+"/off ] || { echo Status: OFF; exit 2; }\necho Status: ON\n")
-		config := "fence \"file\" {\ncommand = \"" + fence + "\"\nnodes = [\"" + victim + "\"]\naction = \"status\"\n}\n"
-		c.succeeds(c.Stock("job", "run", "-detach", "-var", "binary="+cluster.Product, "-var", "driver=raw_exec", "-var", "config="+config, "../deploy/nomad-csi.nomad.hcl"))
-		c.NoError(os.Symlink(c.watcherJobsLog(), cluster.LogDir+"/watcher.log"))
-		c.Await("the fence to be believed", func() bool { return c.protection().PowerCut.Evidence == "power" })
-		c.Vanish(victim)
-		c.WriteFile("off", "")
+		c.runFencingWatcherJob()
+		c.vanishWithFileFence()
 		c.AwaitWriter("db", survivor)
 		c.Equal(nomad.NodeStatusDown, c.nodeStatus(victim))
 	})

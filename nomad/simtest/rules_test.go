@@ -15,7 +15,10 @@ import (
 	"github.com/nomad-csi/nomad-csi/helper/mutant"
 )
 
-const decideDir = "../volumewatcher/decide/"
+const (
+	decideDir = "../volumewatcher/decide/"
+	outageDir = "../outage/"
+)
 
 // guards are edits that each take out a safeguard that is not a line in a list of rules.
 var guards = []struct{ name, file, with, without string }{
@@ -37,21 +40,24 @@ var guards = []struct{ name, file, with, without string }{
 	{"empty attach steps", decideDir + "storage.go", "case driver.emptyAttach:", "case false:"},
 	{"replica listings", decideDir + "storage.go", " && !driver.replicates &&", " &&"},
 	{"remembered attach step", decideDir + "storage.go", "case remembered:\n\t\ts.Att", "case remembered && false:\n\t\ts.Att"},
-	{"evidence of one outage", decideDir + "outage.go", "node.Silent() && outage == node.Outage", "true"},
-	{"a purged node's outage", decideDir + "outage.go", " && max(node.ModifyIndex, d.holders()[node.ID]) <= d.view.Memory.ByPath[record.Path()].MadeAt", ""},
-	{"the leader's own timer", decideDir + "guard.go", "s.Node.TimedOut && ", ""},
-	{"only a node that does not answer", decideDir + "early.go", `d.unanswered(node) && d.machineIsOff(node) != ""`, `node.Status == structs.NodeReady && d.machineIsOff(node) != ""`},
-	{"release first", decideDir + "early.go", " && d.releasedFirst(node)", ""},
-	{"a fence must have said on", decideDir + "outage.go", " && d.believesFence(node)", ""},
+	{"evidence of one outage", outageDir + "region.go", "return made == node.Outage", "return true"},
+	{"a purged node's outage", outageDir + "region.go", " && max(node.ModifyIndex, r.holders()[node.ID]) <= r.view.Memory.ByPath[record.Path()].MadeAt", ""},
+	{"stored start of an outage", outageDir + "region.go", "if record.SilentSince.IsZero() ||", "if true ||"},
+	{"the leader's own timer", outageDir + "proof.go", "node.TimedOut && ", ""},
+	{"only a node that does not answer", outageDir + "region.go", "return o // a node that answers", "o.Phase = Unanswered // a node that answers"},
+	{"release first", decideDir + "hurry.go", " && d.releasedFirst(o)", ""},
+	{"a fence must have said on", outageDir + "proof.go", " && o.Fence == Believed", ""},
 	{"gate for moves", decideDir + "move.go", `if d.plan.Gate != "" {`, "if false {"},
 	{"replace = false", decideDir + "move.go", "alloc.Group.NoReplace && ", "false && "},
-	{"only a failed claim is rescheduled", decideDir + "follow_up.go", "successor.FailedOnClaim && !successor.Stopping && !failedOtherwise(newest)", "successor.Status == structs.AllocFailed"},
-	{"idle nodes are no storm", decideDir + "storm.go", "slices.DeleteFunc(nodes, d.wasIdle)", "nodes"},
-	{"power-off delay", decideDir + "fence.go", "d.now.Sub(node.Seen.Since) < PowerOffDelay", "false"},
-	{"machine with a ready node", decideDir + "fence.go", "installs := d.nodesOnMachine(node, machine)", "installs := []*structs.Node{node}"},
+	{"only a failed claim is rescheduled", decideDir + "follow_up.go", "successor.FailedOnClaim && !failedOtherwise(newest)", "successor.Status == structs.AllocFailed"},
+	{"a writer without a claim", decideDir + "follow_up.go", "mayWrite := d.writesUnclaimed(o, old)", "mayWrite := false"},
+	{"eligibility is given back", decideDir + "move.go", "\t\td.restoreEligibilities()\n", ""},
+	{"idle nodes are no storm", outageDir + "storm.go", "slices.DeleteFunc(silent, r.wasIdle)", "silent"},
+	{"power-off delay", decideDir + "fence.go", "d.within(PowerOffDelay, node.Seen.Since) && !d.overtaken[node.ID]", "false"},
+	{"machine with a ready node", decideDir + "fence.go", "installs := d.installsOn(o.Node, machine)", "installs := []outage.Outage{o}"},
 	{"include_disconnected", decideDir + "fence.go", "if fence.IncludeDisconnected {", "if true {"},
 	{"owed detaches", decideDir + "leftover.go", `return owed, s.Host != "" && s.storage().Attaches && !s.detached()`, "return owed, false"},
-	{"records only on change", decideDir + "records.go", "if !same && len(record.Hosts) > 0 {", "if same || len(record.Hosts) > 0 {"},
+	{"records only on change", decideDir + "records.go", "!reflect.DeepEqual(record, d.view.Memory.Nodes[id])", "!reflect.DeepEqual(record, nil)"},
 }
 
 var failure = regexp.MustCompile(`(?m)^\s*--- FAIL: (\S+/\S+)|^panic: .*`)
