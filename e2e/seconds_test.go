@@ -83,6 +83,22 @@ func TestSleepingReplacementIsReplacedAndItsNodeStillDrains(t *testing.T) {
 	})
 }
 
+// Nomad tries only once to replace an unknown allocation, so that must end before the sleeper does.
+func TestLateWordStartsAStrictJobBeforeItsReplacementWakes(t *testing.T) {
+	scenario(t, twoWorkers, func(c *lab) {
+		job := db
+		job.Strict = true
+		c.start(job)
+		c.PowerOff(victim)
+		sleeper := c.AwaitAlloc("db", "pending")
+		time.Sleep(time.Until(time.Unix(0, sleeper.CreateTime).Add(33 * time.Second)))
+		c.succeeds(c.Ours("node", "out-of-service", "-yes", victim), "would not have asked for the volume")
+		c.AwaitWriter("db", survivor)
+		c.AwaitAlloc("db", "running")
+		c.Equal(sleeper.ID, c.AwaitAlloc("db", "pending").ID)
+	})
+}
+
 // A worker's network has no way to the power switch, so this watcher's fence goes by a file.
 func (c *lab) runFencingWatcherJob() {
 	_, err := c.API.Nodes().ToggleEligibility(c.NodeID(victim), false, nil)

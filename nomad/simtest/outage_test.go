@@ -7,6 +7,7 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/events"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher"
+	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
 // restartAfter has no watcher run, and nothing happen, for that long.
@@ -70,13 +71,19 @@ func TestStoriesOfSleepers(t *testing.T) {
 		s.Dies(s.Victim)
 		s.Pass(70 * time.Second)
 	}
-	Tell(t, "a late word is followed by no wait", Options{}, func(s *Story) {
+	Tell(t, "a late word is followed by no wait", Options{OneTry: true}, func(s *Story) {
 		asleep(s)
 		s.Len(s.OutOfService(s.Command(Rights{}), s.Victim).Release.Released, 3)
 		s.AllRunWithin(2 * time.Second)
 		s.Zero(s.Records(structs.EligibilityPrefix))
 	})
-	Tell(t, "nor is a slow detach", Options{}, func(s *Story) {
+	Tell(t, "one that Nomad would not replace is left to wake", Options{OneTry: true, MarksRefused: true}, func(s *Story) {
+		asleep(s)
+		s.Watcher = s.Watch(func(o *volumewatcher.Options) { o.Config.Purge = decide.PurgeNever })
+		s.OutOfService(s.Watcher.Caller(Rights{}), s.Victim)
+		s.AllRunWithin(time.Minute)
+	})
+	Tell(t, "a slow detach is followed by no wait", Options{}, func(s *Story) {
 		s.Start(1, Job{Plugin: &Plugin{Kind: Cloud, DetachTime: 75 * time.Second}})
 		s.StartWatcher()
 		s.Dies(s.Victim)

@@ -45,6 +45,7 @@ func (d *decider) followUp(o outage.Outage) {
 		d.plan.InspectJobs = append(d.plan.InspectJobs, old.Job)
 		newest := newestByName(d.view.JobAllocs(old.Job).Allocs)
 		successor, read := newest[old.Name]
+		runsSoon := successor.Status.Active() && !successor.Stopping
 		switch {
 		case successor.Stopping || successor.CreateIndex <= old.CreateIndex:
 		case mayWrite:
@@ -52,15 +53,19 @@ func (d *decider) followUp(o outage.Outage) {
 		case successor.FailedOnClaim && !failedOtherwise(newest):
 			d.reschedule(o.Node, old)
 		case successor.Status == structs.AllocPending:
-			d.wakeSleeper(o, old, successor)
+			runsSoon = !d.wakeSleeper(o, old, successor)
 		}
-		if old.Status == structs.AllocUnknown && !old.Stopping && read && !successor.Status.Active() {
+		if staysUnknown(old) && read && !runsSoon {
 			stranded = append(stranded, old)
 		}
 	}
 	if o.Away() {
 		d.replaceUnknown(o, stranded, allocs)
 	}
+}
+
+func staysUnknown(alloc *structs.Alloc) bool {
+	return alloc.Status == structs.AllocUnknown && !alloc.Stopping
 }
 
 // writesUnclaimed reports whether a sole writer that was lost in this outage may write on, though it has no claim.

@@ -155,6 +155,13 @@ func TestUnknownAllocationIsReplaced(t *testing.T) {
 		{"or stopped", unknown(func(a *structs.Alloc) { a.Stopping = true }), ""},
 		{"or whose job is not read", func(r *region) { r.jobHas("db") }, ""},
 		{"or replaced", func(r *region) { r.jobHas("db", structs.AllocStub{Name: "db", Status: structs.AllocRunning}) }, ""},
+		{"a replacement that was stopped is none", func(r *region) {
+			r.jobHas("db", structs.AllocStub{Name: "db", Status: structs.AllocPending, Stopping: true})
+		}, both},
+		{"one that sleeps is kept until Nomad would place another", hasSleeper, both},
+		{"as it would once the node is down", func(r *region) { hasSleeper(r); r.set(structs.NodeDown, "n1") }, "replace-sleeper old, stop-allocation old"},
+		{"or the old one has stopped", func(r *region) { hasSleeper(r); unknown(func(a *structs.Alloc) { a.Stopping = true })(r) }, "replace-sleeper old"},
+		{"one that may not be replaced changes nothing", func(r *region) { hasSleeper(r); r.config.LetSleep = true }, ""},
 		{"or back", func(r *region) {
 			r.set(structs.NodeReady, "n1")
 			r.tells()
@@ -179,6 +186,10 @@ func TestNextClaim(t *testing.T) {
 
 func sleeping(r *region) {
 	failedOver(r)
+	hasSleeper(r)
+}
+
+func hasSleeper(r *region) {
 	r.jobHas("db", structs.AllocStub{ID: "next", Name: "db", NodeID: "n2", Status: structs.AllocPending, CreateIndex: 2, CreateTime: r.now.Add(-70 * time.Second)})
 }
 

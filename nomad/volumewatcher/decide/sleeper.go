@@ -14,7 +14,7 @@ import (
 
 const (
 	// WorthReplacing is the longest sleep that is sat out, since each replacement leaves a ghost.
-	WorthReplacing = 5 * time.Second
+	WorthReplacing = 7 * time.Second
 	// MostExcluded is how many nodes may be made ineligible for that.
 	MostExcluded = 16
 	// clientLag is how long after its placement an allocation may first ask.
@@ -38,20 +38,24 @@ type Sleeper struct {
 	Takers []*structs.Node
 }
 
-func (d *decider) wakeSleeper(o outage.Outage, old *structs.Alloc, successor structs.AllocStub) {
+// wakeSleeper reports whether it would, once the old allocation is out of the way.
+func (d *decider) wakeSleeper(o outage.Outage, old *structs.Alloc, successor structs.AllocStub) bool {
 	claims := func(key structs.Key) bool { return d.view.Volume(key).Claim(successor.ID) != nil }
 	wakesAt := successor.CreateTime.Add(NextClaim(d.now.Sub(successor.CreateTime) - clientLag))
 	if wakesAt.Sub(d.now) <= WorthReplacing || slices.ContainsFunc(old.Volumes(), claims) || d.outages.Of(successor.NodeID).Phase != outage.Heard {
-		return
+		return false
 	}
 	sleeper := Sleeper{Alloc: successor, WakesAt: wakesAt, Node: o.Node, Takers: d.takers(old)}
 	d.plan.Sleepers = append(d.plan.Sleepers, sleeper)
 	// Nomad does not place a batch or system job's stopped allocation again in every release.
-	replaceable := !old.Batch && !old.System && len(sleeper.Takers) > 0 && len(sleeper.Takers) <= MostExcluded
+	replaceable := !old.Batch && !old.System && len(sleeper.Takers) > 0 && len(sleeper.Takers) <= MostExcluded && !d.config.LetSleep
 	underWay := slices.ContainsFunc(d.view.Memory.Eligibilities, func(e structs.Eligibility) bool { return e.Eligible })
-	if replaceable && !underWay && !d.config.LetSleep {
+	// The sleeper is Nomad's one try for an unknown allocation.
+	lastTry := staysUnknown(old) && o.Node.Status == structs.NodeDisconnected
+	if replaceable && !underWay && !lastTry {
 		d.plan.Moves = append(d.plan.Moves, Move{Kind: ReplaceSleeper, Node: o.Node, Alloc: old, Sleeper: sleeper})
 	}
+	return replaceable
 }
 
 // takers may be too many, but never too few.
