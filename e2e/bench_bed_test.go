@@ -37,7 +37,10 @@ func bedTrial(b *testing.B, name string, runs int, options bed.Options, prepare 
 			return file
 		}
 		starting := lock("starting.lock", syscall.LOCK_SH)
-		measure := prepare(ward{bed.Start(b, tools, options), require.New(b)})
+		started := ward{bed.Start(b, tools, options), require.New(b)}
+		preparing := lock("preparing.lock", syscall.LOCK_EX)
+		measure := prepare(started)
+		preparing.Close()
 		starting.Close()
 		lock("starting.lock", syscall.LOCK_EX).Close()
 		measure(func() { lock("turn.lock", syscall.LOCK_EX) })
@@ -106,9 +109,10 @@ func (f bedFault) report(b ward, victim *bed.Machine, since time.Time, stock boo
 	}
 }
 
+// Even idle beds slow Docker's start, which is much of these times, so the waves are small.
 func BenchmarkBedFence(b *testing.B) {
 	for _, f := range append(bedFaults[:2:2], bedFault{name: "leader-ebs", leader: true, kinds: []bed.Kind{bed.EBS}}) {
-		b.Run(f.name, func(b *testing.B) { measure(b, 5, f.trial(b, bed.Options{Fenced: true})) })
+		b.Run(f.name, func(b *testing.B) { measure(b, 2, f.trial(b, bed.Options{Fenced: true})) })
 	}
 }
 

@@ -32,8 +32,10 @@ func (c *Cluster) RunPlugin(controllerOn string, args ...string) {
 func (c *Cluster) AwaitPlugin(id string, controllers, nodes int) {
 	c.t.Helper()
 	c.Await("plugin "+id, func() bool {
-		plugin := c.FindPlugin(id)
-		return plugin != nil && plugin.ControllersHealthy == controllers && plugin.NodesHealthy == nodes
+		plugins, _, _ := c.API.CSIPlugins().List(nil) // starting them can be load enough for an election
+		return slices.ContainsFunc(plugins, func(p *nomad.CSIPluginListStub) bool {
+			return p.ID == id && p.ControllersHealthy == controllers && p.NodesHealthy == nodes
+		})
 	})
 }
 

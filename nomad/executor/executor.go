@@ -190,6 +190,9 @@ func (e *Executor) carryOut(ctx context.Context, a *Actor, plan *decide.Plan) er
 	}
 	// These come after the detach, since each lets a waiting attach into the leader's lock.
 	e.free(ctx, a, frees)
+	if slices.ContainsFunc(frees, func(c *decide.Case) bool { return c.Outage.Unnoticed() }) {
+		_ = e.mirror.Refresh(ctx, mirror.Volumes) // the node's mark waits to see them gone, and the feed may be resting
+	}
 	e.evaluate(ctx, a, due.jobs)
 	return nil
 }
