@@ -21,8 +21,8 @@ import (
 
 const (
 	bedRuns = 10
-	// giveUpAfter is what a job that has not moved by then counts as.
-	giveUpAfter = 2 * time.Minute
+	// bedPatience is what a job that has not moved by then counts as.
+	bedPatience = 2 * time.Minute
 )
 
 // bedTrial gives each run a new bed. Those of one wave share two cores, so none measures while another starts.
@@ -93,12 +93,12 @@ func (f bedFault) trial(b *testing.B, options bed.Options) trial {
 }
 
 func (f bedFault) report(b ward, victim *bed.Machine, since time.Time, stock bool) {
-	cluster.Within(giveUpAfter, func() bool {
+	cluster.Within(bedPatience, func() bool {
 		return !slices.ContainsFunc(f.kinds, func(kind bed.Kind) bool { _, moved := b.Moved(kind, victim); return !moved })
 	})
 	time.Sleep(time.Second / 2)
 	for _, kind := range f.kinds {
-		took := giveUpAfter
+		took := bedPatience
 		if first, moved := b.Moved(kind, victim); moved {
 			took = first.Time.Sub(since)
 		}
@@ -150,7 +150,7 @@ func BenchmarkBedWord(b *testing.B) {
 // BenchmarkBedElections cuts the leader off, and sees whether one of the two healthy nodes runs out of
 // failover_heartbeat_ttl. Each has a job, which would be lost then.
 func BenchmarkBedElections(b *testing.B) {
-	const beds, each, failoverTTL = 10, 5, 25 * time.Second
+	const beds, each, failoverTTL = 10, 5, 20 * time.Second
 	for name, options := range map[string]bed.Options{
 		"guarded": {Guarded: true}, "unguarded": {AgentConfig: fmt.Sprintf("server { failover_heartbeat_ttl = %q }", failoverTTL)},
 	} {

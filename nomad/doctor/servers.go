@@ -15,17 +15,15 @@ import (
 const (
 	// safeFailoverTTL outlasts the 40 s for which a healthy client can hang on a dead leader.
 	safeFailoverTTL = time.Minute
-	// guardedFailoverTTL is safe only because each guard sends its node's heartbeat to every server.
-	guardedFailoverTTL = 25 * time.Second
+	// guardedFailoverTTL is safe only because each guard sends its node's heartbeat to every server. Less would shorten the window.
+	guardedFailoverTTL = 20 * time.Second
 	quickKeepAlive     = 5 * time.Second
 )
 
 // examineServers gives advice where a server's machine also writes to a volume, and so can die as the leader.
 func (e *examination) examineServers(probes Probes) {
 	servers := e.View.Windows.Servers
-	exposed := slices.DeleteFunc(e.writingNodes(), func(node *structs.Node) bool {
-		return !slices.ContainsFunc(servers, func(s structs.Server) bool { return s.Name == node.Name })
-	})
+	exposed := slices.DeleteFunc(e.writingNodes(), func(node *structs.Node) bool { return !e.View.Windows.HasServerOn(node) })
 	if len(servers) < 2 || len(exposed) == 0 {
 		return
 	}

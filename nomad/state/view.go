@@ -14,7 +14,7 @@ import (
 // View is the store at one moment. It never changes.
 type View struct {
 	Region structs.Region
-	// Windows is read only for the doctor, and while some node has a guard.
+	// Windows is read only for a watcher, a purge or the doctor, and while some node has a guard.
 	Windows structs.Windows
 	// Volumes is in a fixed order.
 	Volumes []*structs.Volume

@@ -13,6 +13,9 @@ func (t *Txn) PutVolume(read *structs.Volume) {
 	volume := *read
 	volume.Claims = slices.Clone(read.Claims)
 	old, _ := volumes.get(t.txn, keyID(volume.Key))
+	if volume.ChangedAt = t.now; old != nil && old.ModifyIndex == volume.ModifyIndex {
+		volume.ChangedAt = old.ChangedAt
+	}
 	for i := range volume.Claims {
 		claim, before := &volume.Claims[i], &structs.Claim{}
 		if old != nil {

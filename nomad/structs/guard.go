@@ -3,6 +3,7 @@ package structs
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -80,6 +81,11 @@ type Windows struct {
 
 // Known reports whether every server's window was read.
 func (w Windows) Known() bool { return w.Shortest > 0 && w.Unread == "" }
+
+// HasServerOn reports whether a node's agent is also a server.
+func (w Windows) HasServerOn(node *Node) bool {
+	return slices.ContainsFunc(w.Servers, func(s Server) bool { return s.Name == node.Name })
+}
 
 // GuardState is how far a node's guard can be relied on. The values appear in JSON and as metric labels.
 type GuardState string

@@ -73,6 +73,8 @@ type Volume struct {
 	// Claims is sorted by allocation ID.
 	Claims                   []Claim
 	CreateIndex, ModifyIndex uint64
+	// ChangedAt is when the store first had it with this ModifyIndex.
+	ChangedAt time.Time
 	// Unreadable means that the volume is listed but the token may not read its claims.
 	Unreadable bool
 }

@@ -220,6 +220,21 @@ func TestSleeper(t *testing.T) {
 		{"another is at it", func(r *region) { r.remember(structs.Eligibility{NodeID: "n3", Eligible: true}) }, "left"},
 		{"the setting is off", func(r *region) { r.config.LetSleep = true }, "left"},
 	})
+	placed := func(ago time.Duration) func(*region) {
+		return func(r *region) {
+			r.jobHas("db", structs.AllocStub{ID: "next", Name: "db", NodeID: "n2", Status: structs.AllocPending, CreateIndex: 2, CreateTime: r.now.Add(-ago)})
+		}
+	}
+	servers := func(r *region, on structs.NodeID) {
+		name := r.node(on).Name
+		r.update(func(txn *state.Txn) { txn.SetWindows(structs.Windows{Servers: []structs.Server{{Name: name}}}) })
+	}
+	vary(t, func(r *region) { failedOver(r); servers(r, "n1"); placed(time.Second)(r); r.wait(2 * time.Second) }, look, variants{
+		{"its turn has only just come", asItIs, "awake"},
+		{"it has missed that", func(r *region) { r.wait(time.Second) }, "replace-sleeper old"},
+		{"with no server dead", func(r *region) { r.wait(time.Second); servers(r, "n2") }, "awake"},
+		{"or with no claim in its way", func(r *region) { placed(0)(r); r.wait(5 * time.Second) }, "awake"},
+	})
 	vary(t, sleeping, func(r *region) int { return len(r.plan().Sleepers[0].Takers) }, []variant[int]{
 		{"those that are heard", asItIs, 5},
 		{"and eligible", func(r *region) { r.change("n3", func(n *structs.Node) { n.Ineligible = true }) }, 4},

@@ -19,6 +19,10 @@ const (
 	MostExcluded = 16
 	// clientLag is how long after its placement an allocation may first ask.
 	clientLag = time.Second
+	// overdueAfter is how long a free volume may go unclaimed after its client was to ask.
+	overdueAfter = 2 * time.Second
+	// predecessorRetry is the least that a client sleeps when it could not read an allocation's predecessor.
+	predecessorRetry = 30 * time.Second
 )
 
 // NextClaim is the age at which an allocation of this age next asks: 0, 2, 6, 14, 30 and 62 s, and then each minute.
@@ -42,6 +46,9 @@ type Sleeper struct {
 func (d *decider) wakeSleeper(o outage.Outage, old *structs.Alloc, successor structs.AllocStub) bool {
 	claims := func(key structs.Key) bool { return d.view.Volume(key).Claim(successor.ID) != nil }
 	wakesAt := successor.CreateTime.Add(NextClaim(d.now.Sub(successor.CreateTime) - clientLag))
+	if d.askedDeadServer(o, old, successor) {
+		wakesAt = structs.Latest(wakesAt, successor.CreateTime.Add(predecessorRetry))
+	}
 	if wakesAt.Sub(d.now) <= WorthReplacing || slices.ContainsFunc(old.Volumes(), claims) || d.outages.Of(successor.NodeID).Phase != outage.Heard {
 		return false
 	}
@@ -56,6 +63,17 @@ func (d *decider) wakeSleeper(o outage.Outage, old *structs.Alloc, successor str
 		d.plan.Moves = append(d.plan.Moves, Move{Kind: ReplaceSleeper, Node: o.Node, Alloc: old, Sleeper: sleeper})
 	}
 	return replaceable
+}
+
+// askedDeadServer infers why an allocation has missed its turn at a free volume. Each claim that is refused
+// moves its client on to the next server, and so the question about a predecessor can go to the dead one.
+func (d *decider) askedDeadServer(o outage.Outage, old *structs.Alloc, successor structs.AllocStub) bool {
+	var freedAt time.Time
+	for _, key := range old.Volumes() {
+		freedAt = structs.Latest(freedAt, d.view.Volume(key).ChangedAt)
+	}
+	keptOut := freedAt.Sub(successor.CreateTime)
+	return d.view.Windows.HasServerOn(o.Node) && keptOut > 0 && !d.within(NextClaim(keptOut)+overdueAfter, successor.CreateTime)
 }
 
 // takers may be too many, but never too few.
