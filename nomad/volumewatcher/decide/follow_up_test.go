@@ -235,6 +235,12 @@ func TestSleeper(t *testing.T) {
 		{"with no server dead", func(r *region) { r.wait(time.Second); servers(r, "n2") }, "awake"},
 		{"or with no claim in its way", func(r *region) { placed(0)(r); r.wait(5 * time.Second) }, "awake"},
 	})
+	vary(t, func(r *region) { failedOver(r); placed(13 * time.Second)(r) }, look, variants{
+		{"a client may be late for its turn at a free volume", func(r *region) { r.wait(5 * time.Second) }, "awake"},
+		{"but not that late", func(r *region) { r.wait(6 * time.Second) }, "replace-sleeper old"},
+		{"or for one that has only just passed", placed(16 * time.Second), "awake"},
+		{"one that is long past is over", placed(17 * time.Second), "replace-sleeper old"},
+	})
 	vary(t, sleeping, func(r *region) int { return len(r.plan().Sleepers[0].Takers) }, []variant[int]{
 		{"those that are heard", asItIs, 5},
 		{"and eligible", func(r *region) { r.change("n3", func(n *structs.Node) { n.Ineligible = true }) }, 4},

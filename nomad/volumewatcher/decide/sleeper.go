@@ -17,10 +17,8 @@ const (
 	WorthReplacing = 7 * time.Second
 	// MostExcluded is how many nodes may be made ineligible for that.
 	MostExcluded = 16
-	// clientLag is how long after its placement an allocation may first ask.
-	clientLag = time.Second
-	// overdueAfter is how long a free volume may go unclaimed after its client was to ask.
-	overdueAfter = 2 * time.Second
+	// clientLag is how far behind its turns a client may be. One that has had a turn at a free volume gets twice that.
+	clientLag = 2 * time.Second
 	// predecessorRetry is the least that a client sleeps when it could not read an allocation's predecessor.
 	predecessorRetry = 30 * time.Second
 )
@@ -45,10 +43,7 @@ type Sleeper struct {
 // wakeSleeper reports whether it would, once the old allocation is out of the way.
 func (d *decider) wakeSleeper(o outage.Outage, old *structs.Alloc, successor structs.AllocStub) bool {
 	claims := func(key structs.Key) bool { return d.view.Volume(key).Claim(successor.ID) != nil }
-	wakesAt := successor.CreateTime.Add(NextClaim(d.now.Sub(successor.CreateTime) - clientLag))
-	if d.askedDeadServer(o, old, successor) {
-		wakesAt = structs.Latest(wakesAt, successor.CreateTime.Add(predecessorRetry))
-	}
+	wakesAt := successor.CreateTime.Add(d.nextTurn(o, old, successor))
 	if wakesAt.Sub(d.now) <= WorthReplacing || slices.ContainsFunc(old.Volumes(), claims) || d.outages.Of(successor.NodeID).Phase != outage.Heard {
 		return false
 	}
@@ -65,15 +60,19 @@ func (d *decider) wakeSleeper(o outage.Outage, old *structs.Alloc, successor str
 	return replaceable
 }
 
-// askedDeadServer infers why an allocation has missed its turn at a free volume. Each claim that is refused
-// moves its client on to the next server, and so the question about a predecessor can go to the dead one.
-func (d *decider) askedDeadServer(o outage.Outage, old *structs.Alloc, successor structs.AllocStub) bool {
+// nextTurn is the age at which the successor asks for the volumes that the old allocation had.
+func (d *decider) nextTurn(o outage.Outage, old *structs.Alloc, successor structs.AllocStub) time.Duration {
 	var freedAt time.Time
 	for _, key := range old.Volumes() {
 		freedAt = structs.Latest(freedAt, d.view.Volume(key).ChangedAt)
 	}
-	keptOut := freedAt.Sub(successor.CreateTime)
-	return d.view.Windows.HasServerOn(o.Node) && keptOut > 0 && !d.within(NextClaim(keptOut)+overdueAfter, successor.CreateTime)
+	age, keptOut := d.now.Sub(successor.CreateTime), freedAt.Sub(successor.CreateTime)
+	next := NextClaim(max(keptOut-clientLag, age-2*clientLag))
+	// Each claim that is refused moves a client on to the next server, so its question about a predecessor can go to a dead one.
+	if missedTurn := keptOut > 0 && age >= NextClaim(keptOut)+clientLag; missedTurn && d.view.Windows.HasServerOn(o.Node) {
+		return max(next, predecessorRetry)
+	}
+	return next
 }
 
 // takers may be too many, but never too few.
