@@ -7,7 +7,7 @@ PARALLEL ?= 10
 RUN ?= .
 TIMES ?= 20
 RELEASES := 1.3.14 1.4.9 1.5.6 1.6.3 1.7.7 1.9.7 1.11.3
-E2E := go test ./e2e -count=1 -parallel $(PARALLEL)
+E2E = go test ./e2e -count=1 -parallel $(PARALLEL)
 
 .PHONY: build test test-unit test-e2e test-bed bench-bed test-guest test-upgrade test-package lint lint-ui ui demo dev sim sim-guards soak compare repeat bench e2e-matrix e2e-stock dist clean
 

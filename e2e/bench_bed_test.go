@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -37,10 +38,7 @@ func bedTrial(b *testing.B, name string, runs int, options bed.Options, prepare 
 			return file
 		}
 		starting := lock("starting.lock", syscall.LOCK_SH)
-		started := ward{bed.Start(b, tools, options), require.New(b)}
-		preparing := lock("preparing.lock", syscall.LOCK_EX)
-		measure := prepare(started)
-		preparing.Close()
+		measure := prepare(ward{bed.Start(b, tools, options), require.New(b)})
 		starting.Close()
 		lock("starting.lock", syscall.LOCK_EX).Close()
 		measure(func() { lock("turn.lock", syscall.LOCK_EX) })
@@ -117,8 +115,17 @@ func BenchmarkBedFence(b *testing.B) {
 }
 
 func BenchmarkBedGuard(b *testing.B) {
-	for _, f := range bedFaults {
-		b.Run(f.name, func(b *testing.B) { measure(b, 5, f.trial(b, bed.Options{Guarded: true})) })
+	for _, role := range []string{"follower", "leader"} {
+		b.Run(role, func(b *testing.B) {
+			var trials []trial
+			for _, f := range bedFaults {
+				if t := f.trial(b, bed.Options{Guarded: true}); strings.HasPrefix(f.name, role) {
+					t.row, t.runs = role, bedRuns/2
+					trials = append(trials, t)
+				}
+			}
+			measure(b, 2, trials...)
+		})
 	}
 }
 

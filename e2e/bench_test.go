@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"os"
@@ -21,7 +22,9 @@ import (
 
 // trial is a measurement on a cluster of its own.
 type trial struct {
-	name    string
+	name string
+	// row pools its figures with those of other trials. It defaults to the name.
+	row     string
 	runs    int
 	options cluster.Options
 	// idle marks a trial that only waits on Nomad's timers, and so can run beside the others.
@@ -74,7 +77,8 @@ func measure(b *testing.B, together int, trials ...trial) {
 					if err != nil {
 						return err
 					}
-					figures[t.name+"\t"+name] = append(figures[t.name+"\t"+name], value)
+					key := cmp.Or(t.row, t.name) + "\t" + name
+					figures[key] = append(figures[key], value)
 				}
 				return nil
 			})
