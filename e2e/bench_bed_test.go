@@ -157,7 +157,7 @@ func BenchmarkBedWord(b *testing.B) {
 // BenchmarkBedElections cuts the leader off, and sees whether one of the two healthy nodes runs out of
 // failover_heartbeat_ttl. Each has a job, which would be lost then.
 func BenchmarkBedElections(b *testing.B) {
-	const beds, each, failoverTTL = 10, 5, 20 * time.Second
+	const beds, each, failoverTTL = 5, 10, 20 * time.Second
 	for name, options := range map[string]bed.Options{
 		"guarded": {Guarded: true}, "unguarded": {AgentConfig: fmt.Sprintf("server { failover_heartbeat_ttl = %q }", failoverTTL)},
 	} {
@@ -189,7 +189,8 @@ func (b ward) elect(failoverTTL time.Duration) {
 	time.Sleep(rand.N(10 * time.Second))
 	var running []*nomad.AllocationListStub
 	b.Await("the job on every machine", func() bool {
-		running = slices.DeleteFunc(b.Allocs("everywhere", "running"), func(a *nomad.AllocationListStub) bool { return a.DesiredStatus != "run" })
+		all, _, _ := b.API.Jobs().Allocations("everywhere", false, nil) // a server that returns can cause an election
+		running = slices.DeleteFunc(all, func(a *nomad.AllocationListStub) bool { return a.DesiredStatus != "run" || a.ClientStatus != "running" })
 		return len(running) == len(b.Machines)
 	})
 	old := b.Leader()
@@ -198,8 +199,11 @@ func (b ward) elect(failoverTTL time.Duration) {
 	time.Sleep(failoverTTL + 3*time.Second)
 	lost := 0.0
 	for _, before := range running {
-		now, _, err := b.API.Allocations().Info(before.ID, nil)
-		b.NoError(err)
+		var now *nomad.Allocation
+		b.Await("a leader", func() bool {
+			now, _, _ = b.API.Allocations().Info(before.ID, nil)
+			return now != nil
+		})
 		if before.NodeName != old.Name && (now.DesiredStatus != "run" || now.ClientStatus != "running") {
 			lost++
 		}
