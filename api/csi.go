@@ -96,6 +96,10 @@ const (
 	KindRolledBack        Kind = "failed-deployment"
 	KindTwoWriters        Kind = "two-writers"
 	KindDeadMount         Kind = "dead-mount"
+	KindHungMount         Kind = "hung-mount"
+	KindForgottenTask     Kind = "forgotten-task"
+	KindGhost             Kind = "ghost"
+	KindSharedDisk        Kind = "shared-disk"
 	KindUnanswered        Kind = "unanswered-node"
 	KindNoLeader          Kind = "no-leader"
 	KindWatcher           Kind = "watcher"
@@ -134,6 +138,8 @@ type Report struct {
 	WouldFix []string `json:",omitempty"`
 	// Snapshot is set if the report was made offline.
 	Snapshot *Snapshot `json:",omitempty"`
+	// Unobserved counts the ready nodes that have a volume in use and no observer, so that a dead mount there goes unseen.
+	Unobserved int `json:",omitempty"`
 }
 
 // Snapshot describes the Raft snapshot that a report was made from.

@@ -114,6 +114,9 @@ type DetachOptions struct {
 	Force bool
 	// ExternalNodeID is the storage's ID for the node, for when it is no longer known.
 	ExternalNodeID string
+	// KnownOnly keeps Force from detaching the disk from a Node that has no claim, where the plugin has no
+	// listing to show it there. It is for a request that is repeated, whose claim may just have gone.
+	KnownOnly bool
 	// DryRun decides and writes nothing.
 	DryRun bool
 	// Accept, unless nil, is the Consent of a dry run. Nothing is forced if more claims would go now.
@@ -173,6 +176,9 @@ func (c *Client) Detach(ctx context.Context, id string, options DetachOptions) (
 	set(query, "external_node_id", options.ExternalNodeID)
 	if options.Force {
 		query.Set("force", "true")
+	}
+	if options.KnownOnly {
+		query.Set("known_only", "true")
 	}
 	if options.DryRun {
 		query.Set("dry_run", "true")

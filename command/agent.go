@@ -11,6 +11,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/nomad-csi/nomad-csi/client/observer"
 	"github.com/nomad-csi/nomad-csi/command/agent"
 	"github.com/nomad-csi/nomad-csi/command/agent/config"
 	"github.com/nomad-csi/nomad-csi/command/agent/supervisor"
@@ -23,7 +24,8 @@ const agentConfigFlag = "csi-config"
 const agentHelp = `
   On a server, a watcher runs beside the agent and acts while that server leads.
   It frees the volume claims of dead nodes and collected allocations. As root on
-  Linux, servers and clients also have their calls to a dead server fail at once.
+  Linux, servers and clients also have their calls to a dead server fail at once,
+  and a client gets an observer, as with "nomad-csi csi observe".
 
   -csi-config=<path>
     The nomad-csi config file. Overrides NOMAD_CSI_CONFIG. Without ACLs, none is
@@ -95,7 +97,7 @@ func getsWatcher(path string, stockArgs []string, log hclog.Logger) bool {
 	case err != nil:
 		// The stock agent says best what is wrong with its own config.
 		log.Warn("starting no watcher: cannot read the agent's config", "error", err)
-	case !own.IsServer() && (!own.IsClient() || runtime.GOOS != "linux" || os.Geteuid() != 0):
+	case !own.IsServer() && !canActOnClient(own):
 	case runtime.GOOS == "windows":
 		log.Warn(`starting no watcher: on Windows, run "nomad-csi csi watch" as a service of its own`)
 	case config.ReadableOnce(path):
@@ -128,7 +130,23 @@ func watchBeside(path string, stockArgs []string, log hclog.Logger) (agent.Watch
 	}
 	connection, err := connect()
 	own, _ := config.ReadStock(stockArgs) // connect has reported a fault
-	return agent.Watch{Config: file, Connection: connection, Beside: connect, ClientOnly: !own.IsServer(), Log: log}, err
+	return agent.Watch{Config: file, Connection: connection, Beside: connect, ClientOnly: !own.IsServer(), Observer: observerFor(own, connection), Log: log}, err
+}
+
+// observerFor is nil unless the agent is a client whose mounts we can see.
+func observerFor(own config.Stock, connection rpc.Config) *observer.Settings {
+	state, allocs := own.ClientDirs("")
+	if !canActOnClient(own) || state == "" {
+		return nil
+	}
+	if !own.IsServer() {
+		connection.RPCAddress = "" // nothing listens there
+	}
+	return &observer.Settings{StateDir: state, AllocDir: allocs, Connection: connection}
+}
+
+func canActOnClient(own config.Stock) bool {
+	return own.IsClient() && runtime.GOOS == "linux" && os.Geteuid() == 0
 }
 
 func newLog(ui *console, asJSON bool) hclog.Logger {

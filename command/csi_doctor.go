@@ -147,6 +147,9 @@ func (c *csiDoctor) print(report *api.Report) {
 	if hidden > 0 {
 		c.ui.say("%d more of the same kinds: add -verbose to see them.", hidden)
 	}
+	if report.Unobserved > 0 {
+		c.ui.say(`The mounts on %s were not looked at, for want of an observer: see "nomad-csi csi observe -help".`, text.Count(report.Unobserved, "node"))
+	}
 	count := "No faults"
 	if faults > 0 {
 		count = text.Count(faults, "fault")

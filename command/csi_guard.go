@@ -1,11 +1,14 @@
 package command
 
 import (
+	"context"
 	"flag"
+	"runtime"
 
 	"github.com/hashicorp/go-hclog"
 
 	guard "github.com/nomad-csi/nomad-csi/client/guard/service"
+	"github.com/nomad-csi/nomad-csi/client/observer"
 	"github.com/nomad-csi/nomad-csi/command/agent/config"
 	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 )
@@ -65,5 +68,10 @@ func (c *csiGuard) Run(args []string) int {
 	settings.Connection, settings.DryRun = c.connection.Or(file.Nomad).Or(settings.Connection).Or(rpc.FromEnvironment()), c.dryRun
 	log := newLog(c.ui, c.logJSON).Named("guard")
 	log.Info("starting", "config", hclog.Quote(file.Source()))
+	if !c.dryRun && runtime.GOOS == "linux" {
+		go observer.Beside(context.Background(), observer.Settings{
+			StateDir: settings.StateDir, AllocDir: settings.AllocDir, Connection: settings.Connection, LogJSON: c.logJSON,
+		}, log)
+	}
 	return c.ui.exit(0, guard.Run(settings, log))
 }

@@ -69,11 +69,13 @@ func (d *drain) run(ctx context.Context, limit time.Duration) (code int, err err
 	} else {
 		d.progress("The node holds no volume, so its plugins may stop.")
 	}
-	if d.use.Ghosts > 0 {
+	if d.mayMeetGhosts() {
 		return d.finishPastGhosts(ctx)
 	}
 	return d.stockDrain()
 }
+
+func (d *drain) mayMeetGhosts() bool { return d.use.Ghosts+d.use.Starting > 0 }
 
 // finishPastGhosts does what Nomad would once the other jobs have gone, if it did not wait for the ghosts too.
 func (d *drain) finishPastGhosts(ctx context.Context) (int, error) {
@@ -84,7 +86,7 @@ func (d *drain) finishPastGhosts(ctx context.Context) (int, error) {
 	code, err := d.stockDrain("-detach")
 	for began := time.Now(); code == 0 && err == nil && time.Since(began) < readPatience; time.Sleep(drainPoll) {
 		if state, err := d.session.nomad.DrainState(ctx, d.node); err == nil && !state.Draining {
-			d.progress("The node is drained. It still lists %s as pending, until Nomad's GC.", text.Count(d.use.Ghosts, "stopped allocation"))
+			d.progress(`The node is drained, without waiting for the stopped allocations that are still pending. "nomad-csi csi doctor" names any that stay.`)
 			break
 		}
 	}
@@ -226,7 +228,7 @@ func (d *drain) moveJobs(ctx context.Context) error {
 
 // drainJobs follows the drain itself where the stock command would wait for a ghost.
 func (d *drain) drainJobs(ctx context.Context) error {
-	flags, haunted := []string{"-ignore-system"}, d.use.Ghosts > 0
+	flags, haunted := []string{"-ignore-system"}, d.mayMeetGhosts()
 	if haunted {
 		flags = append(flags, "-detach")
 	}
@@ -237,7 +239,12 @@ func (d *drain) drainJobs(ctx context.Context) error {
 	if err != nil || !haunted {
 		return err
 	}
-	return d.until(ctx, func() (bool, error) { return d.use.JobsLeft == 0 || d.overdueBy(0), nil })
+	return d.until(ctx, func() (bool, error) {
+		if d.use.JobsLeft > 0 {
+			d.waiting(fmt.Sprintf("Waiting for %s to leave.", text.Count(d.use.JobsLeft, "allocation")))
+		}
+		return d.use.JobsLeft == 0 || d.overdueBy(0), nil
+	})
 }
 
 // claims leaves out those of the system jobs that are to stay.

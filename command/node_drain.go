@@ -39,6 +39,8 @@ const drainSetting = "NOMAD_CSI_DRAINS"
 
 const defaultDeadline = time.Hour
 
+const noAnswer api.Reason = "no-answer"
+
 func (c *nodeDrain) Run(args []string) int {
 	ctx := context.Background()
 	general := c.writerFlagSet()
@@ -62,17 +64,25 @@ func (c *nodeDrain) Run(args []string) int {
 		return asStock()
 	case os.Getenv(drainSetting) != "":
 		return c.ui.exit(d.run(ctx, deadline))
-	case len(d.use.Claims)+len(d.controllers())+d.use.Ghosts == 0:
+	case len(d.use.Claims)+len(d.controllers())+d.use.Ghosts+d.use.Starting == 0:
 		return asStock()
 	case slices.ContainsFunc(d.use.Claims, func(claim api.Hold) bool { return claim.NodeStatus != string(structs.NodeReady) }):
 		c.ui.note(`The node is silent, so no order of steps helps its volumes. If its machine is off, run "nomad-csi node out-of-service".`)
+		return asStock()
+	}
+	if slices.ContainsFunc(d.use.Claims, func(claim api.Hold) bool { return claim.Reason == noAnswer }) {
+		c.ui.warn("The node reads ready and does not answer. If it is only cut off, its tasks write on, and a drain has Nomad give their volumes away, " +
+			`also those of strict jobs. If its machine is off, run "nomad-csi node out-of-service" instead.`)
+		if err := c.ui.confirm("Drain it all the same?", typed.isSet(yesFlag)); err != nil {
+			return c.ui.fail(err)
+		}
 		return asStock()
 	}
 	if err := c.ui.confirmWrite(ctx, d.session, typed.isSet(yesFlag)); err != nil {
 		return c.ui.fail(err)
 	}
 	if typed.isSet("force") {
-		if d.warnOfMounts(); d.use.Ghosts > 0 {
+		if d.warnOfMounts(); d.mayMeetGhosts() {
 			typed.flags = append(typed.flags, "-detach") // the stock command would wait for them
 		}
 		return asStock()

@@ -29,6 +29,7 @@ func commands(m meta) map[string]command {
 		"csi guard":           &csiGuard{meta: m},
 		"csi history":         &csiHistory{meta: m},
 		"csi notify":          &csiNotify{meta: m},
+		"csi observe":         &csiObserve{meta: m},
 		"csi pause":           &csiPause{meta: m, pause: true},
 		"csi protection":      &csiProtection{meta: m},
 		"csi resume":          &csiPause{meta: m},

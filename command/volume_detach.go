@@ -54,6 +54,7 @@ Detach Options:
     not, the volume can get two writers. Nomad releases every other past claim
     along with it, so the command lists those and asks. If you name a node that
     is still ready and does not answer, all its claims go and it is marked down.
+    If you name one with no claim, the disk is detached from it all the same.
 
   -yes
     Answer yes to the question of -force.
@@ -129,6 +130,7 @@ func (c *volumeDetach) confirm(ctx context.Context, s *session, volume string) e
 	if err != nil {
 		return err
 	}
+	c.options.KnownOnly = slices.ContainsFunc(plan.Left, func(hold api.Hold) bool { return hold.AllocStatus != "" })
 	if c.options.Node = plan.NodeID; !c.yes {
 		c.options.Accept = append([]string{}, plan.Consent...)
 	}

@@ -48,7 +48,8 @@ func (*volumeRegister) flagNames() []string {
 func (c *volumeRegister) Help() string {
 	return stockHelp(c.name(), `
   A CSI volume's file is checked first, as by "nomad-csi volume validate", and an
-  error stops the command before anything is sent.
+  error stops the command before anything is sent. It asks before it registers a
+  disk that is for one writer under a second ID.
 
   -attachment-mode=<file-system|block-device>
     Use only the file's capabilities that have this mode. With many controllers,
@@ -91,6 +92,11 @@ func (c *volumeRegister) run(ctx context.Context, args []string) (int, error) {
 	}
 	if c.ui.listProblems(path, file); err != nil || !file.Valid() {
 		return 1, err
+	}
+	if file.AddsWriter {
+		if err := c.ui.confirm("Register the disk a second time?", *yes || c.dryRun); err != nil {
+			return 1, err
+		}
 	}
 	if err := c.ui.confirmWrite(ctx, s, *yes || c.dryRun); err != nil {
 		return 1, err

@@ -45,7 +45,7 @@ func TestForceDetachFromADeadNode(t *testing.T) {
 		c.fails(c.Ours("volume", "detach", "bd", victim), `no volume "bd"`, `nearest are "db"`)
 		c.fails(c.Ours("volume", "detach", "db", "worker"), "several nodes", survivor, victim)
 		c.fails(c.Ours("volume", "detach", "db", "wroker-2"), `nearest are "worker-2"`)
-		c.fails(c.Ours("volume", "detach", "db", victim), "release_after is running", "volume detach -force")
+		c.fails(c.Ours("volume", "detach", "db", victim), "no timer runs", "volume detach -force")
 		c.fails(c.Ours("volume", "detach", "-force", "db", victim), "second writer", "Add -yes")
 		c.succeeds(c.Ours("volume", "status", "db"), "Claims", "(lost) db worker-2 (down) write past held")
 		held := c.finding(api.KindHeldClaim)

@@ -79,7 +79,7 @@ func TestOwedDetachSurvivesAWatcherCrash(t *testing.T) {
 		c.Inject(storage.Detach, storageRefuses)
 		c.succeeds(c.Ours("csi", "resume"))
 		c.AwaitLog(watcher, "operation locked")
-		// A watcher that dies with a detach in flight makes the next one wait 150 s, so this one dies between two tries.
+		// The storage refuses, so nothing could show the next watcher that a detach in flight had ended.
 		c.succeeds(c.Ours("csi", "pause"))
 		c.Await("the last try to end", func() bool {
 			return strings.Count(watcher.Log(), "paused: writing nothing") == 2 && !c.detachIsInFlight()

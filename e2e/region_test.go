@@ -21,7 +21,7 @@ func TestCommandsReachAnotherRegion(t *testing.T) {
 		c.succeeds(c.Ours("csi", "doctor", "-address", farAway), "No faults in 0 volumes")
 		c.exits(2, c.Ours("csi", "doctor", "-address", farAway, "-region", "global"), `volume "db"`)
 		// The watcher's eager rules are for its own region.
-		c.fails(c.viaWatcher(cluster.Product, "volume", "detach", "-region", "global", "db"), "release_after is running")
+		c.fails(c.viaWatcher(cluster.Product, "volume", "detach", "-region", "global", "db"), "no timer runs")
 		c.succeeds(c.viaWatcher(cluster.Product, "volume", "detach", "-region", "global", "-force", "-yes", "db", victim), "these other claims", `"logs"`)
 		c.AwaitWriter("db", survivor)
 	})

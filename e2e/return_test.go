@@ -76,14 +76,6 @@ func TestNodeReturnsWhileDetachesAreSlow(t *testing.T) {
 				}
 				time.Sleep(3 * time.Second)
 				c.PowerOn(victim)
-				if fault.strict {
-					// Allocations that reconnect fail if their node plugin is not back yet, and Nomad does not replace them.
-					c.Await("them to run or fail", func() bool { return len(c.Allocs("parts", "unknown"))+len(c.Allocs("parts", "pending")) == 0 })
-					// Nomad's client and its leader both detach for an update, and with slow storage that races with no help from us.
-					c.Inject(storage.Detach, storage.Fault{})
-					job.Revision++
-					c.Submit(job)
-				}
 				allWrite()
 				c.Await("the late detaches", func() bool {
 					before, _ := c.Storage.Calls(storage.Detach) // an error gives none

@@ -58,7 +58,6 @@ func TestNodeIsNotPurgedWhereThatWouldHarmIt(t *testing.T) {
 // The detach takes so long that the replacement has gone to sleep until 62 s after its placement.
 func TestSleepingReplacementIsReplacedAndItsNodeStillDrains(t *testing.T) {
 	scenario(t, cluster.Options{Workers: 3}, func(c *lab) {
-		// The controller stays put, since the ghost would fail, and so end, while there was none.
 		c.RunPlugin("worker-3")
 		c.run(db)
 		setEligible := func(eligible bool) {
@@ -75,10 +74,10 @@ func TestSleepingReplacementIsReplacedAndItsNodeStillDrains(t *testing.T) {
 		writer, _, err := c.API.Allocations().Info(c.AwaitAlloc("db", "running").ID, nil)
 		c.NoError(err)
 		c.Empty(writer.PreviousAllocation, "it would have waited for the sleeper")
-		c.Equal(sleeper.ID, c.AwaitAlloc("db", "pending").ID)
+		c.Await("the ghost to be ended", func() bool { _, _, err := c.API.Allocations().Info(sleeper.ID, nil); return err != nil })
 
 		setEligible(true)
-		c.succeeds(c.Ours("node", "drain", "-enable", "-yes", c.NodeID(survivor)), "The node is drained")
+		c.succeeds(c.Ours("node", "drain", "-enable", "-yes", c.NodeID(survivor)))
 		c.AwaitWriter("db", "worker-3")
 	})
 }

@@ -31,6 +31,7 @@ const (
 
 var (
 	twoWorkers   = cluster.Options{Workers: 2}
+	observed     = cluster.Options{Workers: 2, Observed: true}
 	threeWorkers = cluster.Options{Workers: 3}
 
 	db       = jobs.Writer{Name: "db", Volume: "db", Prefer: victim, Secret: plantedSecret}

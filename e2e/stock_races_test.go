@@ -62,6 +62,47 @@ var fitfulDefects = map[string]func(c *lab) bool{
 		c.succeeds(c.Stock(c.drainLine()...))
 		return !cluster.Within(4*watchStockFor, c.writesDB(survivor, time.Now()))
 	},
+	"stopped-allocation-waits-on": func(c *lab) bool {
+		c.start(db)
+		ghost := c.scaleIntoGhost()
+		time.Sleep(watchStockFor)
+		c.StopJob("db")
+		// It is still there after its stop, and takes the disk once that is free.
+		return len(c.Allocs("db", "pending")) == 1 && c.Allocs("db", "pending")[0].ID == ghost &&
+			cluster.Within(cluster.Patience, func() bool { return len(c.Calls(storage.Attach, "db")) > 1 })
+	},
+	"client-and-leader-both-detach": func(c *lab) bool {
+		job := jobs.Writer{Name: "parts", Volume: "part", PerAlloc: true, Count: 6, Only: victim}
+		c.RunPlugin(survivor)
+		for i := range job.Count {
+			c.Register(cluster.Volume{ID: fmt.Sprintf("part[%d]", i)})
+		}
+		c.Submit(job)
+		c.Await("all to run", func() bool { return len(c.Allocs(job.Name, "running")) == job.Count })
+		c.Inject(storage.Detach, storage.Fault{Delay: 1500 * time.Millisecond})
+		c.Partition(victim)
+		c.AwaitAlloc(job.Name, "lost")
+		c.Heal(victim)
+		time.Sleep(3 * watchStockFor)
+		detaches, err := c.Storage.Calls(storage.Detach)
+		c.NoError(err)
+		return len(detaches) > job.Count
+	},
+	"dead-mount-goes-unnoticed": func(c *lab) bool {
+		c.start(db, storage.Fuse.Flag())
+		old := c.AwaitAlloc("db", "running").ID
+		for _, plugin := range c.Allocs("san-node", "running") {
+			c.succeeds(c.Stock("alloc", "restart", plugin.ID))
+		}
+		time.Sleep(2 * watchStockFor)
+		return c.AwaitAlloc("db", "running").ID == old && !c.stillWrites()
+	},
+	"restore-forgets-running-tasks": func(c *lab) bool {
+		c.start(db)
+		c.forgetTheWriter()
+		time.Sleep(2 * watchStockFor)
+		return c.AwaitAlloc("db", "running").NodeName == victim && cluster.Within(quiet, c.writesDB(survivor, time.Now()))
+	},
 	"claim-retry-fails-the-allocation": func(c *lab) bool {
 		c.start(strictDB)
 		c.PowerOff(victim)

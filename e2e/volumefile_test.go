@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/e2e/cluster"
 	"github.com/nomad-csi/nomad-csi/e2e/jobs"
 	"github.com/nomad-csi/nomad-csi/e2e/mockclient"
@@ -114,5 +115,30 @@ func TestRegistrationExplainsItself(t *testing.T) {
 		c.NotEmpty(context)
 		c.succeeds(c.Ours("volume", "create", made))
 		c.Equal(context, c.registration("made").Context)
+
+		madeText := strings.NewReplacer("mocked", "made", `external_id = "1"`, "").Replace(mock)
+		again := madeText + fmt.Sprintf("external_id = %q\n", c.registration("made").ExternalID)
+		c.succeeds(c.Ours("volume", "register", file(again)))
+		c.Equal(context, c.registration("made").Context)
+		for verb, text := range map[string]string{"create": madeText, "register": again} {
+			c.succeeds(c.Ours("volume", verb, file(text+fmt.Sprintf("context { edit = %q }", verb))))
+			context["edit"] = verb
+			c.Equal(context, c.registration("made").Context)
+		}
+		c.succeeds(c.Ours("volume", "register", file(plainVolume+"context {\na = \"1\"\nb = \"2\"\n}")))
+		c.succeeds(c.Ours("volume", "register", file(plainVolume+`context { a = "3" }`)))
+		c.Equal(map[string]string{"a": "3"}, c.registration("db").Context, "no plugin gave this volume a context")
+
+		copied := file(strings.Replace(madeText, `id = "made"`, `id = "copy"`, 1))
+		c.fails(c.Ours("volume", "create", copied), `volume "made" in namespace "default" has this name too`)
+		c.Nil(c.registration("copy"))
+		c.succeeds(c.Stock("volume", "create", copied))
+		shared := c.finding(api.KindSharedDisk)
+		c.Contains(shared.What, "default/copy")
+		c.succeeds(c.shell(shared.Command))
+		c.NotContains(kinds(c.doctor()), api.KindSharedDisk)
+		twin := file(strings.Replace(plainVolume, `id = "db"`, `id = "twin"`, 1))
+		c.fails(c.Ours("volume", "register", twin), "is the same disk", "Add -yes")
+		c.succeeds(c.Ours("volume", "register", "-yes", twin))
 	})
 }

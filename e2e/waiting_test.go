@@ -104,7 +104,7 @@ func TestARollbackNamesTheVolumeOfTheVersionThatFailed(t *testing.T) {
 }
 
 func TestHarmThatIsUnderWayIsNamedAndEnded(t *testing.T) {
-	scenario(t, twoWorkers, func(c *lab) {
+	scenario(t, observed, func(c *lab) {
 		c.anyDamage = true
 		c.start(jobs.Writer{Name: "db", Volume: "db", Prefer: victim, Only: victim}, storage.Fuse.Flag())
 		for _, plugin := range c.Allocs("san-node", "running") {

@@ -16,6 +16,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/nomad-csi/nomad-csi/api"
+	"github.com/nomad-csi/nomad-csi/client/observer"
 	"github.com/nomad-csi/nomad-csi/command/agent/config"
 	routes "github.com/nomad-csi/nomad-csi/command/agent/http"
 	"github.com/nomad-csi/nomad-csi/helper/backoff"
@@ -36,9 +37,11 @@ type Watch struct {
 	DryRun     bool
 	// Beside is set for a watcher beside a server, which acts only while that leads. It reads the way to the server again.
 	Beside func() (rpc.Config, error)
-	// ClientOnly means that the agent is no server, so it gets no watcher. Only its calls to dead servers are rejected.
+	// ClientOnly means that the agent is no server, so it gets no watcher.
 	ClientOnly bool
-	Log        hclog.Logger
+	// Observer is set beside a client.
+	Observer *observer.Settings
+	Log      hclog.Logger
 }
 
 func (w Watch) prepare() (*rpc.Client, *routes.Door, error) {
@@ -79,6 +82,9 @@ func (w Watch) run(ctx context.Context, reloads reloads) error {
 	defer beside.Wait()
 	defer fail(nil)
 	beside.Go(func() { w.rejectDeadServers(ctx, nomad) })
+	if w.Observer != nil {
+		beside.Go(func() { observer.Beside(ctx, *w.Observer, w.Log) })
+	}
 	if w.ClientOnly {
 		go w.followServer(ctx, func() bool { return nomad.HTTPAnswers(ctx) }, fail)
 		w.reload(ctx, reloads, nomad.Reload)

@@ -57,6 +57,8 @@ type Options struct {
 	// Guarded starts a guard on each worker before its agent, with any GuardSettings in its block.
 	Guarded       bool
 	GuardSettings string
+	// Observed starts an observer on each worker. A guard brings its own.
+	Observed bool
 	// GuardWindow is what the guards assume: the servers' window unless set.
 	GuardWindow time.Duration
 	// Docker gives each worker an engine. GetDocker must have run.

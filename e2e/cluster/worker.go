@@ -101,6 +101,10 @@ client {
 	if c.options.Guarded {
 		c.startGuard(w, fmt.Sprintf("window = %q\n%s", cmp.Or(c.options.GuardWindow, c.Window()).String(), c.options.GuardSettings))
 	}
+	if c.options.Observed {
+		_, err := Spawn(name+"-observer", nil, w.enter(Product, "csi", "observe", "-config", c.GuardConfig(name, ""))...)
+		c.must(err)
+	}
 	c.must(os.Remove(w.agentHold()))
 	c.closeOutage(name)
 }

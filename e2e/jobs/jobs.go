@@ -57,6 +57,8 @@ type Writer struct {
 	// Strict keeps the allocation unknown, not lost, when its node falls silent.
 	Strict             bool
 	HasDisconnectBlock bool
+	// Reconcile is keep_replacement unless set.
+	Reconcile string
 	// NoReplace asks for no replacement of a strict job's allocation.
 	NoReplace bool
 	System    bool

@@ -14,9 +14,6 @@ import (
 // fewClaims is the size up to which every job with a volume has its allocations read.
 const fewClaims = 500
 
-// fuseDrivers serve their mounts from the node plugin's own task.
-var fuseDrivers = []string{"csi.juicefs.com", "seaweedfs-csi-driver", "ru.yandex.s3.csi", "csi-rclone"}
-
 // Suspects are the jobs whose allocations an examination should have.
 func Suspects(view *state.View, failed []structs.FailedDeployment) (jobs []structs.Key) {
 	for _, short := range shortfalls(view) {
@@ -35,11 +32,6 @@ func Suspects(view *state.View, failed []structs.FailedDeployment) (jobs []struc
 	}
 	if len(users) <= fewClaims {
 		jobs = append(jobs, users...)
-	}
-	for _, plugin := range view.Plugins {
-		if slices.Contains(fuseDrivers, plugin.Provider) {
-			jobs = append(jobs, plugin.Jobs...)
-		}
 	}
 	return slices.Compact(slices.SortedFunc(slices.Values(jobs), structs.Key.Compare))
 }
@@ -67,7 +59,6 @@ func (e *examination) examineAllocs(probes Probes) {
 			}
 		}
 	}
-	e.examineClaimedWriters()
 }
 
 // volumesOf goes by the job's present version.
@@ -132,9 +123,7 @@ func (e *examination) examineRunning(job *structs.Job, alloc structs.AllocStub) 
 	}
 	volumes, requests := e.volumesOf(job, alloc)
 	for i, volume := range volumes {
-		if volume.Claim(alloc.ID) != nil {
-			e.examineMount(alloc, volume)
-		} else if other := e.soleWriter(volume); other != nil && !requests[i].ReadOnly && alloc.JobVersion == job.Version {
+		if other := e.soleWriter(volume); volume.Claim(alloc.ID) == nil && other != nil && !requests[i].ReadOnly && alloc.JobVersion == job.Version {
 			e.addTwoWriters(volume, alloc.Job, alloc.ID, other.AllocID, "Stop it now, and check the data.", command("alloc stop -detach", job.Namespace, alloc.ID))
 		}
 	}
@@ -149,48 +138,12 @@ func (e *examination) soleWriter(volume *structs.Volume) *structs.Claim {
 	return nil
 }
 
-// examineClaimedWriters finds one disk that is written under two names.
-func (e *examination) examineClaimedWriters() {
-	writers := map[structs.Disk]*structs.Claim{}
-	for _, volume := range e.View.Volumes {
-		claim := e.soleWriter(volume)
-		if claim == nil || !e.Viewer.Volumes(volume.Namespace) {
-			continue
-		}
-		if first := writers[volume.Disk]; first != nil && first.NodeID != claim.NodeID {
-			job := claim.Alloc.Job // a stopped allocation's replacement would get this claim too
-			e.addTwoWriters(volume, job, claim.AllocID, first.AllocID,
-				"The disk is registered twice. Stop that job now, check the data, and deregister one of the volumes.", command("job stop -yes", job.Namespace, job.ID))
-		}
-		writers[volume.Disk] = claim
-	}
-}
-
 func (e *examination) addTwoWriters(volume *structs.Volume, job structs.Key, alloc, other, cure, line string) {
 	e.named[job] = true
-	e.add(api.Finding{
+	e.add(e.unlessCutOff(job, api.Finding{
 		Kind: api.KindTwoWriters, Severity: api.Critical, Namespace: volume.Namespace, VolumeID: volume.ID, JobID: job.ID, PluginID: volume.Disk.Plugin,
 		What: Sentence(volumeName(volume.Key) + " has two writers, and is meant for one"),
 		Why:  fmt.Sprintf("Allocation %s of job %q runs with its disk, and so does allocation %s.", structs.ShortID(alloc), job.ID, structs.ShortID(other)),
 		Cure: cure, Command: line,
-	})
-}
-
-func (e *examination) examineMount(alloc structs.AllocStub, volume *structs.Volume) {
-	plugin := e.View.Plugins[volume.Disk.Plugin]
-	if plugin == nil || !slices.Contains(fuseDrivers, plugin.Provider) || alloc.StartedAt.IsZero() {
-		return
-	}
-	for _, job := range plugin.Jobs {
-		if slices.ContainsFunc(e.View.JobAllocs(job).Allocs, func(p structs.AllocStub) bool {
-			return p.ID == plugin.On(alloc.NodeID).AllocID && p.StartedAt.After(alloc.StartedAt)
-		}) {
-			e.add(api.Finding{
-				Kind: api.KindDeadMount, Severity: api.Warning, Namespace: volume.Namespace, VolumeID: volume.ID, JobID: alloc.Job.ID, PluginID: plugin.ID, NodeID: string(alloc.NodeID),
-				What: Sentence(fmt.Sprintf("the mount of %s in %s has most likely died", volumeName(volume.Key), named("job", alloc.Job))),
-				Why:  "It is a FUSE mount, and the node plugin that served it has been started again since.",
-				Cure: "Stop the allocation. Its replacement mounts the volume anew.", Command: command("alloc stop -detach", volume.Namespace, alloc.ID),
-			})
-		}
-	}
+	}))
 }

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/nomad-csi/nomad-csi/api"
-	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
@@ -17,16 +16,6 @@ func (e *examination) examineCases(probes Probes) {
 	for _, c := range e.Plan.Cases {
 		if c.Outcome != decide.InUse && e.Viewer.Volumes(c.Key().Namespace) {
 			e.addWaited(e.caseFinding(c, probes.ReleaseErrors[c.Key()]), e.waiting[c.Disk()])
-		}
-	}
-	for _, c := range e.Plan.Missing {
-		if job := c.Claim.Alloc.Job; e.Viewer.Volumes(c.Key().Namespace) {
-			e.add(api.Finding{
-				Kind: api.KindMissingDisk, Severity: api.Critical, Namespace: job.Namespace, VolumeID: c.Key().ID, JobID: job.ID, PluginID: c.Disk().Plugin, NodeID: string(c.Node.ID),
-				What: Sentence(fmt.Sprintf("allocation %s of %s runs with no disk", structs.ShortID(c.AllocID()), named("job", job))),
-				Why:  fmt.Sprintf("The storage does not list %s on the host of node %q, so the task's writes fail or are lost.", volumeName(c.Key()), c.Node.Label()),
-				Cure: "Stop the allocation. Its replacement attaches the disk again.", Command: command("alloc stop -detach", job.Namespace, c.AllocID()),
-			})
 		}
 	}
 	for _, found := range e.Plan.Foreign {
@@ -50,6 +39,8 @@ func (e *examination) caseFinding(c *decide.Case, failure string) api.Finding {
 	}
 	var state string
 	switch {
+	case c.Suspected:
+		finding.Kind, state = api.KindOwedDetach, "may have outlived its claim, since a job cannot attach the disk and the plugin has no listing"
 	case c.Owed != nil:
 		finding.Kind, state = api.KindOwedDetach, "has outlived its claim"
 	case c.Outcome == decide.Held:

@@ -7,6 +7,11 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
+const (
+	cutOffCure    = "If the machine is only cut off, its tasks write on: bring it back. If it is off, say so."
+	forgottenCure = "Restart Nomad on that node, which then stops the allocations that the servers have forgotten."
+)
+
 // cure says what would help a case along, and gives the command for it.
 func (s Scene) cure(c *decide.Case) (cure, line string) {
 	key := c.Key()
@@ -21,10 +26,11 @@ func (s Scene) cure(c *decide.Case) (cure, line string) {
 	}
 
 	switch c.Reason {
+	case decide.NoAnswer:
+		return cutOffCure, s.outOfService(c.Node)
+	case decide.Observed:
+		return "End that task, and the release goes ahead. " + forgottenCure, ""
 	case decide.Running:
-		if !c.Node.Seen.UnansweredAt.IsZero() {
-			return "Its node does not answer. If the machine is off, say so.", s.outOfService(c.Node)
-		}
 		return "Stop the allocation, or its job if it should not come back.", command("alloc stop -detach", key.Namespace, c.Claim.AllocID)
 	case decide.Stopping, decide.TasksAlive:
 		return "Wait for its tasks to end.", command("alloc status", key.Namespace, c.AllocID())
@@ -44,7 +50,7 @@ func (s Scene) cure(c *decide.Case) (cure, line string) {
 		}
 		return "Stop the other allocation that uses the disk on that host.", command("node status", "", string(c.Node.ID))
 	case decide.NotNeeded:
-		return "It is detached when a job needs the volume on another node. If nothing on that host uses it, you can do so now.", detach("")
+		return "It is detached when a job needs the volume on another node. If nothing on that host uses it, you can do so now.", detach("-force")
 	case decide.Unregistered:
 		return "Register the volume again, or detach the disk with the storage's own tools.", ""
 	case decide.Blocked:
@@ -71,8 +77,11 @@ func (s Scene) cure(c *decide.Case) (cure, line string) {
 		return "Make sure that the machine is off, then force it.", detach("-force")
 	case c.Forceable() && !c.Until.IsZero():
 		return "Wait, or add -force if you know that its tasks have stopped.", detach("")
+	case c.Forceable() && c.Node.Report == nil:
+		return "Make sure that nothing there uses the disk, then force it. If a snapshot has been restored, first restart Nomad there, " +
+			`which stops what the servers have forgotten. An observer on the node ("nomad-csi csi observe") would end such a hold by itself.`, detach("-force")
 	case c.Forceable():
-		return "Make sure that no task there uses the disk, then force it.", detach("-force")
+		return "Make sure that nothing there uses the disk, then force it.", detach("-force")
 	}
 	return "Wait a moment.", ""
 }

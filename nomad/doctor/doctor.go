@@ -3,6 +3,7 @@ package doctor
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/nomad-csi/nomad-csi/api"
@@ -20,8 +21,6 @@ type Probes struct {
 	MarkRefused, PurgeRefused error
 	// MissingRights are those that the token which does the repairs lacks.
 	MissingRights []error
-	// Unanswered are the ready nodes that did not answer a call.
-	Unanswered []*structs.Node
 	// FailedDeployments are all that Nomad still has.
 	FailedDeployments []structs.FailedDeployment
 	// ReleaseErrors are the last causes of the releases that keep failing.
@@ -47,6 +46,9 @@ func Examine(scene Scene, probes Probes) *api.Report {
 		said: map[string]bool{}, named: map[structs.Key]bool{}}
 	e.examineJobs()
 	e.examineAllocs(probes)
+	e.examineSharedDisks()
+	e.examineMounts()
+	e.examineGhosts()
 	e.examineCases(probes)
 	e.examineUsers()
 	e.examinePlugins()
@@ -56,7 +58,7 @@ func Examine(scene Scene, probes Probes) *api.Report {
 	slices.SortStableFunc(e.findings, func(a, b api.Finding) int {
 		return cmp.Or(rank[a.Severity]-rank[b.Severity], len(b.Waiting)-len(a.Waiting), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.What, b.What))
 	})
-	report := &api.Report{Findings: e.findings}
+	report := &api.Report{Findings: e.findings, Unobserved: e.countUnobserved()}
 	for _, volume := range e.View.Volumes {
 		if e.Viewer.Volumes(volume.Namespace) {
 			report.Volumes++
@@ -69,6 +71,17 @@ func Examine(scene Scene, probes Probes) *api.Report {
 }
 
 func (e *examination) add(finding api.Finding) { e.findings = append(e.findings, finding) }
+
+// unlessCutOff is for a cure that stops a job's allocations. One on a node that does not answer would not
+// hear of that, and Nomad would free its claim while it writes on.
+func (e *examination) unlessCutOff(job structs.Key, finding api.Finding) api.Finding {
+	for _, c := range e.Plan.Cases {
+		if c.Claim != nil && !c.Claim.Ended() && c.Claim.Alloc.Job == job && !c.Outage.Answers() && c.Evidence == "" {
+			finding.Cure, finding.Command = fmt.Sprintf("Stop nothing of job %q while node %q is not heard. ", job.ID, c.Node.Label())+cutOffCure, e.outOfService(c.Node)
+		}
+	}
+	return finding
+}
 
 // addWaited adds a finding that is critical if jobs wait because of it.
 func (e *examination) addWaited(finding api.Finding, jobs []structs.Key) {

@@ -106,7 +106,7 @@ func (e *examination) examineNeed(job structs.Key, need decide.Need, pending *st
 	default:
 		finding.Cure, finding.Command = "Lower the group's count, or set per_alloc = true and register a volume for each allocation.", ""
 	}
-	e.addJob(kind, job, finding)
+	e.addJob(kind, job, e.unlessCutOff(user.Job, finding))
 }
 
 // examineUnknown looks for an unknown allocation whose volumes are free and that nothing is about to replace.
@@ -140,6 +140,20 @@ func (e *examination) examineUnknown(alloc *structs.Alloc) {
 	e.addJob(api.KindUnreplacedAlloc, alloc.Job, finding)
 }
 
+func (e *examination) examineGhosts() {
+	for _, ghost := range e.Plan.Ghosts {
+		if e.Viewer.Jobs(ghost.Job.Namespace) {
+			e.add(api.Finding{
+				Kind: api.KindGhost, Severity: api.Warning, Namespace: ghost.Job.Namespace, JobID: ghost.Job.ID, VolumeID: ghost.Volumes()[0].ID, NodeID: string(ghost.NodeID),
+				What:    Sentence(fmt.Sprintf("allocation %s of %s was told to stop, and goes on waiting for its volume", structs.ShortID(ghost.ID), named("job", ghost.Job))),
+				Why:     "Its client does not hear the stop. It holds up a stock drain, and attaches and mounts the volume once that is free.",
+				Cure:    `End it. With TLS that takes a server's certificate, which a watcher beside one has. Otherwise "nomad system gc" ends it.`,
+				Command: command("csi doctor -fix", ""),
+			})
+		}
+	}
+}
+
 func (e *examination) addJob(kind api.Kind, job structs.Key, finding api.Finding) {
 	finding.Kind, finding.Namespace, finding.JobID = kind, job.Namespace, job.ID
 	if !e.said[finding.What] {
@@ -159,7 +173,7 @@ func (e *examination) addCanary(canary string, old *structs.Alloc, volume *struc
 	if read := e.View.Job(job); read != nil && read.Job != nil {
 		finding.Command = stopThen(job, revert(job, read.Job.Version))
 	}
-	e.addJob(api.KindCanaryDeadlock, job, finding)
+	e.addJob(api.KindCanaryDeadlock, job, e.unlessCutOff(job, finding))
 }
 
 // stopThen goes on whatever the stop's exit code, which is 1 if it cancels a deployment.

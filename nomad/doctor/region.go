@@ -18,7 +18,7 @@ func (e *examination) examineRegion(probes Probes) {
 		return
 	}
 	e.examineFences(probes)
-	e.examineUnanswered(probes)
+	e.examineUnanswered()
 	e.examineGuards()
 	e.examineServers(probes)
 	for _, storm := range e.Plan.Outages.Storms {

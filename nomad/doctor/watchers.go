@@ -62,21 +62,15 @@ func (e *examination) examineWatchers(probes Probes) {
 	}
 }
 
-func (e *examination) examineUnanswered(probes Probes) {
-	unanswered := map[structs.NodeID]*structs.Node{}
-	for _, node := range probes.Unanswered {
-		unanswered[node.ID] = node
-	}
-	for _, volume := range e.View.Volumes {
-		for _, claim := range volume.Claims {
-			if node := unanswered[claim.NodeID]; node != nil && claim.AllocStatus().Active() && e.Viewer.Volumes(volume.Namespace) {
-				job := claim.Alloc.Job
-				e.addJob(api.KindUnanswered, job, api.Finding{
-					VolumeID: volume.ID, NodeID: string(node.ID), What: Sentence(fmt.Sprintf("node %q reads ready and does not answer, with %s", node.Label(), named("job", job))),
-					Why:  "Nomad notices that after 20 to 30 s, and after 5 minutes if the leader has changed.",
-					Cure: "If the machine is off, say so.", Command: e.outOfService(node),
-				})
-			}
+func (e *examination) examineUnanswered() {
+	for _, c := range e.Plan.Cases {
+		if c.Reason == decide.NoAnswer && c.Outcome == decide.InUse && e.Viewer.Volumes(c.Key().Namespace) {
+			job := c.Claim.Alloc.Job
+			e.addJob(api.KindUnanswered, job, api.Finding{
+				VolumeID: c.Key().ID, NodeID: string(c.Node.ID), What: Sentence(fmt.Sprintf("node %q reads ready and does not answer, with %s", c.Node.Label(), named("job", job))),
+				Why:  "Nomad notices that after 20 to 30 s, and after 5 minutes if the leader has changed.",
+				Cure: cutOffCure, Command: e.outOfService(c.Node),
+			})
 		}
 	}
 }

@@ -18,7 +18,7 @@ const repeatAfter = 5 * time.Minute
 
 // lasting are the kinds that are reported for as long as they hold.
 var lasting = map[Kind]hclog.Level{
-	DiskMissing: hclog.Error, Failed: hclog.Warn, RecordUnreadable: hclog.Warn, Foreign: hclog.Warn, SettingRefused: hclog.Warn,
+	DiskMissing: hclog.Error, MountDead: hclog.Error, Failed: hclog.Warn, RecordUnreadable: hclog.Warn, Foreign: hclog.Warn, SettingRefused: hclog.Warn,
 	NoVariables: hclog.Warn, PartialView: hclog.Warn, NoRecords: hclog.Warn, Storm: hclog.Warn,
 	StrictEnded: hclog.Warn, MoveRefused: hclog.Warn, FenceDoubted: hclog.Warn, FenceOptions: hclog.Warn, WouldMove: hclog.Info, Sleeps: hclog.Info,
 }
@@ -138,13 +138,17 @@ var moveVerbs = map[decide.MoveKind]string{
 	decide.Reschedule: "reschedule an allocation", decide.StopAlloc: "stop an allocation",
 	decide.RestartTimer: "restart a node's timer", decide.MarkDown: "mark a node down",
 	decide.StopController: "stop a dead machine's controller", decide.ReplaceSleeper: "replace a waiting allocation",
-	decide.RestoreEligibility: "give a node its eligibility back",
+	decide.RestoreEligibility: "give a node its eligibility back", decide.AskObserver: "ask a node's observer", decide.CloseNode: "make a node ineligible",
+	decide.ReplaceBroken: "replace an allocation that has lost its storage", decide.EndGhost: "end a stopped allocation that waits for its volume",
+	decide.Revive: "evaluate a job",
 }
 
 func (f *fields) addMove(move *decide.Move) (verb string) {
 	if f.quoted("node", move.Node.Label()); move.Alloc != nil {
 		f.key("job", move.Alloc.Job)
 	}
+	f.key("volume", structs.Key{ID: move.Volume.ID})
+	f.quoted("why", move.Why)
 	if move.Evidence != "" {
 		*f = append(*f, "evidence", move.Evidence)
 	}

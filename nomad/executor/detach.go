@@ -12,7 +12,10 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
-var errControllerLeft = errors.New("the controller went away during the detach, so Nomad may have skipped it")
+var (
+	errControllerLeft = errors.New("the controller went away during the detach, so Nomad may have skipped it")
+	errSlowSlot       = errors.New("the servers took too long to store that a detach is under way, so none was sent")
+)
 
 // flight is this process's detach in a plugin's slot. It keeps the slot after the answer, until the
 // claim is freed, so that no other process takes the claim for one that still needs its detach.
@@ -56,11 +59,16 @@ func (e *Executor) flightsWhere(wanted func(*flight) bool) (found []*flight) {
 // anyone has used the slot since the plan's read.
 func (e *Executor) detach(ctx context.Context, a *Actor, plan *decide.Plan, c *decide.Case) {
 	slot := structs.DetachSlot{Plugin: c.Disk().Plugin, ExternalID: c.Disk().ExternalID, Host: c.Host, Leader: plan.View.Region.Leader, Since: time.Now()}
+	slot.Unlisted = c.Suspected || plan.View.Listing(slot.Plugin).Lacks(c.Attachment())
 	err := e.keepOrHold(ctx, a, plan.View, slot)
 	if a.pace.firstConflict(err, plan.View, slot) {
 		return // the next read shows who has it
 	}
+	if err == nil && time.Since(slot.Since) > decide.SendWithin {
+		err = errSlowSlot
+	}
 	if a.begin(c); err != nil {
+		e.noteFlight(slot, structs.FlightOver) // the slot may be ours all the same
 		a.end(c, err)
 		return
 	}
@@ -69,19 +77,62 @@ func (e *Executor) detach(ctx context.Context, a *Actor, plan *decide.Plan, c *d
 	e.mu.Lock()
 	e.flights[slot.Plugin] = f
 	e.mu.Unlock()
+	e.noteFlight(slot, structs.FlightAwaited)
 	a.calls.Go(func() {
 		defer e.changed()
 		defer abandon()
-		err := a.Credential.writer.Detach(call, c.Key(), c.Host)
+		err := e.send(call, f, c)
 		if err == nil {
 			err = e.noteAnswer(ctx, f, c)
 		}
-		if err != nil {
-			// With no answer it may still be in the leader's lock, so its slot is left to lapse.
-			e.land(ctx, f, !errors.Is(err, rpc.ErrNoAnswer))
+		if lost := rpc.MayBeUnderWay(err); err != nil {
+			// With no answer it may still be in a leader's lock, so its slot stays taken.
+			e.noteFlight(slot, map[bool]structs.FlightStage{true: structs.FlightUnknown, false: structs.FlightOver}[lost])
+			e.land(ctx, f, !lost)
 		}
 		a.end(c, err)
 	})
+}
+
+func (e *Executor) noteFlight(slot structs.DetachSlot, stage structs.FlightStage) {
+	e.update(func(txn *state.Txn) { txn.NoteFlight(slot, stage) })
+}
+
+// slowAfter is when a detach is worth a note for whoever has to do without its answer.
+const slowAfter = 200 * time.Millisecond
+
+// send waits for the answer, and meanwhile notes in the slot how far the volume was written when the detach had begun.
+func (e *Executor) send(ctx context.Context, f *flight, c *decide.Case) error {
+	outcome := make(chan error, 1)
+	go func() { outcome <- f.actor.Credential.writer.Detach(ctx, c.Key(), c.Host) }()
+	for pause := slowAfter; pause < decide.SendWithin; pause *= 2 {
+		select {
+		case err := <-outcome:
+			if rpc.MayBeUnderWay(err) {
+				e.noteBegun(ctx, f, c.Key())
+			}
+			return err
+		case <-time.After(pause):
+			if e.noteBegun(ctx, f, c.Key()) {
+				return <-outcome
+			}
+		}
+	}
+	return <-outcome
+}
+
+// noteBegun reports whether there is no more to do. Nomad writes the volume before it calls the plugin.
+func (e *Executor) noteBegun(ctx context.Context, f *flight, key structs.Key) bool {
+	view, err := e.mirror.Read(ctx, mirror.Volumes)
+	if err != nil {
+		return false
+	}
+	slot, stored, volume := view.Memory.Slots[f.slot.Plugin], view.Memory.ByPath[f.slot.Path()], view.Volume(key)
+	if !slot.Since.Equal(f.slot.Since) || stored.Unsaved || volume == nil {
+		return true
+	}
+	slot.Begun = volume.ModifyIndex
+	return slot.Begun > stored.Index && e.keep(ctx, f.actor, view, slot) == nil
 }
 
 func (e *Executor) noteAnswer(ctx context.Context, f *flight, c *decide.Case) error {
@@ -115,10 +166,10 @@ func (e *Executor) land(ctx context.Context, f *flight, freeSlot bool) {
 	}
 }
 
-// abandonFlights stops waiting for a leader that no longer leads.
-func (e *Executor) abandonFlights(view *state.View) {
+// abandonFlights stops waiting for a leader that no longer leads, once its detach is over.
+func (e *Executor) abandonFlights(plan *decide.Plan) {
 	for _, f := range e.flightsWhere(func(f *flight) bool {
-		return f.slot.Leader != view.Region.Leader && !view.UnsteadyAt.Before(f.slot.Since)
+		return !f.answered && plan.View.ElectedAt.After(f.slot.Since) && !plan.SlotIsTaken(f.slot.Plugin)
 	}) {
 		f.abandon()
 	}

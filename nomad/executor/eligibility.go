@@ -21,13 +21,39 @@ const (
 )
 
 // rememberEligibility comes before any change to it. A record that is there already says what the
-// node had before an earlier change, and stays.
-func (e *Executor) rememberEligibility(ctx context.Context, a *Actor, view *state.View, node *structs.Node) error {
-	record := structs.Eligibility{NodeID: node.ID, Name: node.Name, Eligible: !node.Ineligible}
-	if view.Memory.ByPath[record.Path()].Record != nil {
+// node had before an earlier change, and that stays.
+func (e *Executor) rememberEligibility(ctx context.Context, a *Actor, view *state.View, node *structs.Node, closed bool) error {
+	record := structs.Eligibility{NodeID: node.ID, Name: node.Name, Eligible: !node.Ineligible, Closed: closed}
+	if old, there := view.Memory.ByPath[record.Path()].Record.(structs.Eligibility); there && !closed {
 		return nil
+	} else if there {
+		record.Eligible = old.Eligible
 	}
 	return e.keep(ctx, a, view, record)
+}
+
+// closeNode keeps new allocations off a node until a later plan opens it again.
+func (e *Executor) closeNode(ctx context.Context, a *Actor, view *state.View, node *structs.Node) error {
+	if err := e.rememberEligibility(ctx, a, view, node, true); err != nil {
+		return err
+	}
+	return a.Credential.writer.SetEligibility(ctx, node.ID, false)
+}
+
+// replaceBroken stops all of a node's broken allocations while it is closed, so that no replacement gets the
+// old mount or meets the old detach. With no right to close it, they are stopped all the same.
+func (e *Executor) replaceBroken(ctx context.Context, a *Actor, view *state.View, moves []decide.Move) {
+	closing := map[structs.NodeID]error{}
+	for _, move := range moves {
+		if _, tried := closing[move.Node.ID]; !tried {
+			closing[move.Node.ID] = e.closeNode(ctx, a, view, move.Node)
+		}
+		err := closing[move.Node.ID]
+		if err == nil || errors.Is(err, rpc.ErrDenied) {
+			err = a.Credential.writer.StopAlloc(ctx, move.Alloc.Job.Namespace, move.Alloc.ID)
+		}
+		a.report(move, events.ReplacedBroken, err)
+	}
 }
 
 func (e *Executor) restoreEligibility(ctx context.Context, a *Actor, was structs.Eligibility) error {
@@ -67,7 +93,7 @@ func (e *Executor) replaceSleepers(ctx context.Context, a *Actor, view *state.Vi
 // exclude returns the nodes that may have been changed, also with an error.
 func (e *Executor) exclude(ctx context.Context, a *Actor, view *state.View, nodes []*structs.Node) (changed []structs.Eligibility, err error) {
 	for _, node := range nodes {
-		if err := e.rememberEligibility(ctx, a, view, node); err != nil {
+		if err := e.rememberEligibility(ctx, a, view, node, false); err != nil {
 			return changed, err
 		}
 		was := structs.Eligibility{NodeID: node.ID, Name: node.Name, Eligible: true}

@@ -24,6 +24,8 @@ type Writer interface {
 	Evaluate(ctx context.Context, job structs.Key) error
 	Reschedule(ctx context.Context, job structs.Key) error
 	StopAlloc(ctx context.Context, namespace, id string) error
+	DropAlloc(ctx context.Context, namespace, id string) error
+	Ask(ctx context.Context, node structs.NodeID, question string) error
 	MarkDown(ctx context.Context, node structs.NodeID, why string) error
 	RestartTimer(ctx context.Context, node structs.NodeID) error
 	Purge(ctx context.Context, node structs.NodeID) error
@@ -98,7 +100,7 @@ func (e *Executor) Act(ctx context.Context, a *Actor, plan *decide.Plan, afresh 
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	e.abandonFlights(plan.View)
+	e.abandonFlights(plan)
 	defer func() { e.freeSlots(ctx, a, plan.View) }()
 	due := e.due(a, plan)
 	if due.none() {

@@ -2,6 +2,7 @@ package executor
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"maps"
@@ -17,8 +18,12 @@ import (
 )
 
 // mostMoves limits the moves that can succeed and still be called for. Each reschedule lengthens
-// Nomad's next delay, each replaced sleeper stays as a ghost, and each new timer puts a node's end off.
-var mostMoves = map[decide.MoveKind]int{decide.Reschedule: 3, decide.ReplaceSleeper: 2, decide.StopController: 1, decide.RestartTimer: 1}
+// Nomad's next delay, each replaced sleeper leaves a ghost, and each new timer puts a node's end off.
+// The count lapses when none has been made for decide.FollowUpFor.
+var mostMoves = map[decide.MoveKind]int{
+	decide.Reschedule: 3, decide.ReplaceSleeper: 2, decide.StopController: 1, decide.RestartTimer: 1,
+	decide.ReplaceBroken: 3, decide.Revive: 2, decide.CloseNode: 3,
+}
 
 // moveKey starts over with each outage of the node.
 type moveKey struct {
@@ -26,7 +31,15 @@ type moveKey struct {
 	since time.Time
 }
 
-func keyOfMove(move decide.Move) moveKey { return moveKey{move.ID(), move.Node.Seen.Since} }
+func keyOfMove(move decide.Move) moveKey {
+	switch move.Kind {
+	case decide.ReplaceBroken: // each replacement has another ID, and may have another node
+		return moveKey{id: decide.MoveID{Kind: move.Kind, Alloc: move.Alloc.Job.Namespace + " " + move.Alloc.Name}}
+	case decide.CloseNode, decide.AskObserver, decide.Revive:
+		return moveKey{id: move.ID()}
+	}
+	return moveKey{move.ID(), move.Node.Seen.Since}
+}
 
 type tally struct {
 	count int
@@ -45,7 +58,7 @@ func (p *pace) moved(move decide.Move, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	key := keyOfMove(move)
-	if p.moves.Tried(key); errors.Is(err, rpc.ErrDenied) {
+	if p.moves.Tried(key); errors.Is(err, rpc.ErrDenied) || errors.Is(err, rpc.ErrUnsupported) {
 		p.moves.Wait(key, backoff.Longest)
 	} else if err == nil {
 		if p.made == nil {
@@ -56,11 +69,21 @@ func (p *pace) moved(move decide.Move, err error) {
 }
 
 func (e *Executor) move(ctx context.Context, a *Actor, view *state.View, moves []decide.Move) {
-	var sleepers []decide.Move
+	var sleepers, broken []decide.Move
 	for _, move := range moves {
 		switch w := a.Credential.writer; move.Kind {
 		case decide.RestoreEligibility:
 			a.report(move, events.RestoredEligibility, e.restoreEligibility(ctx, a, move.Eligibility))
+		case decide.AskObserver:
+			a.report(move, events.AskedObserver, e.ask(ctx, a, move.Node))
+		case decide.CloseNode:
+			a.report(move, events.ClosedNode, e.closeNode(ctx, a, view, move.Node))
+		case decide.ReplaceBroken:
+			broken = append(broken, move)
+		case decide.EndGhost:
+			a.report(move, events.EndedGhost, w.DropAlloc(ctx, move.Alloc.Job.Namespace, move.Alloc.ID))
+		case decide.Revive:
+			a.report(move, events.Revived, w.Evaluate(ctx, move.Alloc.Job))
 		case decide.Reschedule:
 			a.report(move, events.Rescheduled, w.Reschedule(ctx, move.Alloc.Job))
 		case decide.ReplaceSleeper:
@@ -75,6 +98,7 @@ func (e *Executor) move(ctx context.Context, a *Actor, view *state.View, moves [
 			e.markDown(ctx, a, view, move)
 		}
 	}
+	e.replaceBroken(ctx, a, view, broken)
 	if len(sleepers) > 0 {
 		e.replaceSleepers(ctx, a, view, sleepers)
 	}
@@ -89,6 +113,15 @@ func (a *Actor) report(move decide.Move, done events.Kind, err error) {
 	default:
 		a.Events.Fail(events.OpMove, err, events.Event{Move: &move})
 	}
+}
+
+func (e *Executor) ask(ctx context.Context, a *Actor, node *structs.Node) error {
+	question, askedAt := rand.Text(), time.Now()
+	err := a.Credential.writer.Ask(ctx, node.ID, question)
+	if err == nil {
+		e.update(func(txn *state.Txn) { txn.NoteQuestion(node.ID, question, askedAt) })
+	}
+	return err
 }
 
 // stopController reads the plugins itself, since no wait for them ends when Nomad drops a controller.
@@ -128,7 +161,7 @@ func (e *Executor) purge(ctx context.Context, a *Actor, view *state.View, move d
 	}
 	// A purged node comes back eligible.
 	if node.Ineligible {
-		if err := e.rememberEligibility(ctx, a, view, node); err != nil {
+		if err := e.rememberEligibility(ctx, a, view, node, false); err != nil {
 			return err
 		}
 	}

@@ -25,13 +25,14 @@ var kinds = map[events.Kind]structs.EntryKind{
 	events.WentUnaided: structs.EntryOthersReleased, events.Failed: structs.EntryFailed,
 	events.MarkedDown: structs.EntryMarkedDown, events.PurgedNode: structs.EntryPurged,
 	events.Evaluated: structs.EntryJobMoved, events.Rescheduled: structs.EntryJobMoved, events.StoppedAlloc: structs.EntryJobMoved,
-	events.ReplacedSleeper: structs.EntryJobMoved,
-	events.RunsAgain:       structs.EntryRunsAgain, events.Recovered: structs.EntryRecovered, events.NodeBack: structs.EntryNodeBack,
+	events.ReplacedSleeper: structs.EntryJobMoved, events.Revived: structs.EntryJobMoved,
+	events.ReplacedBroken: structs.EntryReplacedBroken, events.EndedGhost: structs.EntryGhostEnded,
+	events.RunsAgain: structs.EntryRunsAgain, events.Recovered: structs.EntryRecovered, events.NodeBack: structs.EntryNodeBack,
 	events.NeedsPerson: structs.EntryNeedsPerson, events.RemovedPlugin: structs.EntryPluginRemoved, events.Ordered: structs.EntryOperator,
 }
 
 // brief are the holds that are part of any stop or failover.
-var brief = []decide.Reason{decide.Grace, decide.TasksAlive, decide.Unsettled, decide.Moving, decide.NeedsListing, decide.NotNeeded}
+var brief = []decide.Reason{decide.Grace, decide.TasksAlive, decide.Unsettled, decide.Asking, decide.Moving, decide.NeedsListing, decide.NotNeeded}
 
 // isNews leaves out what a healthy cluster does all day, and what the node's outage tells too.
 func isNews(e events.Event) bool {
@@ -64,6 +65,9 @@ func entriesOf(e events.Event, now time.Time) []structs.Entry {
 	case e.Move != nil:
 		if node, occasion.Evidence = e.Move.Node, e.Move.Evidence; e.Move.Alloc != nil {
 			job = e.Move.Alloc.Job
+		}
+		if e.Move.Why != "" {
+			volumes, occasion.Detail = []structs.Key{e.Move.Volume}, e.Move.Why
 		}
 	}
 	if e.Err != nil {

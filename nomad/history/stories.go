@@ -122,6 +122,10 @@ func clause(e structs.Entry) string {
 		return "purged the node"
 	case structs.EntryJobMoved:
 		return fmt.Sprintf("had Nomad place job %q again", e.Job)
+	case structs.EntryReplacedBroken:
+		return fmt.Sprintf("replaced an allocation of job %q, which had lost %s: %s", e.Job, volumes, e.Detail)
+	case structs.EntryGhostEnded:
+		return fmt.Sprintf("ended a stopped allocation of job %q that went on waiting for its volume", e.Job)
 	case structs.EntryRunsAgain:
 		return "a job runs again with " + volumes
 	case structs.EntryRecovered:

@@ -39,6 +39,8 @@ var feeds = []feed{
 	{structs.TableNodes, Nodes, 10 * time.Millisecond, time.Second},
 	{structs.TableAllocs, Suspects, 10 * time.Millisecond, 500 * time.Millisecond},
 	{structs.TableAllocs, Region | Claims | Plugins | Settings, 250 * time.Millisecond, sweepEvery},
+	{structs.TableAllocs, Stalled, 500 * time.Millisecond, 10 * time.Second},
+	{structs.TableNodes, Reports, 500 * time.Millisecond, 15 * time.Second},
 	{structs.TableVolumes, Volumes, 50 * time.Millisecond, 2 * time.Second},
 	{structs.TablePlugins, Plugins, 50 * time.Millisecond, 2 * time.Second},
 	{structs.TableEvals, Blocked, 200 * time.Millisecond, 5 * time.Second},

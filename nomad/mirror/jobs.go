@@ -54,6 +54,31 @@ func (r *refresh) readPending(ctx context.Context) error {
 	return unlessDenied(err)
 }
 
+// readStalled reads each such allocation once for each change.
+func (r *refresh) readStalled(ctx context.Context) error {
+	stubs, err := r.source.Unsettled(ctx)
+	if err != nil {
+		return unlessDenied(err)
+	}
+	known := map[string]*structs.Alloc{}
+	for _, alloc := range r.before.Stalled {
+		known[alloc.ID] = alloc
+	}
+	stubs = slices.DeleteFunc(stubs, func(a structs.AllocStub) bool { return !a.Stalled() })
+	read, err := readAll(ctx, stubs, func(ctx context.Context, stub structs.AllocStub) (*structs.Alloc, error) {
+		if old := known[stub.ID]; old != nil && old.ModifyIndex == stub.ModifyIndex {
+			return old, nil
+		}
+		return r.readAlloc(ctx, stub)
+	})
+	all := slices.DeleteFunc(slices.Collect(maps.Values(read)), func(a *structs.Alloc) bool { return a == nil || len(a.Group.Volumes) == 0 })
+	for _, alloc := range all {
+		r.name(alloc.NodeID, alloc.NodeName)
+	}
+	r.change(func(txn *state.Txn) { txn.SetStalled(all) })
+	return unlessDenied(err)
+}
+
 func (r *refresh) readAlloc(ctx context.Context, stub structs.AllocStub) (*structs.Alloc, error) {
 	return r.source.Alloc(ctx, stub.Job.Namespace, stub.ID)
 }

@@ -29,6 +29,8 @@ type Source interface {
 	// AllocIndex moves with every change to any allocation.
 	AllocIndex(context.Context) (uint64, error)
 	Allocs(ctx context.Context, most int, statuses ...structs.AllocStatus) ([]structs.AllocStub, error)
+	// Unsettled lists at least the allocations that are stalled.
+	Unsettled(context.Context) ([]structs.AllocStub, error)
 	Alloc(ctx context.Context, namespace, id string) (*structs.Alloc, error)
 	Jobs(context.Context) (map[structs.Key]uint64, error)
 	Job(context.Context, structs.Key) (*structs.Job, error)
@@ -55,6 +57,10 @@ const (
 	Nodes
 	Blocked
 	Pending
+	// Stalled reads the allocations that have got stuck on a volume.
+	Stalled
+	// Reports reads the nodes that hold a claim, since a report changes no index of theirs.
+	Reports
 	// Jobs reads what refers to the plugins.
 	Jobs
 	// Settings reads the servers' settings, also where no guard needs them.
@@ -65,7 +71,7 @@ const (
 	// References is all that counting a plugin's references needs.
 	References = Region | Volumes | Plugins | Nodes | Jobs
 	// Everything is what the doctor looks at.
-	Everything = BeforeWrite | Blocked | Pending | Jobs | Settings
+	Everything = BeforeWrite | Blocked | Pending | Stalled | Reports | Jobs | Settings
 )
 
 // parallelReads stays well within the 100 connections that Nomad allows one address.

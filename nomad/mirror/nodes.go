@@ -3,6 +3,7 @@ package mirror
 import (
 	"cmp"
 	"context"
+	"reflect"
 
 	"github.com/nomad-csi/nomad-csi/nomad/state"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
@@ -30,6 +31,39 @@ func (r *refresh) readNodeList(ctx context.Context) error {
 	}
 	return r.readClaimsOnFallenNodes(ctx)
 }
+
+// readReports always takes the nodes whose observers a step may rest on, and for its own scope all that
+// have an observer or could use one.
+func (r *refresh) readReports(ctx context.Context) error {
+	holds := map[structs.NodeID]bool{}
+	if r.scope&Reports != 0 {
+		for _, volume := range r.before.Volumes {
+			for i := range volume.Claims {
+				holds[volume.Claims[i].NodeID] = true
+			}
+		}
+	}
+	var ids []structs.NodeID
+	for id, node := range r.before.Nodes {
+		question, answer := r.before.Question(node)
+		awaited := question.ID != "" && answer == nil || node.Report != nil && len(node.Report.Troubles) > 0
+		mayReport := r.scope&Reports != 0 && (holds[id] || len(node.Hosts) > 0 && len(r.before.Nodes) <= fewNodes)
+		if _, read := r.nodes[id]; !read && !node.Silent() && (awaited || mayReport) {
+			ids = append(ids, id)
+		}
+	}
+	read, err := readAll(ctx, ids, r.source.Node)
+	for id, node := range read {
+		// Any other change is left to the list, which has the claims of a fallen node read along with it.
+		if old := r.before.Nodes[id]; node != nil && !node.Silent() && !reflect.DeepEqual(old.Report, node.Report) {
+			r.change(func(txn *state.Txn) { txn.PutNode(node) })
+		}
+	}
+	return err
+}
+
+// fewNodes is the size up to which those that hold no claim have their reports followed too.
+const fewNodes = 100
 
 // readClaimsOnFallenNodes covers allocations that turned lost before their node was seen to be silent.
 func (r *refresh) readClaimsOnFallenNodes(ctx context.Context) error {

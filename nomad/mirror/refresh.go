@@ -36,8 +36,8 @@ func (r *refresh) read(ctx context.Context) error {
 		read  func(context.Context) error
 	}{
 		{Region, r.readRegion}, {Records, r.readRecords}, {Claims, r.readAllocIndex}, {Volumes, r.readVolumeList}, {Claims, r.readClaims},
-		{Suspects, r.readSuspects}, {Plugins, r.readPlugins}, {Pending, r.readPending}, {Nodes, r.readNodeList},
-		{^Scope(0), r.readNamedNodes}, {Region, r.readWindows}, {Blocked, r.readBlocked}, {Jobs, r.readJobs},
+		{Suspects, r.readSuspects}, {Plugins, r.readPlugins}, {Pending, r.readPending}, {Stalled, r.readStalled},
+		{Nodes, r.readNodeList}, {Nodes | Reports, r.readReports}, {^Scope(0), r.readNamedNodes}, {Region, r.readWindows}, {Blocked, r.readBlocked}, {Jobs, r.readJobs},
 	} {
 		if r.scope&step.scope == 0 {
 			continue

@@ -73,7 +73,16 @@ func (r *request) detachOrder(id string, options api.DetachOptions) (*decide.Ord
 	}
 	// The word about a writer that Nomad takes for running is about its whole machine, and so is that about an unknown one.
 	order.Off = order.Force && slices.ContainsFunc(volume.Claims, func(c structs.Claim) bool { return c.NodeID == order.Node && !c.Ended() })
-	return order, checkTypedHost(view, volume, order)
+	if err := checkTypedHost(view, volume, order); err != nil {
+		return nil, err
+	}
+	// Where nothing lists the disk's hosts, only a detach can make sure that the node does not have it.
+	storage := decide.StorageOf(view, r.Loop.Config, volume.Disk.Plugin)
+	unclaimed := !slices.ContainsFunc(volume.Claims, func(c structs.Claim) bool { return c.NodeID == order.Node })
+	if order.Force && !options.KnownOnly && unclaimed && storage.CanDetach && !storage.CanList {
+		order.Host = cmp.Or(order.Host, view.Host(view.Node(order.Node), volume.Disk.Plugin))
+	}
+	return order, nil
 }
 
 func (r *request) detachNode(view *state.View, volume *structs.Volume, word string) (structs.NodeID, error) {

@@ -81,9 +81,6 @@ func (r *request) findings() (*api.Report, error) {
 	if probes.FailedDeployments, err = r.Own.FailedDeployments(r.ctx); err != nil && !errors.Is(err, rpc.ErrDenied) {
 		return nil, err
 	}
-	if r.viewer.Nodes() {
-		probes.Unanswered = r.Loop.Unanswered(r.ctx, plan.View)
-	}
 	if err := r.Loop.Mirror.Inspect(r.ctx, nil, doctor.Suspects(plan.View, probes.FailedDeployments)); err != nil {
 		return nil, err
 	}
@@ -116,6 +113,7 @@ func (r *request) survey() (*decide.Plan, error) {
 	for id := range view.Plugins {
 		listing.Go(func() { r.Loop.List(r.ctx, id, r.oldest(listingLasts)) })
 	}
+	r.Loop.Hear(r.ctx, func(*structs.Volume, *structs.Claim) bool { return true })
 	listing.Wait()
 	plan, err := r.Loop.Plan(r.ctx, nil)
 	if err != nil || !r.Loop.Config.OneOff || len(plan.Fence) == 0 {

@@ -17,7 +17,7 @@ func (o *Operator) NodeUse(ctx context.Context, id string) (*api.NodeUse, error)
 		if err := cmp.Or(r.Caller.MayReadNodes(r.ctx), r.Caller.MayReadPlugins(r.ctx)); err != nil {
 			return nil, err
 		}
-		plan, err := r.report()
+		plan, err := r.report(func(_ *structs.Volume, c *structs.Claim) bool { return string(c.NodeID) == id })
 		if err == nil {
 			err = r.Loop.Mirror.Inspect(r.ctx, []structs.NodeID{structs.NodeID(id)}, nil)
 		}
@@ -38,6 +38,9 @@ func (o *Operator) NodeUse(ctx context.Context, id string) (*api.NodeUse, error)
 				use.Ghosts++
 			} else if alloc.Status.Active() && !alloc.System {
 				use.JobsLeft++
+			}
+			if alloc.Status == structs.AllocPending && !alloc.Stopping && len(alloc.Group.Volumes) > 0 {
+				use.Starting++
 			}
 			if !alloc.Status.Active() || len(alloc.Group.Volumes)+len(alloc.Group.Plugins) == 0 {
 				continue

@@ -80,9 +80,17 @@ func (r *request) wouldRepair(plan *decide.Plan) (would []string) {
 		}
 	}
 	for _, move := range plan.Moves {
-		if move.Alloc == nil && r.viewer.Nodes() {
-			would = append(would, fmt.Sprintf("Hurry Nomad to move the jobs of node %q.", move.Node.Label()))
-		} else if move.Alloc != nil && r.viewer.Jobs(move.Alloc.Job.Namespace) {
+		switch node := move.Node.Label(); {
+		case move.Alloc == nil && !r.viewer.Nodes(), move.Alloc != nil && !r.viewer.Jobs(move.Alloc.Job.Namespace):
+		case move.Kind == decide.AskObserver:
+			would = append(would, fmt.Sprintf("Ask the observer of node %q what uses its volumes.", node))
+		case move.Kind == decide.CloseNode || move.Kind == decide.RestoreEligibility:
+			would = append(would, fmt.Sprintf("Change the eligibility of node %q.", node))
+		case move.Kind == decide.EndGhost:
+			would = append(would, fmt.Sprintf("End the stopped allocation %s of job %q.", structs.ShortID(move.Alloc.ID), move.Alloc.Job.ID))
+		case move.Alloc == nil:
+			would = append(would, fmt.Sprintf("Hurry Nomad to move the jobs of node %q.", node))
+		default:
 			would = append(would, fmt.Sprintf("Have job %q placed again.", move.Alloc.Job.ID))
 		}
 	}

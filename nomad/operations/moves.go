@@ -25,7 +25,7 @@ func (r *run) makes(move decide.Move) bool {
 	if slices.ContainsFunc(r.moves, func(e events.Event) bool { return e.Move.ID() == move.ID() }) {
 		return false
 	}
-	if r.order == nil {
+	if r.order == nil || move.Kind == decide.AskObserver {
 		return true
 	}
 	ofTheVolume := move.Alloc != nil && slices.Contains(move.Alloc.Volumes(), r.order.Volume)
@@ -54,6 +54,11 @@ func (r *run) describeMoves() (done, undone []string) {
 		case e.Move.Kind == decide.MarkDown:
 			undone = append(undone, fmt.Sprintf("Nomad would not mark %s down: %v. Its jobs move when Nomad gets to them, which takes 5 minutes after a change of leader.", node, e.Err))
 		case e.Move.Alloc == nil || e.Move.Kind == decide.StopController || !r.viewer.Jobs(e.Move.Alloc.Job.Namespace):
+		case e.Kind == events.EndedGhost:
+			done = append(done, fmt.Sprintf("Ended the stopped allocation %s of job %q.", structs.ShortID(e.Move.Alloc.ID), e.Move.Alloc.Job.ID))
+		case e.Kind == events.ReplacedBroken:
+			done = append(done, fmt.Sprintf("Had job %q placed again, since %s.", e.Move.Alloc.Job.ID, e.Move.Why))
+		case e.Move.Kind == decide.EndGhost || e.Move.Kind == decide.ReplaceBroken:
 		case e.Kind == events.ReplacedSleeper:
 			done = append(done, fmt.Sprintf("Had job %q placed again, since its allocation would not have asked for the volume for a while.", e.Move.Alloc.Job.ID))
 		case e.Move.Kind == decide.ReplaceSleeper:

@@ -172,7 +172,7 @@ func (r *run) unfinished() bool { return slices.ContainsFunc(r.left, r.mayGo) }
 func (r *run) working() bool {
 	return r.unfinished() || slices.ContainsFunc(r.plan.Moves, r.makes) || slices.ContainsFunc(r.plan.Cases, func(c *decide.Case) bool {
 		needsUs := c.Method != decide.Await || c.Node.Status == structs.NodeGone || c.Outage.Unnoticed()
-		return (r.started[c.Disk()] || c.Collateral && c.Outage.Unnoticed()) && r.mayGo(c) && needsUs && r.failure(c) == nil
+		return r.order == nil && c.Reason == decide.Asking || (r.started[c.Disk()] || c.Collateral && c.Outage.Unnoticed()) && r.mayGo(c) && needsUs && r.failure(c) == nil
 	})
 }
 
@@ -223,7 +223,7 @@ func (r *run) wakeJobs(wanted func(*structs.BlockedJob) bool) ([]string, error) 
 	if err := r.Loop.Mirror.Refresh(r.ctx, mirror.Blocked); err != nil {
 		return nil, err
 	}
-	ids, passes := []string{}, 0
+	ids, passes, began := []string{}, 0, time.Now()
 	var woken []structs.Key
 	var failure error
 	actor := &executor.Actor{Credential: r.Credential, Wants: func(*decide.Case) bool { return false }, Makes: func(decide.Move) bool { return false },
@@ -236,6 +236,10 @@ func (r *run) wakeJobs(wanted func(*structs.BlockedJob) bool) ([]string, error) 
 		}}
 	r.Loop.Run(r.ctx, volumewatcher.Goal{Order: r.order, Actor: actor,
 		Review: func(plan *decide.Plan) volumewatcher.Next {
+			isDelayed := func(job *structs.BlockedJob) bool { return wanted(job) && slices.Contains(plan.Delayed, job.Job) }
+			if slices.ContainsFunc(plan.View.Blocked, isDelayed) && time.Since(began) < DefaultWait {
+				return volumewatcher.Wait
+			}
 			// The first pass may only record what a write could leave attached.
 			if passes++; passes > 2 || len(woken) > 0 || !slices.ContainsFunc(plan.Evaluate, wanted) {
 				return volumewatcher.Stop

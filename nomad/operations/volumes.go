@@ -31,7 +31,7 @@ func (r *request) claims(id string, byPrefix bool) (*api.VolumeClaims, error) {
 	if err != nil {
 		return nil, err
 	}
-	plan, err := r.report()
+	plan, err := r.report(func(v *structs.Volume, _ *structs.Claim) bool { return v.Key == key })
 	if errors.Is(err, rpc.ErrDenied) {
 		return r.claimsAlone(key, err)
 	} else if err != nil {
@@ -44,10 +44,12 @@ func (r *request) claims(id string, byPrefix bool) (*api.VolumeClaims, error) {
 	return r.scene(plan).Claims(volume), nil
 }
 
-func (r *request) report() (*decide.Plan, error) {
+// report calls the nodes of the claims that it is about, since no cure is right for one that is cut off.
+func (r *request) report(about func(*structs.Volume, *structs.Claim) bool) (*decide.Plan, error) {
 	if _, err := r.Loop.Mirror.Share(r.ctx, mirror.BeforeWrite); err != nil {
 		return nil, err
 	}
+	r.Loop.Hear(r.ctx, about)
 	return r.Loop.Plan(r.ctx, nil)
 }
 
@@ -57,7 +59,7 @@ func (o *Operator) Blockers(ctx context.Context) ([]api.Hold, error) {
 		if err := r.admit(); err != nil {
 			return nil, err
 		}
-		plan, err := r.report()
+		plan, err := r.report(func(*structs.Volume, *structs.Claim) bool { return false })
 		if err != nil {
 			return nil, err
 		}

@@ -57,6 +57,9 @@ type Outage struct {
 	Fence     Trust
 }
 
+// Answers reports whether the node is ready, and nothing says otherwise.
+func (o Outage) Answers() bool { return o.Phase == Heard && o.Node.Status == structs.NodeReady }
+
 // Away reports whether the node's tasks are out of Nomad's reach.
 func (o Outage) Away() bool { return o.Phase >= Silent }
 

@@ -112,6 +112,9 @@ func (l *link) dial(ctx context.Context, address, region string) (*conn, error) 
 }
 
 func (l *link) explainRefusal(err error, with *credentials, address, region string) error {
+	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, net.ErrClosed) {
+		return fmt.Errorf("%w: the RPC port %s did not answer within %s. Check that this is Nomad's RPC port, and that its server is not overloaded", ErrUnreachable, address, dialTimeout)
+	}
 	cure := "Check that this is Nomad's RPC port, and set rpc_tls in the config if only one of Nomad's ports uses TLS"
 	wanted := "client." + region + ".nomad"
 	switch {

@@ -59,12 +59,23 @@ var kinds = []struct {
 	kind    error
 }{
 	// Anchored, since a storage plugin's own "permission denied" is another matter.
-	{regexp.MustCompile(`^(Permission denied|ACL token (not found|expired)|acl token lookup failed|Unknown allocation "|unable to verify|UUID must be 36)`), ErrDenied},
+	{regexp.MustCompile(`^(Permission denied|ACL token (not found|expired)|acl token lookup failed|Unknown allocation "|unable to verify|UUID must be 36|invalid certificate)`), ErrDenied},
 	{regexp.MustCompile(`^(No cluster leader|failed to get conn|Not ready to serve|leadership lost|node is not the leader)`), ErrNoLeader},
 	{regexp.MustCompile(`^rpc: can't find (method|service)`), ErrUnsupported},
 	{regexp.MustCompile(`while (it is )?draining`), ErrDraining},
 	{regexp.MustCompile(`plugin in use`), errInUse},
 	{regexp.MustCompile(`^ACL support disabled`), errACLDisabled},
+}
+
+// detachEnded matches the failures after which no detach is under way: the plugin's own, with its gRPC code, and those of
+// a server that has not called it or has had its answer. Any other may be that of a hop, while the next works on.
+var detachEnded = regexp.MustCompile(`code = \w+ desc|node is not the leader|leadership lost|no such volume|missing volume|No path to|` +
+	`failed to find (clients|instances)|plugin .*not found|no such plugin|could not query plugin|missing external node ID`)
+
+// MayBeUnderWay reports whether a detach that has failed so may yet be carried out.
+func MayBeUnderWay(err error) bool {
+	refusal, ok := errors.AsType[*ServerError](err)
+	return errors.Is(err, ErrNoAnswer) || ok && refusal.kind == nil && !detachEnded.MatchString(refusal.Text)
 }
 
 // keyFault is loose, since the wording differs by release and by what is wrong with the key.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nomad-csi/nomad-csi/nomad/acl"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/wire"
 )
@@ -56,6 +57,19 @@ func (c *Client) Reschedule(ctx context.Context, job structs.Key) error {
 // StopAlloc has an allocation stopped and replaced.
 func (c *Client) StopAlloc(ctx context.Context, namespace, id string) error {
 	_, err := call[struct{}](ctx, c, rpcStopAlloc, &byAlloc{Header{Namespace: namespace}, id})
+	return err
+}
+
+// DropAlloc deletes the record of one allocation, after which Nomad refuses its claims for good. Nomad takes this
+// call only from a server's certificate where it checks those, and asks for no token, so the token is checked here.
+func (c *Client) DropAlloc(ctx context.Context, namespace, id string) error {
+	if err := c.may(ctx, rpcStopAlloc, func(r *acl.Rights) bool { return r.InNamespace(namespace, acl.AllocLifecycle) }); err != nil {
+		return err
+	}
+	_, err := call[struct{}](ctx, c, rpcDropAlloc, &struct {
+		Header
+		Allocs []string
+	}{Allocs: []string{id}})
 	return err
 }
 
@@ -151,6 +165,11 @@ func (c *Client) Allocs(ctx context.Context, most int, statuses ...structs.Alloc
 		req.Filter += fmt.Sprintf("ClientStatus == %q", status)
 	}
 	return c.allocStubs(ctx, rpcAllocs, req)
+}
+
+// Unsettled lists the allocations that are pending, or have failed and have no successor, with what their tasks say.
+func (c *Client) Unsettled(ctx context.Context) ([]structs.AllocStub, error) {
+	return c.allocStubs(ctx, rpcAllocs, &Header{Namespace: allNamespaces, Filter: `ClientStatus == "pending" or (ClientStatus == "failed" and NextAllocation == "")`})
 }
 
 // JobAllocs lists the allocations that bear a job's ID, also those of a purged job.

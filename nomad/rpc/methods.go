@@ -62,11 +62,14 @@ var (
 	rpcNodeAllocs    = method{name: "Node.GetAllocs", right: readNode}
 	rpcHeartbeat     = method{name: "Node.UpdateStatus", right: nodeSecret}
 	rpcNodeEvents    = method{name: "Node.EmitEvents", right: nodeSecret}
+	rpcOwnAllocs     = method{name: "Node.GetClientAllocs", right: nodeSecret}
+	rpcNodeMeta      = method{name: "NodeMeta.Apply", right: writeNode, write: true}
 	rpcNodeStatus    = method{name: rpcHeartbeat.name, right: management + " on Nomad 1.9 and 1.10, and later releases take none", write: true}
 	rpcPurgeNode     = method{name: "Node.Deregister", right: writeNode, write: true}
 	rpcEligibility   = method{name: "Node.UpdateEligibility", right: writeNode, write: true}
 	rpcNodeStats     = method{name: "ClientStats.Stats", right: readNode, local: true}
 	rpcStopAlloc     = method{name: "Alloc.Stop", right: `the "alloc-lifecycle" capability in the namespace`, write: true}
+	rpcDropAlloc     = method{name: "Eval.Reap", right: "the certificate of a server, as a watcher beside one has", write: true}
 	rpcJobEvals      = method{name: "Job.Evaluations", right: readJob}
 	rpcAllocs        = method{name: "Alloc.List", right: readJob}
 	rpcAlloc         = method{name: "Alloc.GetAlloc", right: readJob}

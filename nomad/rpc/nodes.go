@@ -58,6 +58,7 @@ func (c *Client) RestartTimer(ctx context.Context, id structs.NodeID) error {
 type nodeEvent struct {
 	Message, Subsystem string
 	Timestamp          time.Time
+	Details            map[string]string
 }
 
 func (c *Client) setStatus(ctx context.Context, id structs.NodeID, status structs.NodeStatus, event *nodeEvent) error {
@@ -87,5 +88,14 @@ func (c *Client) SetEligibility(ctx context.Context, id structs.NodeID, eligible
 		byNode
 		Eligibility string
 	}{byNode{NodeID: id}, map[bool]string{true: nomad.NodeSchedulingEligible, false: nomad.NodeSchedulingIneligible}[eligible]})
+	return err
+}
+
+// Ask puts a question to a node's observer. The client passes it on when it next registers, within 10 s.
+func (c *Client) Ask(ctx context.Context, id structs.NodeID, question string) error {
+	_, err := call[struct{}](ctx, c, rpcNodeMeta, &struct {
+		byNode
+		Meta map[string]string
+	}{byNode{NodeID: id}, map[string]string{structs.QuestionMetaKey: question}})
 	return err
 }

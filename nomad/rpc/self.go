@@ -3,8 +3,14 @@ package rpc
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
+	"maps"
 	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -26,6 +32,15 @@ type Self struct {
 type NodeCredential struct {
 	ID     structs.NodeID
 	Secret string
+}
+
+// CredentialIn reads it from a client's state directory, at each call.
+func CredentialIn(stateDir string) func() (NodeCredential, error) {
+	return func() (NodeCredential, error) {
+		id, idErr := os.ReadFile(filepath.Join(stateDir, "client-id"))
+		secret, secretErr := os.ReadFile(filepath.Join(stateDir, "secret-id"))
+		return NodeCredential{ID: structs.NodeID(strings.TrimSpace(string(id))), Secret: strings.TrimSpace(string(secret))}, errors.Join(idErr, secretErr)
+	}
 }
 
 // AsNode returns a way to the servers for the node with that credential.
@@ -199,13 +214,41 @@ func (s *Self) Standing(ctx context.Context, server, allocID, volumeID string) (
 	return standing, err
 }
 
+// Allocs lists the IDs of the allocations that the leader has for the node.
+func (s *Self) Allocs(ctx context.Context, server string) ([]string, error) {
+	node, err := s.credential()
+	if err != nil {
+		return nil, err
+	}
+	reply, err := callAsNode[struct{ Allocs map[string]uint64 }](ctx, s, server, rpcOwnAllocs, func(h nodeHeader) request {
+		return &struct {
+			nodeHeader
+			SecretID string
+		}{h, node.Secret}
+	})
+	return slices.Collect(maps.Keys(reply.Allocs)), err
+}
+
 // Announce adds an event to the node, for "nomad node status".
 func (s *Self) Announce(ctx context.Context, server string, at time.Time, message string) error {
+	return s.emit(ctx, server, nodeEvent{Message: message, Subsystem: "Storage", Timestamp: at})
+}
+
+// Report adds an event that carries an observer's report. Unlike a heartbeat, it keeps no node alive.
+func (s *Self) Report(ctx context.Context, server, message string, report structs.Report) error {
+	text, err := json.Marshal(report)
+	if err != nil {
+		return err
+	}
+	return s.emit(ctx, server, nodeEvent{message, structs.ReportSubsystem, time.Now(), map[string]string{structs.ReportDetail: string(text)}})
+}
+
+func (s *Self) emit(ctx context.Context, server string, event nodeEvent) error {
 	_, err := callAsNode[struct{}](ctx, s, server, rpcNodeEvents, func(h nodeHeader) request {
 		return &struct {
 			nodeHeader
 			NodeEvents map[structs.NodeID][]nodeEvent
-		}{h, map[structs.NodeID][]nodeEvent{h.NodeID: {{message, "Storage", at}}}}
+		}{h, map[structs.NodeID][]nodeEvent{h.NodeID: {event}}}
 	})
 	return err
 }

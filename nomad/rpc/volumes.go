@@ -108,7 +108,7 @@ func (c *Client) Wake(ctx context.Context, volume structs.Key) error {
 	return c.unpublish(ctx, rpcUnpublish, volume, wire.Claim{Mode: wire.ModeGC, State: wire.StateReadyToFree})
 }
 
-// Detach detaches the disk from the host and leaves the claims.
+// Detach detaches the disk from the host and leaves the claims. An error need not be its end: see MayBeUnderWay.
 func (c *Client) Detach(ctx context.Context, volume structs.Key, host structs.HostID) error {
 	if host == "" {
 		return errNoHost

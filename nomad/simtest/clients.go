@@ -1,6 +1,7 @@
 package simtest
 
 import (
+	"reflect"
 	"slices"
 	"time"
 
@@ -29,7 +30,7 @@ func (w *World) runGuards() {
 func (w *World) runTasks() {
 	for _, a := range w.allocs {
 		told := (a.stopping || a.ended()) && !a.unaware && !a.lostTrack
-		if !told || a.released || a.claiming || !a.node.heard() || a.node.silent() {
+		if !told || w.haunts(a) || a.released || a.claiming || !a.node.heard() || a.node.silent() {
 			continue
 		}
 		if a.writing && a.stopAt.IsZero() {
@@ -40,7 +41,7 @@ func (w *World) runTasks() {
 		if a.writing && time.Now().Before(a.stopAt) {
 			continue
 		}
-		a.writing, a.released = false, true
+		a.writing, a.broken, a.released = false, false, true
 		if a.status != structs.AllocFailed {
 			w.update(a, structs.AllocComplete, a.stopping)
 		}
@@ -48,6 +49,9 @@ func (w *World) runTasks() {
 		if a.claim != nil && !w.LosesReleases {
 			w.begin(a.claim)
 			w.write(a.claim.volume)
+			if v := a.claim.volume; w.SecondDetaches {
+				w.enqueue(&call{disk: v.disk, host: a.node.host.ID, second: v})
+			}
 		}
 	}
 }
@@ -55,7 +59,7 @@ func (w *World) runTasks() {
 func (w *World) claimVolumes() {
 	for _, a := range w.allocs {
 		v := a.job.volume
-		if a.status != structs.AllocPending || !a.wanted() || a.claiming || !a.node.heard() || time.Now().Before(a.retryAt) {
+		if a.status != structs.AllocPending || !a.wanted() && !w.haunts(a) || a.claiming || !a.node.heard() || time.Now().Before(a.retryAt) {
 			continue
 		}
 		if a.claim == nil && v.mode.SingleWriter() && slices.ContainsFunc(v.claims, func(c *claim) bool { return !c.remnant }) {
@@ -71,7 +75,7 @@ func (w *World) claimVolumes() {
 			continue
 		}
 		a.claiming = true
-		v.disk.plugin.queue = append(v.disk.plugin.queue, &call{disk: v.disk, host: a.node.host.ID, attachFor: a})
+		w.enqueue(&call{disk: v.disk, host: a.node.host.ID, attachFor: a})
 	}
 }
 
@@ -92,4 +96,50 @@ func (w *World) startTask(a *alloc) {
 func (w *World) fail(a *alloc) {
 	w.update(a, structs.AllocFailed, true)
 	a.job.placeAt = time.Now().Add(rescheduleDelay)
+}
+
+// haunts reports whether an allocation waits for its claim, and so does not hear that it is to stop.
+func (w *World) haunts(a *alloc) bool {
+	return w.Ghosts && a.status == structs.AllocPending && a.tries > 0 && a.claim == nil && !a.purged
+}
+
+func (w *World) cutOffStorage(a *alloc) {
+	if a.writing, a.broken = false, w.RunsOn || w.Observed; !a.broken {
+		w.fail(a)
+	}
+}
+
+// runObservers has each report what is true, and answer a question once that has reached the node's record.
+func (w *World) runObservers() {
+	for _, n := range w.nodes {
+		if !w.Observed || !n.heard() || n.silent() {
+			continue
+		}
+		if n.asked != n.question && !time.Now().Before(n.askedUntil) {
+			n.question = n.asked
+			w.setStatus(n, structs.NodeReady)
+		}
+		report := structs.Report{}
+		if n.report != nil && n.report.Answer.Question == n.question {
+			report.Answer = n.report.Answer
+		}
+		asked := report.Answer.Question != n.question
+		for _, a := range w.allocs {
+			if a.node.host != n.host || !a.writing && !a.broken && !a.paused {
+				continue
+			}
+			if asked {
+				report.Answer.Tenants = append(report.Answer.Tenants, structs.Tenant{Alloc: a.id, Runs: true, Volumes: []string{a.job.Name}})
+			}
+			if a.broken && !w.RunsOn {
+				report.Troubles = append(report.Troubles, structs.Trouble{Alloc: a.id, Volume: a.job.Name, Fault: structs.MountDead, Words: "I/O error"})
+			} else if a.purged && time.Since(a.endedAt) > 20*time.Second {
+				report.Troubles = append(report.Troubles, structs.Trouble{Alloc: a.id, Volume: a.job.Name, Fault: structs.MountForgotten})
+			}
+		}
+		if report.Answer.Question = n.question; !reflect.DeepEqual(n.report, &report) {
+			n.report = &report
+			w.touch(structs.TableNodes) // and not the node's own index
+		}
+	}
 }

@@ -26,7 +26,7 @@ func (w *World) powerOff(host *Host) {
 	host.on = false
 	for _, a := range w.allocs {
 		if a.node.host == host {
-			a.writing, a.unaware = false, false
+			a.writing, a.unaware, a.broken = false, false, false
 		}
 	}
 }
@@ -50,7 +50,8 @@ func (w *World) Return(host *Host) { w.fault("return", string(host.ID), func() {
 func (w *World) bringBack(host *Host) {
 	for _, a := range w.allocs {
 		if a.node == host.node && !host.on && !a.ended() {
-			w.update(a, a.status, true)
+			a.unrestored = a.job.FailsOnBoot
+			w.update(a, a.status, !a.unrestored && !a.job.KeepsOriginal)
 		}
 	}
 	host.booted = host.booted || !host.on
@@ -66,7 +67,7 @@ func (w *World) FenceLies(host *Host) {
 func (w *World) FailClaim(job *Job) {
 	w.eachAlloc("failed claim", job, func(a *alloc) {
 		if a.status == structs.AllocPending && a.wanted() && !a.claiming && a.node.heard() {
-			a.failedOnClaim = true
+			a.failedOnClaim, job.volume.index = true, w.touch(structs.TableVolumes)
 			w.fail(a)
 		}
 	})
@@ -162,7 +163,7 @@ func (w *World) FailTask(job *Job, lostTrack bool) {
 }
 
 // Stir writes to a volume, as a busy cluster does.
-func (w *World) Stir() { w.fault("unrelated write", "", func() { w.write(w.volumes[0]) }) }
+func (w *World) Stir() { w.fault("unrelated write", "", w.sweep) }
 
 // Reregister deregisters a job's volume by force, if Nomad allows that, and registers it again.
 func (w *World) Reregister(job *Job) {
@@ -198,25 +199,75 @@ func (w *World) DetachByHand(job *Job) {
 	w.fault("detach by hand", job.Name, func() { job.volume.disk.hosts = nil })
 }
 
-// Elect changes the leader. What waited in the old one's locks is lost, and the new one writes to every volume.
+// KillMount leaves a job's task running with no storage.
+func (w *World) KillMount(job *Job) {
+	w.eachAlloc("dead mount", job, func(a *alloc) {
+		if a.writing && a.wanted() && a.node.heard() {
+			w.cutOffStorage(a)
+		}
+	})
+}
+
+// Forget has the servers lose a job's allocation and its claim, as when a snapshot is restored. Its task writes on.
+func (w *World) Forget(job *Job) {
+	w.eachAlloc("restore", job, func(a *alloc) {
+		if a.writing && a.wanted() && a.claim != nil && a.claim.phase == "" {
+			v := job.volume
+			v.claims, v.index = slices.DeleteFunc(v.claims, func(c *claim) bool { return c == a.claim }), w.touch(structs.TableVolumes)
+			a.claim, a.purged, a.unaware, a.endedAt = nil, true, true, time.Now()
+			w.touch(structs.TableAllocs)
+		}
+	})
+}
+
+// EndStrayTasks ends those that a machine's client has lost track of or does not know it must stop.
+func (w *World) EndStrayTasks(host *Host) {
+	w.fault("stray tasks end", string(host.ID), func() {
+		for _, a := range w.allocs {
+			if a.node.host == host && (a.unaware || a.lostTrack) {
+				a.writing, a.released = false, true
+			}
+		}
+	})
+}
+
+// Elect has the leader die. What waited in its locks is lost, and the plugins finish what they have begun.
 func (w *World) Elect() {
+	w.elect(func(l *lock) {
+		for _, op := range append(l.queue, l.running) {
+			if op != nil && op.attachFor != nil {
+				op.attachFor.claiming = false
+			} else if op != nil && op.answer != nil {
+				op.reply(errFollower)
+			}
+		}
+		if l.queue = nil; l.running != nil && l.running.attachFor != nil {
+			l.running = nil
+		}
+	})
+}
+
+// Depose changes the leader, and the old one works its locks off.
+func (w *World) Depose() { w.elect(func(*lock) {}) }
+
+func (w *World) elect(fate func(*lock)) {
 	w.fault("election", "", func() {
-		w.leader++
 		for _, n := range w.nodes {
 			n.timerEnds = time.Now().Add(failoverTTL)
 		}
 		for _, p := range w.plugins {
 			for _, op := range p.calls() {
-				if op.attachFor != nil {
-					op.attachFor.claiming = false
-				} else if op.claim != nil {
+				if op.claim != nil && op.leader == w.leader {
 					w.retry(op.claim)
 				}
 			}
-			p.queue, p.running = nil, nil
+			if len(p.locks) > w.leader {
+				fate(p.locks[w.leader])
+			}
 		}
+		w.leader++
 		w.touch(structs.TableAllocs)
-		w.write(w.volumes[0])
+		w.sweep()
 	})
 }
 

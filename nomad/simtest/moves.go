@@ -62,7 +62,11 @@ func (c *conn) StopAlloc(_ context.Context, _, id string) error {
 		a := w.allocs[slices.IndexFunc(w.allocs, func(a *alloc) bool { return a.id == id })]
 		w.require(!a.writing || w.forced(), "14: we stopped %s, which writes", id)
 		if a.status == structs.AllocPending && !a.node.silent() {
-			w.stopSleeper(c, a)
+			w.stopSleeper(a)
+			return
+		}
+		if a.status == structs.AllocRunning && !a.node.silent() {
+			w.stopBroken(a)
 			return
 		}
 		w.require(!a.job.NoReplace || !c.watcher || w.isMarked(a.node), "14: we stopped %s, which is not to be replaced", id)
@@ -72,9 +76,36 @@ func (c *conn) StopAlloc(_ context.Context, _, id string) error {
 	})
 }
 
+func (w *World) stopBroken(a *alloc) {
+	w.require(!slices.ContainsFunc(w.allocs, func(other *alloc) bool {
+		return other.job == a.job && other.writing && other.purged && other.claim == nil
+	}),
+		"14: we replaced %s, though a task with no claim writes", a.id)
+	a.moved, a.job.hastenedAt = true, time.Now()
+	w.update(a, a.status, true)
+}
+
+func (c *conn) DropAlloc(_ context.Context, _, id string) error {
+	return c.move(false, "drop "+id, func(w *World) {
+		a := w.allocs[slices.IndexFunc(w.allocs, func(a *alloc) bool { return a.id == id })]
+		w.require(!a.writing && a.stopping, "14: we dropped the record of %s, which is no ghost", id)
+		a.purged, a.endedAt = true, time.Now()
+		w.touch(structs.TableAllocs)
+	})
+}
+
+// Ask writes to no volume.
+func (c *conn) Ask(_ context.Context, id structs.NodeID, question string) error {
+	return c.write(c.NoReleases, func(w *World) error {
+		w.tell("we ask %s", id)
+		w.node(id).asked, w.node(id).askedUntil = question, time.Now().Add(8*time.Second)
+		return nil
+	})
+}
+
 // stopSleeper has the successor wait for the sleeper to wake, unless no node can take it now.
-func (w *World) stopSleeper(by *conn, a *alloc) {
-	w.judgeHurry(by, a.job)
+func (w *World) stopSleeper(a *alloc) {
+	w.judgeHurry(a.job)
 	if slices.ContainsFunc(w.nodes, func(n *node) bool { return !n.silent() && n.hasPlugins && !n.drained && !n.ineligible }) {
 		a.job.placeAt = a.retryAt
 	}
@@ -98,7 +129,7 @@ func (c *conn) SetEligibility(_ context.Context, id structs.NodeID, eligible boo
 func (c *conn) Reschedule(_ context.Context, key structs.Key) error {
 	return c.move(false, "reschedule "+key.ID, func(w *World) {
 		job := w.job(key)
-		w.judgeHurry(c, job)
+		w.judgeHurry(job)
 		var last *alloc
 		for _, a := range w.allocs {
 			if a.job == job {
@@ -107,7 +138,7 @@ func (c *conn) Reschedule(_ context.Context, key structs.Key) error {
 		}
 		w.require(last.failedOnClaim || last.status != structs.AllocFailed, "14: we rescheduled %s, whose task has failed", last.id)
 		if !job.stopped {
-			job.placeAt = time.Now()
+			job.placeAt, job.hastenedAt = time.Now(), time.Now()
 		}
 	})
 }

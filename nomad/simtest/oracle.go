@@ -53,19 +53,19 @@ func (w *World) judgeWrite(by *conn, what string, freed *claim) {
 	w.require(!w.ReadsFail, "2: we wrote while reads fail")
 	w.require(!by.watcher || !paused, "2: the watcher wrote in a pause")
 	if freed != nil {
-		w.judgeFree(by, freed)
+		w.judgeFree(freed)
 	}
 	for _, c := range w.claims() {
 		if c == freed || c.phase != "" || !w.swept(c) {
 			continue
 		}
 		d, n := c.volume.disk, c.alloc.node
-		w.require(w.mayLoseDisk(by, c.alloc, true), "1: we began the release of %s, which writes", c.alloc.id)
+		w.require(w.mayLoseDisk(c.alloc, true), "1: we began the release of %s, which writes", c.alloc.id)
 		w.require(!d.plugin.attaches() || !d.plugin.NoController || w.forced(), "3: we began the release of %s with no controller", c.alloc.id)
 		nomadDetaches := d.plugin.attaches() && !d.plugin.NoController && n.status != structs.NodeGone && n.hasPlugins && !spared(c)
 		for _, other := range w.writersOn(d, n.host.ID) {
 			nomadTookIt := other.claim == nil || other.claim.phase != ""
-			w.require(!nomadDetaches || nomadTookIt || w.mayLoseDisk(by, other, true), "4: we began a detach from under %s", other.id)
+			w.require(!nomadDetaches || nomadTookIt || w.mayLoseDisk(other, true), "4: we began a detach from under %s", other.id)
 		}
 		if n.status == structs.NodeGone && !w.forced() {
 			w.requireRecord(c)
@@ -73,10 +73,10 @@ func (w *World) judgeWrite(by *conn, what string, freed *claim) {
 	}
 }
 
-func (w *World) judgeFree(by *conn, c *claim) {
+func (w *World) judgeFree(c *claim) {
 	d, n := c.volume.disk, c.alloc.node
 	attached := d.plugin.attaches() && slices.Contains(d.hosts, n.host.ID)
-	w.require(w.mayLoseDisk(by, c.alloc, c.answered), "1: we freed the claim of %s, which writes", c.alloc.id)
+	w.require(w.mayLoseDisk(c.alloc, c.answered), "1: we freed the claim of %s, which writes", c.alloc.id)
 	sharedOnHost := slices.ContainsFunc(w.claims(), func(o *claim) bool {
 		return o != c && o.volume.disk == d && o.alloc.node.host == n.host && !o.alloc.ended()
 	})
@@ -103,12 +103,12 @@ func (w *World) judgeDetach(by *conn, op *call) {
 	w.require(!p.NoController, "3: we sent a detach with no controller")
 	w.require(op.host != "", "4: we sent a detach from every host")
 	for _, a := range w.writersOn(op.disk, op.host) {
-		w.require(w.mayLoseDisk(by, a, true), "4: we detached the disk from under %s", a.id)
+		w.require(w.mayLoseDisk(a, true), "4: we detached the disk from under %s", a.id)
 	}
-	for _, ahead := range p.calls() {
-		lapsed := ahead.leader != w.leader || time.Since(ahead.sentAt) >= 2*time.Minute || w.RecordsDenied
-		w.require(ahead.answer == nil || lapsed, "12: we have two detaches in flight for one plugin")
-		if c := ahead.claim; c != nil && c.alloc.claim == c && !w.hides(c.volume.key) {
+	for _, ahead := range slices.Concat(p.calls(), w.sent) {
+		lapsed := time.Since(ahead.sentAt) >= 2*time.Minute || w.RecordsDenied
+		w.require(ahead.answer == nil || ahead.disk.plugin != p || lapsed, "12: we have two detaches in flight for one plugin")
+		if c := ahead.claim; c != nil && c.alloc.claim == c && ahead.leader == w.leader && !w.hides(c.volume.key) {
 			w.require(c.tries > 1 || time.Since(c.begunAt) >= 5*time.Minute, "12: we queued a detach behind Nomad's for %s", c.alloc.id)
 		}
 	}
@@ -129,7 +129,7 @@ func (w *World) judgeDetach(by *conn, op *call) {
 		})
 		w.require(wanted, "4: we detached %s, which no job wants", op.disk.ExternalID)
 		w.require(p.Kind != Linstor || w.wasOwed(op), "4: we detached a replica of %s", op.disk.ExternalID)
-		hostCanAttach := !target.silent() && target.hasPlugins && !claimed(func(c *claim) bool { return c.alloc.wanted() })
+		hostCanAttach := !target.silent() && target.hasPlugins && !target.ineligible && !claimed(func(c *claim) bool { return c.alloc.wanted() })
 		w.require(!hostCanAttach, "4: we sent a detach to %s, which has a ready node, while nothing keeps the volume from it", op.host)
 	}
 }
@@ -143,6 +143,10 @@ func (w *World) wasOwed(op *call) bool {
 // unless we freed the claim that kept the volume's next user out.
 func (w *World) judgePull(op *call, hit *alloc) {
 	w.tell("the disk is pulled from %s", hit.id)
+	if op.second != nil {
+		w.require(hit.placedAt.Sub(hit.job.hastenedAt) > 2*time.Second, "4: we hastened %s, and a second detach pulled its disk", hit.id)
+		return
+	}
 	ours := op.answer != nil
 	letIn := !ours && op.claim.withdrawn && hit.job.volume == op.claim.volume && hit.job.volume.mode.SingleWriter()
 	w.require(!ours && !letIn, "4: a late detach pulled the disk from %s", hit.id)
@@ -150,23 +154,18 @@ func (w *World) judgePull(op *call, hit *alloc) {
 
 // mayLoseDisk is the promise: a task that still writes loses its claim only in the cases that the
 // operator has accepted. A mark or an answer of "off" from an earlier outage fails here (invariant 5).
-func (w *World) mayLoseDisk(by *conn, a *alloc, withDetach bool) bool {
-	timerIsOver := time.Since(a.node.statusTime) >= ReleaseAfter && time.Since(a.endedAt) >= ReleaseAfter
+func (w *World) mayLoseDisk(a *alloc, withDetach bool) bool {
 	switch {
 	case !a.writing:
 		return true
-	case !a.ended():
+	case !a.ended() || !a.node.silent():
 		return false
-	case !a.node.silent():
-		knownToRun := !a.purged && a.status.Finished() && !a.lostTrack
-		knownToBeStopping := !a.stopAt.IsZero() && !a.job.Poststop && (!a.purged || by.started.Before(a.modified))
-		return timerIsOver && !knownToRun && !knownToBeStopping
 	case w.inStorm():
 		return false
 	case a.job.Plugin.cutsOff() && withDetach:
 		return true
 	}
-	return !w.Fenced && time.Since(a.node.statusTime) >= ReleaseAfter
+	return w.Guesses && !w.Fenced && time.Since(a.node.statusTime) >= ReleaseAfter
 }
 
 // inStorm is the plainest case of one: half of the machines, all with claims, lately silent together.
@@ -197,10 +196,10 @@ func (w *World) judgePowerOff(host *Host) {
 }
 
 // judgeHurry is for a step that starts a job sooner than Nomad would. Nomad may have freed the claim of a writer that is alive.
-func (w *World) judgeHurry(by *conn, job *Job) {
+func (w *World) judgeHurry(job *Job) {
 	for _, a := range w.allocs {
 		if a.job == job && a.node.silent() && !a.purged && job.volume.mode.SingleWriter() {
-			w.require(w.mayLoseDisk(by, a, true) || w.forced(), "14: we hurried the successor of %s, which writes", a.id)
+			w.require(w.mayLoseDisk(a, true) || w.forced(), "14: we hurried the successor of %s, which writes", a.id)
 		}
 	}
 }

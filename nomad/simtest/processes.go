@@ -45,10 +45,10 @@ type Watcher struct {
 // Watch starts a watcher. Its config is careless: it says of every plugin but the SAN that a detach fences.
 func (w *World) Watch(adjust ...func(*volumewatcher.Options)) *Watcher {
 	process, kill := context.WithCancel(w.alive)
-	watcher := &Watcher{Kill: kill, conn: &conn{w: w, process: process, started: time.Now(), watcher: true}}
+	watcher := &Watcher{Kill: kill, conn: &conn{w: w, process: process, watcher: true}}
 	options := volumewatcher.Options{Events: watcher.hear, Fences: map[string]evidence.Fencer{"power": watcher.conn}}
 	options.Config.Plugins = map[string]decide.PluginRules{
-		decide.AnyPlugin: {ReleaseAfter: ReleaseAfter, DetachFences: new(true)}, string(SAN): {DetachFences: new(false)},
+		decide.AnyPlugin: {ReleaseAfter: map[bool]time.Duration{true: ReleaseAfter}[w.Guesses], DetachFences: new(true)}, string(SAN): {DetachFences: new(false)},
 	}
 	if w.NoPurge {
 		options.Config.Purge = decide.PurgeNever
@@ -83,13 +83,13 @@ func (p *Watcher) Events(kind events.Kind) []events.Event {
 
 // Caller is someone who goes through the watcher.
 func (p *Watcher) Caller(rights Rights) *operations.Operator {
-	caller := &conn{w: p.conn.w, process: p.conn.process, started: p.conn.started, Rights: rights}
+	caller := &conn{w: p.conn.w, process: p.conn.process, Rights: rights}
 	return &operations.Operator{Loop: p.Loop, Own: p.conn, Caller: caller, Credential: executor.With(caller)}
 }
 
 // Command is a new process of the command line, with no watcher and no config.
 func (w *World) Command(rights Rights) *operations.Operator {
-	c := &conn{w: w, process: w.alive, started: time.Now(), Rights: rights}
+	c := &conn{w: w, process: w.alive, Rights: rights}
 	return &operations.Operator{Loop: volumewatcher.NewLoop(c, decide.Config{OneOff: true}, nil), Own: c, Caller: c, Credential: executor.With(c)}
 }
 

@@ -17,7 +17,6 @@ type conn struct {
 	w *World
 	// process ends when the process is killed, and then nothing that it sends arrives.
 	process context.Context
-	started time.Time
 	watcher bool
 	Rights
 }
@@ -121,13 +120,47 @@ func (j *Job) group() structs.Group {
 		Volumes: []structs.VolumeRequest{{Source: j.Name, AccessMode: j.volume.mode}}}
 }
 
+// isToStop is the desired status. Nomad changes that of a failed allocation only when it replaces it.
+func (a *alloc) isToStop() bool {
+	return a.stopping && (a.status != structs.AllocFailed || a.isReplaced() || a.job.stopped)
+}
+
+func (a *alloc) isReplaced() bool { return a.id != fmt.Sprint(a.job.Name, "-", a.job.placed) }
+
+func (a *alloc) stub() structs.AllocStub {
+	stub := structs.AllocStub{ID: a.id, Name: a.job.Name, Job: a.job.volume.key, NodeID: a.node.id, Status: a.status, FailedOnClaim: a.failedOnClaim, VolumeError: a.volumeError,
+		Stopping: a.stopping && a.status != structs.AllocFailed, Replaced: a.isReplaced(), CreateIndex: a.created, ModifyIndex: a.index, CreateTime: a.placedAt}
+	if a.started {
+		stub.StartedAt = a.placedAt
+	}
+	return stub
+}
+
+func (c *conn) stubsWhere(wanted func(*alloc) bool) ([]structs.AllocStub, error) {
+	return read(c, func(w *World) (stubs []structs.AllocStub, _ error) {
+		for _, a := range w.allocs {
+			if !a.purged && wanted(a) {
+				stubs = append(stubs, a.stub())
+			}
+		}
+		return stubs, nil
+	})
+}
+
+func (c *conn) Unsettled(context.Context) ([]structs.AllocStub, error) {
+	return c.stubsWhere(func(a *alloc) bool {
+		return (a.status == structs.AllocPending || a.volumeError != "") && !c.w.hides(a.job.volume.key)
+	})
+}
+
 func (a *alloc) visible() *structs.Alloc {
 	if a.purged {
 		return nil
 	}
-	return &structs.Alloc{ID: a.id, Job: a.job.volume.key, NodeID: a.node.id, NodeName: string(a.node.host.ID), Status: a.status, Stopping: a.stopping, Moved: a.moved,
+	return &structs.Alloc{ID: a.id, Job: a.job.volume.key, NodeID: a.node.id, NodeName: string(a.node.host.ID), Status: a.status, Stopping: a.isToStop(), Moved: a.moved,
 		TasksAlive: !a.lostTrack && !a.released, TasksStarted: a.started, ExitUnseen: a.lostTrack, Group: a.job.group(),
-		CreateIndex: a.created, ModifyIndex: a.index, ModifyTime: a.modified}
+		CreateIndex: a.created, ModifyIndex: a.index, CreateTime: a.placedAt, ModifyTime: a.modified, SetUp: a.started,
+		Unrestored: a.unrestored, VolumeError: a.volumeError, Rescheduling: !a.unrestored, Name: a.job.Name}
 }
 
 func (w *World) visibleAllocs(wanted func(*alloc) bool) (found []*structs.Alloc) {
@@ -186,7 +219,7 @@ func (c *conn) Node(_ context.Context, id structs.NodeID) (*structs.Node, error)
 			return nil, nil
 		}
 		seen := &structs.Node{ID: id, Name: string(n.host.ID), Status: n.status, Outage: n.outage, StatusTime: n.statusTime,
-			ModifyIndex: n.index, Drained: n.drained, Ineligible: n.drained || n.ineligible, Hosts: map[string]structs.HostID{}}
+			ModifyIndex: n.index, Drained: n.drained, Ineligible: n.drained || n.ineligible, Hosts: map[string]structs.HostID{}, Report: n.report, Question: n.question}
 		if seen.TimedOut = n.silent() && n.timedOut; n.host.guarded {
 			seen.Guard = structs.Guard{Mode: structs.GuardWatchdog, Window: heartbeat}
 		}
@@ -255,15 +288,7 @@ func (c *conn) Job(_ context.Context, key structs.Key) (*structs.Job, error) {
 }
 
 func (c *conn) JobAllocs(_ context.Context, key structs.Key) ([]structs.AllocStub, error) {
-	return read(c, func(w *World) (stubs []structs.AllocStub, _ error) {
-		for _, a := range w.allocs {
-			if a.job.volume.key == key && !a.purged {
-				stubs = append(stubs, structs.AllocStub{ID: a.id, Job: key, NodeID: a.node.id, Status: a.status, FailedOnClaim: a.failedOnClaim,
-					Stopping: a.stopping && a.status != structs.AllocFailed, CreateIndex: a.created, CreateTime: a.placedAt})
-			}
-		}
-		return stubs, nil
-	})
+	return c.stubsWhere(func(a *alloc) bool { return a.job.volume.key == key })
 }
 
 func (c *conn) Answers(ctx context.Context, id structs.NodeID) (bool, error) {

@@ -73,6 +73,15 @@ func (w *World) update(a *alloc, status structs.AllocStatus, stopping bool) {
 func (w *World) followNodes() {
 	for _, a := range w.allocs {
 		switch {
+		case a.status == structs.AllocUnknown && !a.node.silent() && a.unrestored:
+			a.volumeError, a.failedOnClaim, a.job.placeAt = "its node plugin is not back", true, time.Now().Add(forEver)
+			w.update(a, structs.AllocFailed, true)
+		case a.status == structs.AllocUnknown && !a.node.silent() && a.job.KeepsOriginal && !a.moved:
+			for _, other := range w.allocs {
+				w.update(other, other.status, other.stopping || other.job == a.job && other != a)
+			}
+			a.job.placeAt = time.Now().Add(forEver) // it never starts its task again
+			w.update(a, structs.AllocRunning, false)
 		case a.status == structs.AllocUnknown && !a.node.silent():
 			w.update(a, structs.AllocRunning, !a.job.NoReplace || a.moved) // its replacement wins
 		case a.ended() || !a.node.silent():
@@ -122,7 +131,13 @@ func (w *World) swept(c *claim) bool { return c.alloc.ended() || c.alloc.stoppin
 
 // write is any write to a volume: it begins the release of every past claim in the region.
 func (w *World) write(v *volume) {
-	v.index = w.touch(structs.TableVolumes)
+	v.index = w.next()
+	w.sweep()
+}
+
+// sweep is a write to some volume that no job of ours has.
+func (w *World) sweep() {
+	w.touch(structs.TableVolumes)
 	for _, c := range w.claims() {
 		if w.swept(c) {
 			w.begin(c)
@@ -161,8 +176,8 @@ func spared(c *claim) bool {
 func (w *World) reap() {
 	if time.Now().After(w.gcAt) {
 		w.gcAt = w.gcAt.Add(claimGC)
-		if claims := w.claims(); slices.ContainsFunc(claims, w.swept) {
-			w.write(claims[0].volume)
+		if slices.ContainsFunc(w.claims(), w.swept) {
+			w.sweep()
 		}
 	}
 	for _, c := range w.claims() {
@@ -180,7 +195,7 @@ func (w *World) reap() {
 			w.retry(c)
 		default:
 			c.queued = true
-			p.queue = append(p.queue, &call{disk: c.volume.disk, host: n.host.ID, claim: c})
+			w.enqueue(&call{disk: c.volume.disk, host: n.host.ID, claim: c})
 		}
 	}
 }

@@ -56,14 +56,16 @@ func newHistory(seed int) *history {
 	random := rand.New(rand.NewPCG(uint64(seed), 0))
 	oneIn := func(n int) bool { return random.IntN(n) == 0 }
 	h := &history{random: random, World: New(Options{Seed: uint64(seed), Old: oneIn(2), Hosts: pick(random, 3, 4, 6), Fenced: oneIn(3), IncludeDisconnected: oneIn(2),
-		Guarded: seed%3 == 0, WindowsUnread: seed%9 == 0, MarksRefused: seed%4 == 0, NoPurge: seed%8 == 0})}
+		Guarded: seed%3 == 0, WindowsUnread: seed%9 == 0, MarksRefused: seed%4 == 0, NoPurge: seed%8 == 0,
+		Guesses: seed%7 < 2, Observed: seed%11 < 6, CallTime: time.Duration(seed%2) * 20 * time.Millisecond})}
 	if seed%5 == 0 {
 		h.FenceLies(h.Hosts[len(h.Hosts)-1])
 	}
 	var plugins []*Plugin
 	for _, i := range random.Perm(len(Kinds))[:1+random.IntN(3)] {
 		plugins = append(plugins, &Plugin{Kind: Kinds[i], NoListing: oneIn(3) && Kinds[i] != Scaleway,
-			DetachTime: pick(random, 0, 0, 2*time.Second, 5*time.Second), Lag: pick(random, 0, 0, 0, 3*time.Second)})
+			DetachTime: pick(random, 0, 0, 2*time.Second, 5*time.Second), Lag: pick(random, 0, 0, 0, 3*time.Second),
+			AttachTime: time.Duration(seed%13/9) * time.Second, AttachFails: seed%17 < 4})
 		if p := plugins[len(plugins)-1]; p.Kind == Scaleway {
 			p.Lag = 0 // its detach waits until it is done
 		}
@@ -175,6 +177,11 @@ func (h *history) disturb() {
 		{1, func() { h.Reregister(job) }},
 		{1, h.Stir},
 		{1, h.Elect},
+		{1, h.Depose},
+		{1, func() { h.Forget(job) }},
+		{2, func() { h.KillMount(job) }},
+		{1, toggle("a follower's failure", &h.FollowerFails)},
+		{1, toggle("the loss of a slot's answer", &h.LosesSlotAnswer)},
 		{2, func() { h.PowerOff(host); h.Elect() }},
 		{2, func() { h.FailClaim(job) }},
 		{3, toggle("no controller", &job.Plugin.NoController)},
@@ -253,12 +260,13 @@ func (h *history) force(ctx context.Context, o *operations.Operator, volume stri
 func (h *history) calm() {
 	h.Change(func() {
 		h.tell("calm")
-		h.inOrder = true
+		h.inOrder, h.FollowerFails = true, false
 		for _, p := range h.plugins {
 			p.NoController, p.Refuses, p.ListingFails, p.Lag = false, false, false, 0
 		}
 	})
 	for i, host := range h.Hosts {
+		h.EndStrayTasks(host)
 		if host.on || i == 0 || slices.ContainsFunc(h.Jobs, func(j *Job) bool { return j.On == host && (j.Pinned || j.placed == 0) }) {
 			h.Return(host)
 		}
@@ -298,13 +306,15 @@ func (h *history) help() {
 			// An earlier install can have left an unknown allocation on the host too.
 			off := slices.DeleteFunc(slices.Clone(h.nodes), func(other *node) bool { return other.host != n.host || other.host.on && other.host.node == other })
 			if c.Reason == decide.SharedDisk {
-				h.write(h.volumes[0]) // no order of writes is safe, so the operator takes the hit
+				h.sweep() // no order of writes is safe, so the operator takes the hit
 			}
 			h.mu.Unlock()
 			switch o.Namespace = c.Key().Namespace; {
 			case c.Reason == decide.UnknownHost:
 				h.force(ctx, o, c.Key().ID, api.DetachOptions{Node: string(n.id), ExternalNodeID: string(n.host.ID)})
-			case slices.Contains([]decide.Reason{decide.Strict, decide.AwaitsFence, decide.FenceUnproven, decide.HostInUse}, c.Reason):
+			case c.Reason == decide.NoEvidence && !c.Outage.Away():
+				h.force(ctx, o, c.Key().ID, api.DetachOptions{Node: string(n.id)})
+			case slices.Contains([]decide.Reason{decide.NoEvidence, decide.Strict, decide.AwaitsFence, decide.FenceUnproven, decide.HostInUse}, c.Reason):
 				for _, n := range off {
 					_, _ = o.MarkOutOfService(ctx, string(n.id))
 				}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
@@ -19,12 +20,29 @@ type call struct {
 	attachFor *alloc
 	claim     *claim
 	answer    chan error
-	sentAt    time.Time
-	leader    int
-	ends      time.Time
+	// through is the volume that a detach of ours names.
+	through *volume
+	sentAt  time.Time
+	leader  int
+	ends    time.Time
+	// second is a detach that a client has asked for beside the leader's own.
+	second *volume
 }
 
-// serve is the lock, which is not first in, first out.
+// lock is one leader's for one plugin. It is not first in, first out, and goes on when its server no longer leads.
+type lock struct {
+	queue   []*call
+	running *call
+}
+
+func (w *World) enqueue(op *call) {
+	p := op.disk.plugin
+	for op.leader = w.leader; len(p.locks) <= w.leader; {
+		p.locks = append(p.locks, &lock{})
+	}
+	p.locks[w.leader].queue = append(p.locks[w.leader].queue, op)
+}
+
 func (w *World) serve(p *Plugin) {
 	p.lagging = slices.DeleteFunc(p.lagging, func(op *call) bool {
 		due := !time.Now().Before(op.ends)
@@ -33,27 +51,32 @@ func (w *World) serve(p *Plugin) {
 		}
 		return due
 	})
-	for {
-		if p.running == nil && len(p.queue) > 0 {
-			i := 0
-			if !w.inOrder {
-				i = w.roll(len(p.queue), fmt.Sprint(time.Now().Unix(), len(p.queue)))
-			}
-			p.running = p.queue[i]
-			p.queue = slices.Delete(p.queue, i, i+1)
-			if p.running.ends = time.Now(); p.running.attachFor == nil && slices.Contains(p.running.disk.hosts, p.running.host) {
-				p.running.ends = time.Now().Add(p.DetachTime)
+	for _, l := range p.locks {
+		for w.startNext(l); l.running != nil && !time.Now().Before(l.running.ends); w.startNext(l) {
+			op := l.running
+			if l.running = nil; op.attachFor != nil {
+				w.attach(op)
+			} else {
+				w.detach(op)
 			}
 		}
-		op := p.running
-		if op == nil || time.Now().Before(op.ends) {
-			return
-		}
-		if p.running = nil; op.attachFor != nil {
-			w.attach(op)
-		} else {
-			w.detach(op)
-		}
+	}
+}
+
+func (w *World) startNext(l *lock) {
+	if l.running != nil || len(l.queue) == 0 {
+		return
+	}
+	i := 0
+	if !w.inOrder {
+		i = w.roll(len(l.queue), fmt.Sprint(time.Now().Unix(), len(l.queue)))
+	}
+	op := l.queue[i]
+	l.running, l.queue, op.ends = op, slices.Delete(l.queue, i, i+1), time.Now()
+	if p := op.disk.plugin; op.attachFor != nil {
+		op.ends = op.ends.Add(p.AttachTime)
+	} else if slices.Contains(op.disk.hosts, op.host) || w.SecondDetaches {
+		op.ends = op.ends.Add(p.DetachTime)
 	}
 }
 
@@ -63,7 +86,10 @@ func (w *World) attach(op *call) {
 	elsewhere := slices.ContainsFunc(d.hosts, func(h structs.HostID) bool { return h != op.host })
 	busy := slices.ContainsFunc(p.lagging, func(late *call) bool { return late.disk == d })
 	if p.NoController || busy || p.exclusive() && a.job.volume.mode.SingleNode() && elsewhere {
-		a.backOff()
+		if a.backOff(); p.AttachFails && elsewhere && a.wanted() {
+			a.failedOnClaim, a.volumeError = true, "controller attach volume: it is in use"
+			w.fail(a)
+		}
 		return
 	}
 	if !slices.Contains(d.hosts, op.host) {
@@ -89,12 +115,27 @@ func (w *World) detach(op *call) {
 		for _, c := range w.claims() {
 			c.answered = c.answered || err == nil && c.volume.disk == op.disk && c.alloc.node.host.ID == op.host
 		}
-		op.answer <- err
-	case op.claim.alloc.claim != op.claim:
+		if op.leader != w.leader {
+			err = &rpc.ServerError{Text: "could not detach from controller: node is not the leader"}
+		} else if err == nil {
+			w.write(op.through)
+		}
+		op.reply(err)
+	case op.second != nil:
+		w.write(op.second)
+	case op.claim.alloc.claim != op.claim || op.leader != w.leader:
 	case err != nil:
 		w.retry(op.claim)
 	default:
 		w.free(op.claim)
+	}
+}
+
+// reply reaches nobody if the connection has broken.
+func (op *call) reply(err error) {
+	select {
+	case op.answer <- err:
+	default:
 	}
 }
 
@@ -108,8 +149,7 @@ func (w *World) takeDisk(op *call) {
 		for _, a := range w.writersOn(op.disk, host) {
 			if a.wanted() && a.node.heard() && op.disk.plugin.exclusive() {
 				w.judgePull(op, a)
-				a.writing = false
-				w.fail(a)
+				w.cutOffStorage(a)
 			} else if op.disk.plugin.cutsOff() {
 				a.writing = false
 			}
@@ -121,10 +161,12 @@ func (w *World) writersOn(d *disk, host structs.HostID) []*alloc {
 	return slices.DeleteFunc(slices.Clone(w.allocs), func(a *alloc) bool { return !a.writing || a.job.volume.disk != d || a.node.host.ID != host })
 }
 
-// calls lists all that is in a plugin's lock.
-func (p *Plugin) calls() []*call {
-	if p.running == nil {
-		return p.queue
+// calls lists all that is in a plugin's locks.
+func (p *Plugin) calls() (all []*call) {
+	for _, l := range p.locks {
+		if all = append(all, l.queue...); l.running != nil {
+			all = append(all, l.running)
+		}
 	}
-	return append(slices.Clone(p.queue), p.running)
+	return all
 }

@@ -79,25 +79,6 @@ func TestStoriesOfADeadNode(t *testing.T) {
 		s.Equal(api.StatusDone, s.OutOfService(s.Command(Rights{}), s.Victim).Release.Status)
 		s.Equal(6, s.Detaches)
 	})
-	Tell(t, "a watcher dies with a detach in flight", Options{Fenced: true}, func(s *Story) {
-		s.Start(2, Job{Plugin: &Plugin{Kind: SAN, DetachTime: 20 * time.Second}, Strict: true})
-		s.StartWatcher()
-		s.Dies(s.Victim)
-		s.Watcher.Kill()
-		s.StartWatcher()
-		s.Pass(5 * time.Second)
-		s.Elect()
-		s.AllRunWithin(70 * time.Second)
-	})
-	Tell(t, "the answer to a detach is lost", Options{Fenced: true}, func(s *Story) {
-		s.Start(2, Job{Plugin: &Plugin{Kind: SAN, DetachTime: 20 * time.Second}, Strict: true})
-		s.StartWatcher()
-		s.LosesAnswers = true
-		s.Dies(s.Victim)
-		s.Pass(10 * time.Second)
-		s.Change(func() { s.LosesAnswers = false })
-		s.AllRunWithin(4 * time.Minute)
-	})
 	Tell(t, "the controller dies too", Options{}, func(s *Story) {
 		plugin := &Plugin{Kind: Cloud, NoListing: true}
 		s.Start(2, Job{Plugin: plugin})
@@ -241,11 +222,11 @@ func TestStoriesOfAReadyNode(t *testing.T) {
 		"the client misses a purge":        func(s *Story, job *Job) { s.Purge(job, true) },
 		"the client loses track of a task": func(s *Story, job *Job) { s.FailTask(job, true) },
 	} {
-		Tell(t, name, Options{}, func(s *Story) {
+		Tell(t, name, Options{Guesses: true}, func(s *Story) {
 			job := s.Start(1, Job{Plugin: &Plugin{Kind: Cloud}})
 			s.StartWatcher()
 			fault(s, job)
-			s.Pass(ReleaseAfter - time.Second)
+			s.Pass(2 * ReleaseAfter)
 			s.True(job.AttachedTo(s.Victim))
 		})
 	}

@@ -19,10 +19,11 @@ const (
 	heartbeat   = 5 * time.Second
 	claimGC     = 5 * time.Minute
 	failoverTTL = 5 * time.Minute
-	// ReleaseAfter is the watcher's setting.
+	// ReleaseAfter is the watcher's setting, where it guesses.
 	ReleaseAfter = 2 * time.Minute
 	// poststopTime outlasts a short stop time with its margin, and a client's grace.
 	poststopTime = 90 * time.Second
+	forEver      = 1000 * time.Hour
 )
 
 // Kind is a kind of storage. Its value is the plugin's ID.
@@ -56,12 +57,14 @@ type Plugin struct {
 	NoController            bool
 	// Refuses fails each detach. Lies reports success and does nothing, as Nomad does for NotFound.
 	Refuses, Lies bool
-	// DetachTime is spent in the leader's lock, and Lag after the answer.
-	DetachTime, Lag time.Duration
-	UnmountHangs    bool
+	// DetachTime and AttachTime are spent in the leader's lock, and Lag after the answer to a detach.
+	DetachTime, AttachTime, Lag time.Duration
+	// AttachFails fails an allocation whose disk is attached elsewhere. Otherwise it asks again.
+	AttachFails  bool
+	UnmountHangs bool
 
-	queue   []*call
-	running *call
+	// locks has one for each leader that there has been.
+	locks   []*lock
 	lagging []*call
 }
 
@@ -99,6 +102,10 @@ type node struct {
 	timedOut bool
 	// timerEnds is when the leader's timer runs out, if that is not one heartbeat after the trouble began.
 	timerEnds time.Time
+	// question reaches its record at askedUntil. report is what its observer has said.
+	question, asked string
+	askedUntil      time.Time
+	report          *structs.Report
 	// pluginsAt is when its node plugins register, after a boot.
 	pluginsAt time.Time
 }
@@ -146,6 +153,8 @@ type Job struct {
 	Pinned, Strict, Poststop bool
 	// NoReplace is a strict job's replace = false.
 	NoReplace bool
+	// KeepsOriginal prefers a strict job's old allocation when its node returns. FailsOnBoot fails that.
+	KeepsOriginal, FailsOnBoot bool
 	// StopTime is 20 s unless set.
 	StopTime time.Duration
 	// SharesWith puts its volume on the disk of another job's. Both then have several writers.
@@ -158,6 +167,8 @@ type Job struct {
 	// blockedAt is the index at which its evaluation blocked, or 0.
 	blockedAt uint64
 	placeAt   time.Time
+	// hastenedAt is when we last had it placed.
+	hastenedAt time.Time
 	// tried is the unknown allocation that Nomad has made its one try for.
 	tried *alloc
 }
@@ -178,6 +189,9 @@ type alloc struct {
 	started   bool
 	// moved means that it was asked to stop while unknown.
 	moved, failedOnClaim bool
+	// broken means that its task runs on with no storage. unrestored means that its machine has booted under it.
+	broken, unrestored bool
+	volumeError        string
 
 	// writing is the truth, which Nomad may not know.
 	writing, paused bool
@@ -211,6 +225,16 @@ type Options struct {
 	MarksRefused, NoPurge bool
 	// OneTry has Nomad try only once to replace an unknown allocation.
 	OneTry bool
+	// Guesses sets release_after.
+	Guesses bool
+	// Observed gives every machine an observer.
+	Observed bool
+	// RunsOn has a task that loses its disk run on, as it does wherever there is an observer. Otherwise it fails.
+	RunsOn bool
+	// Ghosts has an allocation that waits for its claim not hear a stop. SecondDetaches has a client's release send two.
+	Ghosts, SecondDetaches bool
+	// CallTime is how long a detach of ours takes to reach the leader, and the answer to any write to come back.
+	CallTime time.Duration
 }
 
 // World is one region. Its methods are for the goroutine that made it, and leave everything else at rest.
@@ -220,8 +244,12 @@ type World struct {
 	Jobs  []*Job
 	// ReadsFail fails every read, and LosesReleases every release of a client's own.
 	ReadsFail, LosesReleases bool
-	// LosesAnswers breaks the connection once a detach of ours has reached the leader.
-	LosesAnswers bool
+	// LosesAnswers breaks our connection once a detach of ours has reached the leader, and FollowerFails the one that it was passed on by.
+	LosesAnswers, FollowerFails bool
+	// LosesSlotAnswer loses the answer to the next write of a slot, which is stored all the same.
+	LosesSlotAnswer bool
+	// DiesSending, if set, is called when we have taken a slot.
+	DiesSending func()
 	// DiesExcluding, if set, is called when we make a node ineligible.
 	DiesExcluding func()
 	// HiddenNamespace and RecordsDenied take rights from every token.
@@ -243,6 +271,8 @@ type World struct {
 	// inOrder makes attaches wait for earlier detaches. Without it, two volumes on one disk can
 	// have Nomad pull the disk from each other for ever.
 	inOrder bool
+	// sent are our detaches that have yet to reach the leader.
+	sent []*call
 	// falls are the moments at which nodes fell silent.
 	falls []time.Time
 
@@ -344,6 +374,7 @@ func (w *World) advance() {
 	w.runGuards()
 	w.followNodes()
 	w.checkHeartbeats()
+	w.runObservers()
 	w.runTasks()
 	w.schedule()
 	w.claimVolumes()

@@ -4,15 +4,21 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
-var errNoAnswer = fmt.Errorf("%w: %w", rpc.ErrUnreachable, rpc.ErrNoAnswer)
+var (
+	errNoAnswer = fmt.Errorf("%w: %w", rpc.ErrUnreachable, rpc.ErrNoAnswer)
+	// errFollower is a follower's answer when it has lost its connection to the leader.
+	errFollower = &rpc.ServerError{Text: "EOF"}
+)
 
 func (c *conn) write(denied bool, change func(w *World) error) error {
+	defer time.Sleep(c.w.CallTime)
 	c.w.mu.Lock()
 	defer c.w.mu.Unlock()
 	switch {
@@ -54,23 +60,17 @@ func (c *conn) Free(_ context.Context, key structs.Key, named *structs.Claim) er
 func (c *conn) Detach(ctx context.Context, key structs.Key, host structs.HostID) error {
 	op := &call{host: host, answer: make(chan error, 1), sentAt: time.Now()}
 	err := c.write(c.NoReleases, func(w *World) error {
-		v := w.volume(key)
-		op.disk, op.leader = v.disk, w.leader
+		op.through = w.volume(key)
+		op.disk = op.through.disk
 		w.judgeDetach(c, op)
 		w.judgeWrite(c, fmt.Sprintf("detach %s from %s", key.ID, host), nil)
-		if w.Detaches++; v.disk.plugin.NoController {
-			op.answer <- nil // Nomad skips it
-		} else {
-			v.disk.plugin.queue = append(v.disk.plugin.queue, op)
-		}
-		if w.write(v); w.LosesAnswers {
-			return errNoAnswer
-		}
+		w.Detaches, w.sent = w.Detaches+1, append(w.sent, op)
 		return nil
 	})
 	if err != nil {
 		return err
 	}
+	c.w.arrive(op)
 	select {
 	case err := <-op.answer:
 		return err
@@ -80,23 +80,51 @@ func (c *conn) Detach(ctx context.Context, key structs.Key, host structs.HostID)
 	return errNoAnswer
 }
 
+func (w *World) arrive(op *call) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.sent = slices.DeleteFunc(w.sent, func(other *call) bool { return other == op })
+	if w.LosesAnswers {
+		op.reply(errNoAnswer)
+	} else if w.FollowerFails {
+		op.reply(errFollower)
+	}
+	if w.write(op.through); op.disk.plugin.NoController {
+		op.reply(nil) // Nomad skips it
+	} else {
+		w.enqueue(op)
+	}
+}
+
 func (c *conn) Evaluate(_ context.Context, key structs.Key) error {
 	return c.write(c.NoReleases, func(w *World) error {
 		w.judgeWrite(c, "evaluate "+key.ID, nil) // its allocation will claim the volume
-		w.job(key).blockedAt = 0
+		job := w.job(key)
+		if job.blockedAt, job.hastenedAt = 0, time.Now(); job.FailsOnBoot {
+			job.placeAt = time.Now()
+		}
 		w.touch(structs.TableEvals)
 		return nil
 	})
 }
 
 func (c *conn) SetVariable(_ context.Context, v structs.Variable) (index uint64, err error) {
+	lost := false
 	err = c.changeVariable(v.Path, v.ModifyIndex, func(w *World) {
 		w.judgeRecord(v)
 		index = w.touch(structs.TableRecords)
 		v.ModifyIndex = index
 		w.variables[v.Path] = v
 		w.tell("we store %s", v.Items.Record)
+		if strings.HasPrefix(v.Path, structs.SlotPrefix) && strings.Contains(v.Items.Record, `"host"`) {
+			if lost, w.LosesSlotAnswer = w.LosesSlotAnswer, false; w.DiesSending != nil {
+				w.DiesSending()
+			}
+		}
 	})
+	if lost {
+		return 0, errNoAnswer
+	}
 	return index, err
 }
 

@@ -102,6 +102,11 @@ func (s *State) Allocs(_ context.Context, _ int, statuses ...structs.AllocStatus
 	return s.stubsWhere(func(a structs.AllocStub) bool { return slices.Contains(statuses, a.Status) }), nil
 }
 
+// Unsettled implements mirror.Source.
+func (s *State) Unsettled(context.Context) ([]structs.AllocStub, error) {
+	return s.stubsWhere(structs.AllocStub.Stalled), nil
+}
+
 // JobAllocs implements mirror.Source.
 func (s *State) JobAllocs(_ context.Context, job structs.Key) ([]structs.AllocStub, error) {
 	return s.stubsWhere(func(a structs.AllocStub) bool { return a.Job == job }), nil

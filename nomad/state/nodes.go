@@ -2,6 +2,7 @@ package state
 
 import (
 	"cmp"
+	"reflect"
 	"time"
 
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
@@ -12,12 +13,15 @@ import (
 func (t *Txn) PutNode(read *structs.Node) {
 	node := *read
 	node.Seen = structs.NodeSeen{Since: t.now, FellSilent: node.StatusTime}
-	if old, ok := nodes.get(t.txn, string(node.ID)); ok && unbroken(old, &node) {
+	old, ok := nodes.get(t.txn, string(node.ID))
+	if ok && unbroken(old, &node) {
 		node.Seen = old.Seen
 	} else if ok {
 		node.Seen = t.startOver(old, node.Silent())
 	}
-	node.Seen.ChangedAt = t.now
+	if node.Seen.ChangedAt, node.Seen.ReportedAt = t.now, t.now; ok && reflect.DeepEqual(old.Report, node.Report) {
+		node.Seen.ReportedAt = old.Seen.ReportedAt
+	}
 	nodes.put(t.txn, &node)
 }
 
@@ -92,8 +96,32 @@ func (t *Txn) NoteProbe(node *structs.Node, machine structs.Machine, sent time.T
 			fenceChecks.put(t.txn, fenceCheck{machine, false})
 			seen.Power = structs.Power{}
 		}
+		if !seen.UnansweredAt.IsZero() {
+			seen.AnsweredAgain = t.now
+		}
 		seen.UnansweredSince, seen.UnansweredAt = time.Time{}, time.Time{}
 	})
+}
+
+// questionsLapse is how long after a question the next counts as a first.
+const questionsLapse = 15 * time.Minute
+
+// NoteQuestion records one that was put to a node's observer at that time.
+func (t *Txn) NoteQuestion(node structs.NodeID, id string, askedAt time.Time) {
+	question := structs.Question{Node: node, ID: id, AskedAt: askedAt}
+	if last, _ := questions.get(t.txn, string(node)); askedAt.Sub(last.AskedAt) < questionsLapse {
+		question.Earlier = last.Earlier + 1
+	}
+	questions.put(t.txn, question)
+}
+
+// Question is the last that this process has put to a node's observer, with the answer if that has come.
+func (v *View) Question(node *structs.Node) (structs.Question, *structs.Answer) {
+	question, asked := questions.get(v.txn, string(node.ID))
+	if asked && node.Report != nil && node.Report.Answer.Question == question.ID {
+		return question, &node.Report.Answer
+	}
+	return question, nil
 }
 
 // fenceCheck is whether a fence was last seen to be right about a machine that is on.

@@ -19,6 +19,20 @@ func (t *Txn) NoteAnswered(detach structs.OwedDetach, sentAt time.Time) {
 		}
 	}
 	answered.put(t.txn, structs.Answered{OwedDetach: detach, SentAt: sentAt, At: t.now})
+	t.NoteFlight(structs.DetachSlot{Plugin: detach.Plugin, Since: sentAt}, structs.FlightOver)
+}
+
+// NoteFlight records how far this process is with its use of a slot.
+func (t *Txn) NoteFlight(slot structs.DetachSlot, stage structs.FlightStage) {
+	flights.put(t.txn, structs.Flight{Plugin: slot.Plugin, Since: slot.Since, Stage: stage})
+}
+
+// Flight is what this process knows of the detach in a slot.
+func (v *View) Flight(slot structs.DetachSlot) structs.FlightStage {
+	if flight, _ := flights.get(v.txn, slot.Plugin); flight.Since.Equal(slot.Since) {
+		return flight.Stage
+	}
+	return structs.FlightUnknown
 }
 
 // Answered returns the last detach of this attachment that Nomad reported to this process as done.
@@ -45,7 +59,9 @@ func (t *Txn) NoteFailedListing(before *View, plugin string, began time.Time, fa
 // PutListing compares what the storage said with the claims. A listing takes time, so it speaks
 // only of what was the same in the views before and after it.
 func (t *Txn) PutListing(before, after *View, plugin string, began time.Time, hosts map[string][]structs.HostID) {
-	listing := &structs.Listing{Plugin: plugin, TriedAt: began, TakenAt: began, Hosts: hosts, Strays: map[structs.Attachment]time.Time{}}
+	last := before.Listing(plugin)
+	listing := &structs.Listing{Plugin: plugin, TriedAt: began, TakenAt: began, Hosts: hosts, Strays: map[structs.Attachment]time.Time{},
+		MissingSince: map[structs.ClaimID]time.Time{}, FirstAt: cmp.Or(last.FirstAt, began), NamesHosts: last.NamesHosts}
 	claimed, running := map[structs.Attachment]bool{}, map[structs.ClaimID]bool{}
 	for _, view := range []*View{before, after} {
 		for _, volume := range volumes.referringTo(view.txn, plugin) {
@@ -53,21 +69,21 @@ func (t *Txn) PutListing(before, after *View, plugin string, began time.Time, ho
 				node, id := view.Node(claim.NodeID), structs.ClaimID{Volume: volume.Key, Alloc: claim.AllocID}
 				attachment := structs.Attachment{Disk: volume.Disk, Host: view.Host(node, plugin)}
 				claimed[attachment] = true
+				listing.NamesHosts = listing.NamesHosts || slices.Contains(hosts[volume.Disk.ExternalID], attachment.Host)
 				if !claim.Runs(node) || attachment.Host == "" || !listing.Lacks(attachment) {
 					continue
 				}
 				if running[id] {
-					listing.Missing = append(listing.Missing, id)
+					listing.Missing, listing.MissingSince[id] = append(listing.Missing, id), cmp.Or(last.MissingSince[id], t.now)
 				}
 				running[id] = true
 			}
 		}
 	}
-	earlier := before.Listing(plugin).Strays
 	for _, volume := range volumes.referringTo(after.txn, plugin) {
 		for _, host := range hosts[volume.Disk.ExternalID] {
 			if attachment := (structs.Attachment{Disk: volume.Disk, Host: host}); host != "" && !claimed[attachment] {
-				listing.Strays[attachment] = cmp.Or(earlier[attachment], t.now)
+				listing.Strays[attachment] = cmp.Or(last.Strays[attachment], t.now)
 			}
 		}
 	}

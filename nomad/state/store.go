@@ -23,6 +23,9 @@ var (
 	records     = table[Stored]{name: "records", id: func(s Stored) string { return s.path }}
 	blocked     = table[*structs.BlockedJob]{name: "blocked", id: func(b *structs.BlockedJob) string { return b.EvalID }}
 	pending     = table[*structs.Alloc]{name: "pending", id: func(a *structs.Alloc) string { return a.ID }}
+	stalled     = table[*structs.Alloc]{name: "stalled", id: func(a *structs.Alloc) string { return a.ID }}
+	questions   = table[structs.Question]{name: "questions", id: func(q structs.Question) string { return string(q.Node) }}
+	flights     = table[structs.Flight]{name: "flights", id: func(f structs.Flight) string { return f.Plugin }}
 	listings    = table[*structs.Listing]{name: "listings", id: func(l *structs.Listing) string { return l.Plugin }}
 	answered    = table[structs.Answered]{name: "answered", id: func(a structs.Answered) string { return attachmentID(a.Attachment()) }}
 	nodeAllocs  = table[NodeAllocs]{name: "node-allocs", id: func(n NodeAllocs) string { return string(n.Node) }}
@@ -47,7 +50,7 @@ func New() *Store {
 	for _, t := range []*memdb.TableSchema{
 		volumes.schema(), nodes.schema(), jobs.schema(), plugins.schema(), records.schema(),
 		blocked.schema(), pending.schema(), listings.schema(), answered.schema(), nodeAllocs.schema(),
-		jobAllocs.schema(), fenceChecks.schema(), facts.schema(),
+		jobAllocs.schema(), fenceChecks.schema(), stalled.schema(), questions.schema(), flights.schema(), facts.schema(),
 	} {
 		schema.Tables[t.Name] = t
 	}
@@ -106,3 +109,6 @@ func (t *Txn) SetBlocked(all []*structs.BlockedJob) { blocked.replace(t.txn, all
 
 // SetPending replaces the pending and unknown allocations that ask for a volume.
 func (t *Txn) SetPending(all []*structs.Alloc) { pending.replace(t.txn, all) }
+
+// SetStalled replaces the allocations that have got stuck on a volume.
+func (t *Txn) SetStalled(all []*structs.Alloc) { stalled.replace(t.txn, all) }

@@ -19,11 +19,13 @@ type View struct {
 	// Volumes is in a fixed order.
 	Volumes []*structs.Volume
 	// Nodes has every node that a claim or record names, also those that are gone.
-	Nodes      map[structs.NodeID]*structs.Node
-	Plugins    map[string]*structs.Plugin
-	Memory     Memory
-	Blocked    []*structs.BlockedJob
-	Pending    []*structs.Alloc
+	Nodes   map[structs.NodeID]*structs.Node
+	Plugins map[string]*structs.Plugin
+	Memory  Memory
+	Blocked []*structs.BlockedJob
+	Pending []*structs.Alloc
+	// Stalled are the ghosts, those that have failed on a volume and have no successor, and those that wait to start again.
+	Stalled    []*structs.Alloc
 	Listings   []*structs.Listing
 	NodeAllocs map[structs.NodeID]NodeAllocs
 	// UnsteadyAt is when the leader last changed, or the servers last failed to answer.
@@ -46,7 +48,7 @@ func (s *Store) View() *View {
 		Plugins:    keyed(plugins.all(txn), func(p *structs.Plugin) string { return p.ID }),
 		NodeAllocs: keyed(nodeAllocs.all(txn), func(n NodeAllocs) structs.NodeID { return n.Node }),
 		UnsteadyAt: known.unsteadyAt, ElectedAt: known.electedAt, JobsReadAt: known.jobsReadAt,
-		Blocked: blocked.all(txn), Pending: pending.all(txn), Listings: listings.all(txn), txn: txn,
+		Blocked: blocked.all(txn), Pending: pending.all(txn), Stalled: stalled.all(txn), Listings: listings.all(txn), txn: txn,
 	}
 }
 

@@ -16,6 +16,9 @@ func (t *Txn) PutVolume(read *structs.Volume) {
 	if volume.ChangedAt = t.now; old != nil && old.ModifyIndex == volume.ModifyIndex {
 		volume.ChangedAt = old.ChangedAt
 	}
+	if old != nil && old.CreateIndex == volume.CreateIndex {
+		volume.Departures = t.departures(old, &volume)
+	}
 	for i := range volume.Claims {
 		claim, before := &volume.Claims[i], &structs.Claim{}
 		if old != nil {
@@ -41,6 +44,28 @@ func (t *Txn) PutVolume(read *structs.Volume) {
 	if !reflect.DeepEqual(old, &volume) {
 		volumes.put(t.txn, &volume)
 	}
+}
+
+// mostDepartures keeps a volume that many nodes share from remembering them all.
+const mostDepartures = 16
+
+// departures keeps one that was never told to stop over one that was, since its task is the one that may run on.
+func (t *Txn) departures(old, now *structs.Volume) []structs.Departure {
+	all := old.Departures
+	wasWanted := func(c structs.Claim) bool {
+		return c.LastSeen != nil && c.LastSeen.Status == structs.AllocRunning && !c.LastSeen.Stopping
+	}
+	for _, claim := range old.Claims {
+		if now.Claim(claim.AllocID) != nil {
+			continue
+		}
+		if last := old.LastOn(claim.NodeID); wasWanted(last.Claim) && !wasWanted(claim) {
+			claim.AllocID, claim.LastSeen = last.AllocID, last.LastSeen
+		}
+		all = slices.DeleteFunc(slices.Clone(all), func(d structs.Departure) bool { return d.NodeID == claim.NodeID })
+		all = append(all[max(0, len(all)+1-mostDepartures):], structs.Departure{Claim: claim, At: t.now})
+	}
+	return all
 }
 
 // lastTaskDied spots the end of a poststop task, which can come long after its allocation failed.

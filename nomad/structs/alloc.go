@@ -46,6 +46,12 @@ type Alloc struct {
 	TasksStarted, ExitUnseen bool
 	// SetUp means that its client has got past the volumes, to the tasks.
 	SetUp bool
+	// Unrestored means that its client has not found a task again after a restart, and has not started it since.
+	Unrestored bool
+	// VolumeError is the client's words, if it could not claim or mount a volume.
+	VolumeError string
+	// Replaced means that it has a successor. Rescheduling means that Nomad has set a time for one.
+	Replaced, Rescheduling bool
 	// System means that its job runs on every node.
 	System bool
 	// Batch means that it is meant to run to an end.
@@ -63,10 +69,15 @@ func (a *Alloc) Stopped() bool {
 	return !a.TasksAlive && (a.Status == AllocComplete || a.Status == AllocFailed && !a.ExitUnseen)
 }
 
-// Ghost reports whether it was told to stop before it got its volumes. Its client goes on asking for
-// them, so it may stay pending until Nomad collects it.
+// Ghost reports whether it was told to stop and runs no task. If it waits for a volume, as it also does
+// when its machine has booted, its client goes on asking for that and does not hear the stop.
 func (a *Alloc) Ghost() bool {
-	return a.Stopping && a.Status == AllocPending && !a.SetUp && len(a.Group.Volumes) > 0
+	return a.Stopping && a.Status == AllocPending && len(a.Group.Volumes) > 0
+}
+
+// FailedToAttach reports whether the storage would not give it a disk.
+func (a *Alloc) FailedToAttach() bool {
+	return a.Status == AllocFailed && strings.Contains(a.VolumeError, "attach volume")
 }
 
 // Volumes lists the CSI volumes that the allocation asks for.

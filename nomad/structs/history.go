@@ -32,6 +32,8 @@ const (
 	EntryMarkedDown     EntryKind = "marked-down"
 	EntryPurged         EntryKind = "node-purged"
 	EntryJobMoved       EntryKind = "job-moved"
+	EntryReplacedBroken EntryKind = "replaced-broken"
+	EntryGhostEnded     EntryKind = "ghost-ended"
 	EntryRunsAgain      EntryKind = "runs-again"
 	EntryRecovered      EntryKind = "recovered"
 	EntryNodeBack       EntryKind = "node-back"

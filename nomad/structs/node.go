@@ -47,6 +47,9 @@ type Node struct {
 	// Guard is what its mark promises. TimedOut means that the leader's own timer began this outage.
 	Guard    Guard
 	TimedOut bool
+	// Report is nil if no observer has spoken for the node. Question is the last that was put to it, by anyone.
+	Report   *Report
+	Question string
 	// ModifyIndex is the last that was seen, if the node is gone.
 	ModifyIndex uint64
 
@@ -67,6 +70,10 @@ type NodeSeen struct {
 	// UnansweredSince and UnansweredAt are the first and the last of a row of calls that a ready node
 	// has left unanswered. The first stays when the node then falls silent.
 	UnansweredSince, UnansweredAt time.Time
+	// AnsweredAgain is when such a row last ended.
+	AnsweredAgain time.Time
+	// ReportedAt is when its report was first seen as it is.
+	ReportedAt time.Time
 }
 
 // ProbeLifetime is how long a call that a ready node left unanswered counts.

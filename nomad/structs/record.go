@@ -108,13 +108,15 @@ const (
 	EvidenceDetachFences Evidence = "detach_fences"
 	EvidenceTimer        Evidence = "release_after"
 	EvidenceTasksDead    Evidence = "tasks_dead"
+	EvidenceObserver     Evidence = "observer"
 	EvidenceClientBegan  Evidence = "client_began"
 	EvidenceStopTime     Evidence = "stop_time"
 )
 
 // AllEvidence lists them all.
 var AllEvidence = []Evidence{
-	EvidenceOperator, EvidencePower, EvidenceGuard, EvidenceDetachFences, EvidenceTimer, EvidenceTasksDead, EvidenceClientBegan, EvidenceStopTime,
+	EvidenceOperator, EvidencePower, EvidenceGuard, EvidenceDetachFences, EvidenceTimer, EvidenceTasksDead, EvidenceObserver,
+	EvidenceClientBegan, EvidenceStopTime,
 }
 
 // OwedDetach is a disk that may stay attached to a host after its claim has gone.
@@ -151,6 +153,10 @@ type DetachSlot struct {
 	Host       HostID    `json:"host,omitempty"`
 	Leader     string    `json:"leader,omitempty"`
 	Since      time.Time `json:"since,omitzero"`
+	// Unlisted means that the storage's last listing lacked the attachment already, so that a later one shows nothing.
+	Unlisted bool `json:"unlisted,omitempty"`
+	// Begun is the volume's modify index while the detach was known to be under way. Only a slow one has it.
+	Begun uint64 `json:"begun,omitempty"`
 }
 
 // Attachment is what the detach in the slot ends.
@@ -175,6 +181,8 @@ type Eligibility struct {
 	NodeID   NodeID `json:"node_id"`
 	Name     string `json:"name"`
 	Eligible bool   `json:"eligible"`
+	// Closed means that it waits until the node has let go of the volumes that we are taking from it.
+	Closed bool `json:"closed,omitempty"`
 }
 
 // Path implements Record.

@@ -47,6 +47,7 @@ type AllocStub struct {
 	NodeID     NodeID
 	Status     AllocStatus
 	Stopping   bool
+	Replaced   bool
 	// FailedOnClaim means that it could not claim a volume, and so never began a task. Only a job's own list says.
 	FailedOnClaim bool
 	// VolumeError is the client's words, if it could not claim or mount a volume. StartedAt is when its last task to start did.
@@ -54,4 +55,12 @@ type AllocStub struct {
 	StartedAt, CreateTime    time.Time
 	Canary                   bool
 	CreateIndex, ModifyIndex uint64
+}
+
+// Stalled reports whether the allocation may have got stuck on a volume.
+func (a AllocStub) Stalled() bool {
+	if a.Status == AllocFailed {
+		return !a.Replaced && a.VolumeError != ""
+	}
+	return a.Status == AllocPending && (a.Stopping || !a.StartedAt.IsZero())
 }

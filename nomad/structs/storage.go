@@ -28,6 +28,11 @@ type Listing struct {
 	Clear []OwedDetach
 	// Missing are the claims that were running when it was taken, on hosts that do not have the disk.
 	Missing []ClaimID
+	// MissingSince is when each of those was first missing, in a row of listings.
+	MissingSince map[ClaimID]time.Time
+	// FirstAt is when this process took its first. NamesHosts means that one has named the host of a claim.
+	FirstAt    time.Time
+	NamesHosts bool
 }
 
 // Lacks reports whether the storage listed the disk, and without the host.
@@ -47,4 +52,23 @@ type ClaimID struct {
 type Answered struct {
 	OwedDetach
 	SentAt, At time.Time
+}
+
+// FlightStage is how far a detach of this process is.
+type FlightStage int
+
+// The stages.
+const (
+	// FlightUnknown is for one whose answer will never come here.
+	FlightUnknown FlightStage = iota
+	FlightAwaited
+	// FlightOver is for one that has been answered or refused, or was never sent.
+	FlightOver
+)
+
+// Flight is the last use that this process has made of a plugin's slot.
+type Flight struct {
+	Plugin string
+	Since  time.Time
+	Stage  FlightStage
 }

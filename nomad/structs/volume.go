@@ -6,6 +6,7 @@ package structs
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"slices"
 	"strings"
 	"time"
@@ -64,10 +65,17 @@ type Capability struct {
 	AttachmentMode AttachmentMode
 }
 
+// SingleWriter reports whether its mode allows exactly one writer.
+func (c Capability) SingleWriter() bool { return c.AccessMode.SingleWriter() }
+
 // Volume is a registered volume with its claims.
 type Volume struct {
 	Key
 	Disk Disk
+	// ForOneWriter means that it may be claimed in a mode that allows no second.
+	ForOneWriter bool
+	// ContextSum tells contexts apart, and holds nothing of them.
+	ContextSum [sha256.Size]byte
 	// Topologies are the places from which it can be used. None means any.
 	Topologies []Topology
 	// Claims is sorted by allocation ID.
@@ -75,8 +83,24 @@ type Volume struct {
 	CreateIndex, ModifyIndex uint64
 	// ChangedAt is when the store first had it with this ModifyIndex.
 	ChangedAt time.Time
+	// Departures are the last claim that the store saw go from each node, oldest first.
+	Departures []Departure
 	// Unreadable means that the volume is listed but the token may not read its claims.
 	Unreadable bool
+}
+
+// Departure is a claim that has gone.
+type Departure struct {
+	Claim
+	At time.Time
+}
+
+// LastOn is the last claim that went from a node, or the zero value.
+func (v *Volume) LastOn(node NodeID) Departure {
+	if i := slices.IndexFunc(v.Departures, func(d Departure) bool { return d.NodeID == node }); i >= 0 {
+		return v.Departures[i]
+	}
+	return Departure{}
 }
 
 // Claim returns the claim of an allocation, or nil.

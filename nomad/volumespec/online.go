@@ -37,32 +37,72 @@ func (f *File) CheckOnline(ctx context.Context, cluster *rpc.Client, namespace s
 		volumes, _, err = api.CSIVolumes().List((&nomad.QueryOptions{Namespace: key.Namespace}).WithContext(ctx))
 	}
 	f.skipped("the other volumes", err)
+	exists := slices.ContainsFunc(volumes, func(v *nomad.CSIVolumeListStub) bool { return v.Namespace == key.Namespace && v.ID == key.ID })
+	if exists {
+		f.keepContext(ctx, api, key)
+		stored, err := cluster.Registration(ctx, key)
+		if f.skipped("what registering it again would change or erase", err); stored != nil {
+			f.checkAgainst(stored)
+		}
+	} else if f.options.Purpose == Create && len(f.Spec.Context) > 0 {
+		f.warn(f.lines["context"], "create replaces context with the plugin's: move these settings to parameters")
+	}
 	for _, other := range volumes {
-		switch {
-		case other.Namespace == key.Namespace && other.ID == key.ID:
-			if f.options.Purpose == Create {
-				f.keepContext(ctx, api, key)
-			}
-			stored, err := cluster.Registration(ctx, key)
-			if f.skipped("what registering it again would change or erase", err); stored != nil {
-				f.checkAgainst(stored)
-			}
-		case f.options.Purpose != Create && other.PluginID == f.Spec.PluginID && cmp.Or(other.ExternalID, other.ID) == cmp.Or(f.Spec.ExternalID, key.ID):
-			f.warn(f.lines["external_id"], "volume %q in namespace %q is the same disk, and Nomad would let both have a writer: deregister one, or correct external_id",
-				other.ID, other.Namespace)
+		if other.PluginID == f.Spec.PluginID && (other.Namespace != key.Namespace || other.ID != key.ID) {
+			f.checkForTwin(ctx, api, other, exists)
 		}
 	}
 	return plugin, nil
 }
 
-// keepContext sends what the plugin once answered again. Before 1.9.6 a second create puts the file's context in its place.
-func (f *File) keepContext(ctx context.Context, api *nomad.Client, key structs.Key) {
+func readVolume(ctx context.Context, api *nomad.Client, key structs.Key) (*nomad.CSIVolume, error) {
 	stored, _, err := api.CSIVolumes().Info(url.PathEscape(key.ID), (&nomad.QueryOptions{Namespace: key.Namespace}).WithContext(ctx))
-	if err != nil {
-		f.fail(f.lines["id"], "the volume exists, and creating it again could erase its context, which cannot be read: %s. Use a token that may read it", rpc.Tidy(err.Error()))
-	} else if len(stored.Context) > 0 {
-		f.Spec.Context = stored.Context
+	return stored, err
+}
+
+// checkForTwin looks for a second name for a disk that has one. Sending the file of a volume that exists makes nothing worse.
+func (f *File) checkForTwin(ctx context.Context, api *nomad.Client, other *nomad.CSIVolumeListStub, exists bool) {
+	spec := f.Spec
+	// A file that is only validated is for a create if it names no disk.
+	if creates := f.options.Purpose == Create || f.options.Purpose == Validate && spec.ExternalID == ""; creates && spec.Name != "" {
+		if other.Name == spec.Name || other.ExternalID == spec.Name {
+			f.report(map[bool]Severity{true: Warning, false: Error}[exists], f.lines["name"],
+				"volume %q in namespace %q has this name too, so the storage would give both the same disk: choose another name", other.ID, other.Namespace)
+		}
+		return
 	}
+	if cmp.Or(other.ExternalID, other.ID) != cmp.Or(spec.ExternalID, spec.ID) {
+		return
+	}
+	f.warn(f.lines["external_id"], "volume %q in namespace %q is the same disk, and Nomad would let both have a writer: deregister one, or correct external_id",
+		other.ID, other.Namespace)
+	stored, err := readVolume(ctx, api, structs.Key{Namespace: other.Namespace, ID: other.ID})
+	anotherShare := err == nil && len(spec.Context) > 0 && !maps.Equal(stored.Context, spec.Context)
+	f.AddsWriter = f.AddsWriter || !exists && !anotherShare && slices.ContainsFunc(spec.Capabilities, structs.Capability.SingleWriter)
+}
+
+// keepContext adds what the plugin once answered to what the file says, since Nomad would put the file's in its place.
+// Nothing tells the plugin's keys from an earlier file's, so a key is dropped only from a volume that shows no sign of a create.
+func (f *File) keepContext(ctx context.Context, api *nomad.Client, key structs.Key) {
+	stored, err := readVolume(ctx, api, key)
+	if err != nil {
+		f.fail(f.lines["id"], "the volume exists, and sending it again could erase its context, which cannot be read: %s. Use a token that may read it", rpc.Tidy(err.Error()))
+		return
+	}
+	created := f.options.Purpose == Create || stored.Capacity > 0 || len(stored.Parameters) > 0
+	if len(stored.Context) == 0 || len(f.Spec.Context) > 0 && !created && sharesAKey(stored.Context, f.Spec.Context) {
+		return
+	}
+	kept := slices.DeleteFunc(slices.Sorted(maps.Keys(stored.Context)), func(name string) bool { _, has := f.Spec.Context[name]; return has })
+	if len(kept) > 0 && len(f.Spec.Context) > 0 {
+		f.warn(f.lines["context"], "the stored context keeps %s, which the plugin may have given: to drop those, deregister the volume and register it again", text.List(kept))
+	}
+	maps.Copy(stored.Context, f.Spec.Context)
+	f.Spec.Context = stored.Context
+}
+
+func sharesAKey(a, b map[string]string) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Keys(a)), func(name string) bool { _, has := b[name]; return has })
 }
 
 func (f *File) skipped(what string, err error) bool {
@@ -165,7 +205,7 @@ func (f *File) checkAgainst(stored *rpc.Registration) {
 	if !maps.Equal(stored.Parameters, spec.Parameters) {
 		changes = append(changes, "parameters")
 	}
-	if f.options.Purpose != Create && !maps.Equal(stored.Context, spec.Context) {
+	if !maps.Equal(stored.Context, spec.Context) {
 		changes = append(changes, "context")
 	}
 	if len(changes) > 0 {

@@ -74,10 +74,12 @@ type Problem struct {
 type File struct {
 	Spec Spec
 	// Host means that it describes a host volume. Nothing else is then filled in.
-	Host     bool
-	problems []Problem
-	options  Options
-	isJSON   bool
+	Host bool
+	// AddsWriter means that it would register a disk for one writer under a second ID.
+	AddsWriter bool
+	problems   []Problem
+	options    Options
+	isJSON     bool
 	// lines holds where each top-level key last stood.
 	lines map[string]int
 }

@@ -189,9 +189,6 @@ func (f *File) checkPurpose() {
 	if spec.ExternalID != "" {
 		f.warn(f.lines["external_id"], `create ignores external_id and asks for a new disk: use "volume register" for one that exists`)
 	}
-	if len(spec.Context) > 0 {
-		f.warn(f.lines["context"], "create replaces context with the plugin's: move these settings to parameters")
-	}
 }
 
 // normal is a keyword with no regard to letter case or the spaces around it.

@@ -149,12 +149,15 @@ func (o *failovers) callForHelp(plan *decide.Plan) (news []events.Event) {
 			continue
 		}
 		held[c.ID()] = cmp.Or(o.held[c.ID()], plan.Now)
-		if forGood := c.Outage.Fence == outage.NoFence && (c.Reason == decide.Strict || c.Reason == decide.NoEvidence); forGood || plan.Now.Sub(held[c.ID()]) >= heldTooLong {
+		if forGood := c.Outage.Away() && c.Outage.Fence == outage.NoFence && (c.Reason == decide.Strict || c.Reason == decide.NoEvidence); forGood || plan.Now.Sub(held[c.ID()]) >= heldTooLong {
 			waits(c.Node.ID, c.Key(), c.Reason.Text())
 		}
 	}
-	for _, c := range plan.Missing {
-		waits(c.Node.ID, c.Key(), "the storage does not list the disk of a running task")
+	for _, b := range plan.Broken {
+		// By then a replacement would have been made.
+		if held[b.ID()] = cmp.Or(o.held[b.ID()], plan.Now); plan.Now.Sub(held[b.ID()]) >= heldTooLong {
+			waits(b.Node.ID, b.Key(), "a task runs, and "+b.Why())
+		}
 	}
 	for id, its := range o.open {
 		for key := range its.down {

@@ -198,6 +198,11 @@ func (j *journal) tellRegion(plan *decide.Plan) {
 	for _, c := range plan.Missing {
 		j.emit(events.Event{Kind: events.DiskMissing, Case: c})
 	}
+	for _, b := range plan.Broken {
+		if b.Mount != "" {
+			j.emit(events.Event{Kind: events.MountDead, Case: b.Case, Why: b.Mount})
+		}
+	}
 	for _, storm := range plan.Outages.Storms {
 		j.emit(events.Event{Kind: events.Storm, Plugin: storm.Plugin, Why: fmt.Sprintf("%s (%d nodes)", decide.InStorm.Text(), len(storm.Nodes))})
 	}

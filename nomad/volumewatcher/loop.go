@@ -134,7 +134,7 @@ func untilNext(plan *decide.Plan) time.Duration {
 	if len(plan.Steps)+len(plan.Evaluate)+len(plan.Fence)+len(plan.Owe)+len(plan.Remember)+len(plan.List)+len(plan.Moves)+len(plan.InspectJobs) > 0 {
 		next = busyTick
 	}
-	if len(plan.View.Memory.Eligibilities) > 0 {
+	if len(plan.View.Memory.Eligibilities)+len(plan.Broken)+len(plan.Delayed)+len(plan.View.Stalled) > 0 {
 		next = busyTick
 	}
 	for _, c := range plan.Cases {
@@ -197,7 +197,11 @@ func (l *Loop) plan(ctx context.Context, order *decide.Order, allocsSince, jobsS
 		var err error
 		switch {
 		case order != nil && !probed && len(plan.Probe) > 0:
-			probed, err = true, l.probeForOrder(ctx, plan.Probe[0])
+			probed, err = true, l.probeAll(ctx, plan.Probe, operatorPatience)
+			if order.Off {
+				break
+			}
+			err = ctx.Err() // a token that may not call a node still gets its verdict
 		case plan.ReadJobs && !allJobsRead && !view.JobsReadAt.After(jobsSince):
 			allJobsRead, err = true, l.Mirror.Refresh(ctx, mirror.Jobs)
 		case len(nodes)+len(jobs) > 0:

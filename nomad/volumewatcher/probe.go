@@ -3,6 +3,8 @@ package volumewatcher
 import (
 	"cmp"
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -51,50 +53,41 @@ func (l *Loop) probe(ctx context.Context, node *structs.Node, patience time.Dura
 	return answered, nil
 }
 
-func (l *Loop) probeForOrder(ctx context.Context, node *structs.Node) error {
-	if time.Since(node.Seen.UnansweredAt) < structs.ProbeLifetime/2 && time.Since(node.Seen.UnansweredSince) >= operatorPatience {
-		return nil
-	}
-	_, err := l.probe(ctx, node, operatorPatience)
-	return err
-}
-
 const (
-	// The doctor waits longer than anyone, since it calls a silence a fault. It starts no call after doctorsRound.
-	doctorsPatience = 3 * time.Second
-	doctorsRound    = 100 * time.Millisecond
+	// A report waits longer than anyone, since it calls a silence a fault.
+	reportsPatience = 3 * time.Second
+	// No call of a round starts after probeRound, so a large cluster gets as many as there is time for.
+	probeRound = 100 * time.Millisecond
 )
 
-// Unanswered calls the ready nodes that hold a claim, as many as there is time for, and lists those that do not answer.
-func (l *Loop) Unanswered(ctx context.Context, view *state.View) (silent []*structs.Node) {
-	holders := map[*structs.Node]bool{}
-	for _, volume := range view.Volumes {
-		for _, claim := range volume.Claims {
-			holders[view.Node(claim.NodeID)] = true
-		}
-	}
-	var mu sync.Mutex
+// probeAll leaves out a node that has just been found not to answer.
+func (l *Loop) probeAll(ctx context.Context, nodes []*structs.Node, patience time.Duration) error {
 	var calls errgroup.Group
 	calls.SetLimit(mostProbes)
 	began := time.Now()
-	for node := range holders {
-		if node.Status != structs.NodeReady || time.Since(began) > doctorsRound {
-			continue
+	for _, node := range nodes {
+		known := time.Since(node.Seen.UnansweredAt) < structs.ProbeLifetime/2 && time.Since(node.Seen.UnansweredSince) >= patience
+		if !known && node.Status == structs.NodeReady && time.Since(began) <= probeRound {
+			calls.Go(func() error {
+				_, err := l.probe(ctx, node, patience)
+				return err
+			})
 		}
-		calls.Go(func() error {
-			bounded, cancel := context.WithTimeout(ctx, doctorsPatience)
-			defer cancel()
-			answered, err := l.prober.Answers(bounded, node.ID)
-			mu.Lock()
-			defer mu.Unlock()
-			if !answered && err == nil {
-				silent = append(silent, node)
-			}
-			return nil
-		})
 	}
-	_ = calls.Wait() // none fails
-	return silent
+	return calls.Wait()
+}
+
+// Hear calls the ready nodes that hold a past claim or one of the wanted ones, so that a report does not take one that is cut off for healthy.
+func (l *Loop) Hear(ctx context.Context, wanted func(*structs.Volume, *structs.Claim) bool) {
+	view, holders := l.Mirror.Store().View(), map[*structs.Node]bool{}
+	for _, volume := range view.Volumes {
+		for i := range volume.Claims {
+			if claim := &volume.Claims[i]; claim.Ended() || wanted(volume, claim) {
+				holders[view.Node(claim.NodeID)] = true
+			}
+		}
+	}
+	_ = l.probeAll(ctx, slices.Collect(maps.Keys(holders)), reportsPatience) // a token that may not call a node still gets its report
 }
 
 // probeWork is the watcher's calls to the nodes of its latest plan.

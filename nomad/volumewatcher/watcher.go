@@ -112,7 +112,7 @@ func (w *Watcher) Watch(ctx context.Context) {
 
 func (w *Watcher) awaitCluster(ctx context.Context) bool {
 	for ctx.Err() == nil {
-		view, err := w.Mirror.Read(ctx, mirror.BeforeWrite|mirror.Blocked)
+		view, err := w.Mirror.Read(ctx, mirror.BeforeWrite|mirror.Blocked|mirror.Stalled)
 		if ctx.Err() != nil {
 			break
 		}

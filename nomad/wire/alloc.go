@@ -10,14 +10,14 @@ import (
 
 // AllocStub is a row of an allocation list.
 type AllocStub struct {
-	ID, Name, Namespace, JobID, TaskGroup string
-	NodeID                                structs.NodeID
-	ClientStatus                          structs.AllocStatus
-	DesiredStatus                         string
-	TaskStates                            map[string]taskState
-	DeploymentStatus                      struct{ Canary bool }
-	JobVersion, CreateIndex, ModifyIndex  uint64
-	CreateTime                            int64
+	ID, Name, Namespace, JobID, TaskGroup         string
+	NodeID                                        structs.NodeID
+	ClientStatus                                  structs.AllocStatus
+	DesiredStatus, NextAllocation, FollowupEvalID string
+	TaskStates                                    map[string]taskState
+	DeploymentStatus                              struct{ Canary bool }
+	JobVersion, CreateIndex, ModifyIndex          uint64
+	CreateTime                                    int64
 }
 
 // Domain converts the row.
@@ -25,7 +25,7 @@ func (a *AllocStub) Domain() structs.AllocStub {
 	stub := structs.AllocStub{
 		ID: a.ID, Name: a.Name, Job: structs.Key{Namespace: a.Namespace, ID: a.JobID}, JobVersion: a.JobVersion, Group: a.TaskGroup,
 		NodeID: a.NodeID, Status: a.ClientStatus, Stopping: a.DesiredStatus != "run", CreateIndex: a.CreateIndex, ModifyIndex: a.ModifyIndex,
-		Canary: a.DeploymentStatus.Canary, CreateTime: time.Unix(0, a.CreateTime),
+		Canary: a.DeploymentStatus.Canary, CreateTime: time.Unix(0, a.CreateTime), Replaced: a.NextAllocation != "",
 	}
 	for _, task := range a.TaskStates {
 		if stub.VolumeError = cmp.Or(stub.VolumeError, task.volumeError()); task.StartedAt.After(stub.StartedAt) {
@@ -52,12 +52,15 @@ func (a *Alloc) Domain() *structs.Alloc {
 		Status: a.ClientStatus, Stopping: a.DesiredStatus != "run", Moved: a.DesiredTransition.Migrate, Canary: a.DeploymentStatus.Canary,
 		Group: a.Job.group(a.TaskGroup), CreateTime: time.Unix(0, a.CreateTime), ModifyTime: time.Unix(0, a.ModifyTime),
 		CreateIndex: a.CreateIndex, ModifyIndex: a.ModifyIndex, System: a.Job.onEveryNode(), Batch: a.Job.Type == "batch" || a.Job.Type == "sysbatch",
+		Replaced: a.NextAllocation != "", Rescheduling: a.FollowupEvalID != "",
 	}
 	for _, task := range a.TaskStates {
 		alloc.SetUp = alloc.SetUp || slices.ContainsFunc(task.Events, func(e taskEvent) bool { return e.Type == "Task Setup" }) || !task.StartedAt.IsZero()
 		alloc.TasksAlive = alloc.TasksAlive || task.State != "dead"
 		alloc.TasksStarted = alloc.TasksStarted || !task.StartedAt.IsZero()
 		alloc.ExitUnseen = alloc.ExitUnseen || task.exitUnseen()
+		alloc.Unrestored = alloc.Unrestored || task.unrestored()
+		alloc.VolumeError = cmp.Or(alloc.VolumeError, task.volumeError())
 	}
 	return alloc
 }

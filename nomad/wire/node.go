@@ -2,6 +2,7 @@ package wire
 
 import (
 	"cmp"
+	"encoding/json"
 	"slices"
 	"time"
 
@@ -19,7 +20,8 @@ type Node struct {
 	LastMissedHeartbeatIndex, ModifyIndex uint64
 	CSINodePlugins, CSIControllerPlugins  map[string]fingerprint
 	Meta                                  struct {
-		Guard string `codec:"nomad-csi.guard"`
+		Guard    string `codec:"nomad-csi.guard"`
+		Question string `codec:"unique.nomad-csi.question"`
 	}
 	GCVolumesOnNodeGC bool
 	// HostVolumes have an ID if they are dynamic.
@@ -32,8 +34,25 @@ type Node struct {
 }
 
 type nodeEvent struct {
-	Message     string
+	Message, Subsystem string
+	Details            struct {
+		Report string `codec:"report"`
+	}
 	CreateIndex uint64
+}
+
+// report is the last among the node's events. One that cannot be read says nothing.
+func (n *Node) report() (report *structs.Report) {
+	for _, event := range slices.Backward(n.Events) {
+		if event.Subsystem != structs.ReportSubsystem {
+			continue
+		}
+		if json.Unmarshal([]byte(event.Details.Report), &report) != nil {
+			return nil
+		}
+		break
+	}
+	return report
 }
 
 // missedHeartbeat is the event that the leader's timer leaves.
@@ -46,6 +65,7 @@ func (n *Node) Domain() *structs.Node {
 		// Nomad keeps whole seconds. Rounding up keeps a timer from ending early.
 		StatusTime: time.Unix(n.StatusUpdatedAt+1, 0),
 		Guard:      structs.ParseGuard(n.Meta.Guard),
+		Report:     n.report(), Question: n.Meta.Question,
 		Hosts:      map[string]structs.HostID{},
 		Site:       structs.Site{Datacenter: n.Datacenter, Pool: n.NodePool, Class: n.NodeClass, Hostname: n.Attributes.Hostname},
 		Ineligible: n.SchedulingEligibility == "ineligible",
@@ -54,7 +74,7 @@ func (n *Node) Domain() *structs.Node {
 	if node.Silent() {
 		// ModifyIndex moves at least as often, so where the first is missing evidence only lapses sooner.
 		node.Outage = structs.OutageID(cmp.Or(n.LastMissedHeartbeatIndex, n.ModifyIndex))
-		node.TimedOut = slices.Contains(n.Events, nodeEvent{missedHeartbeat, uint64(node.Outage)})
+		node.TimedOut = slices.ContainsFunc(n.Events, func(e nodeEvent) bool { return e.Message == missedHeartbeat && e.CreateIndex == uint64(node.Outage) })
 	}
 	for _, volume := range n.HostVolumes {
 		node.LosesVolumes = node.LosesVolumes || n.GCVolumesOnNodeGC && volume.ID != ""

@@ -37,6 +37,15 @@ func (t taskState) exitUnseen() bool {
 	return unseen
 }
 
+func (t taskState) unrestored() bool {
+	for _, event := range slices.Backward(t.Events) {
+		if event.Type == "Started" || event.Type == "Failed Restoring Task" {
+			return event.Type != "Started"
+		}
+	}
+	return false
+}
+
 // claimFailure differs by release in all but these words. A failed mount has others.
 var claimFailure = regexp.MustCompile(`"csi_hook" failed: (claim|could not claim)`)
 

@@ -44,8 +44,10 @@ type Claim struct {
 // Volume is a volume, or a row of the volume list.
 type Volume struct {
 	ID, Namespace, ExternalID, PluginID string
+	Context                             contextSum
 	ReadAllocs, WriteAllocs             map[string]*Alloc
 	ReadClaims, WriteClaims, PastClaims map[string]*Claim
+	RequestedCapabilities               []structs.Capability
 	Topologies                          []topology
 	CreateIndex, ModifyIndex            uint64
 }
@@ -63,7 +65,8 @@ func (v *Volume) Stub() structs.VolumeStub {
 func (v *Volume) Domain() *structs.Volume {
 	stub := v.Stub()
 	volume := &structs.Volume{
-		Key: stub.Key, Disk: stub.Disk, CreateIndex: v.CreateIndex, ModifyIndex: v.ModifyIndex,
+		Key: stub.Key, Disk: stub.Disk, ContextSum: v.Context, CreateIndex: v.CreateIndex, ModifyIndex: v.ModifyIndex,
+		ForOneWriter: slices.ContainsFunc(v.RequestedCapabilities, structs.Capability.SingleWriter),
 	}
 	for _, place := range v.Topologies {
 		if len(place.Segments) > 0 {

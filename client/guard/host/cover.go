@@ -7,10 +7,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/nomad-csi/nomad-csi/client/mounts"
 )
 
 // coverSource names our covers in the mount table.
@@ -35,7 +36,7 @@ func (h *Host) cover() error {
 		return err
 	}
 	for _, plugin := range table.pluginDirs(h.stateDir) {
-		for _, name := range []string{publishedDir, stagedDir} {
+		for _, name := range []string{mounts.PublishedDir, mounts.StagedDir} {
 			dir := filepath.Join(plugin, name)
 			if slices.Contains(table.covers(), dir) {
 				continue
@@ -70,19 +71,7 @@ func unmount(path string, flags int) error {
 
 // beneathCovers runs f in a copy of the mount table that has no covers, and that no one else sees.
 func beneathCovers(f func() error) error {
-	done := make(chan error, 1)
-	go func() {
-		// The thread is never unlocked, so it ends with this goroutine, and the copy with it.
-		runtime.LockOSThread()
-		if unix.Gettid() == unix.Getpid() {
-			// The first thread cannot end, and /proc/self speaks for it. While it is held here, the work gets another.
-			defer runtime.UnlockOSThread()
-			done <- beneathCovers(f)
-			return
-		}
-		done <- inCopy(f)
-	}()
-	return <-done
+	return mounts.OnOwnThread(func() error { return inCopy(f) })
 }
 
 func inCopy(f func() error) error {

@@ -4,11 +4,7 @@ package service
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/nomad-csi/nomad-csi/nomad/rpc"
@@ -30,11 +26,7 @@ func connect(settings Settings) (nomad, error) {
 	if err != nil {
 		return nomad{}, err
 	}
-	credential := func() (rpc.NodeCredential, error) {
-		id, idErr := os.ReadFile(filepath.Join(settings.StateDir, "client-id"))
-		secret, secretErr := os.ReadFile(filepath.Join(settings.StateDir, "secret-id"))
-		return rpc.NodeCredential{ID: structs.NodeID(strings.TrimSpace(string(id))), Secret: strings.TrimSpace(string(secret))}, errors.Join(idErr, secretErr)
-	}
+	credential := rpc.CredentialIn(settings.StateDir)
 	ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
 	defer cancel()
 	// A node has no credential before its agent's first start.

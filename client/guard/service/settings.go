@@ -15,6 +15,8 @@ const NoWatchdog = "none"
 type Settings struct {
 	// StateDir is the Nomad client's, with its ID and its plugins' directories.
 	StateDir string
+	// AllocDir is for the observer beside the guard.
+	AllocDir string
 	Watchdog string
 	// Mark is the config file for the agent. The guard's own files are beside it.
 	Mark string

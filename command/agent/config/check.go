@@ -41,6 +41,7 @@ func (c *checker) check(f file) *Config {
 		}
 		config.Rules.Plugins[block.ID] = decide.PluginRules{
 			DetachFences:     block.DetachFences,
+			ReplaceBroken:    block.ReplaceBroken,
 			ReleaseAfter:     c.timer(block.ReleaseAfter, block.ReleaseAfterAt),
 			RemoveStaleAfter: c.timer(block.RemoveStaleAfter, block.RemoveStaleAfterAt),
 		}

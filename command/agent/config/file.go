@@ -66,6 +66,7 @@ type pluginBlock struct {
 	DetachFences       *bool     `hcl:"detach_fences,optional"`
 	ReleaseAfter       *string   `hcl:"release_after,optional"`
 	ReleaseAfterAt     hcl.Range `hcl:"release_after,attr_range"`
+	ReplaceBroken      *bool     `hcl:"replace_broken,optional"`
 	RemoveStaleAfter   *string   `hcl:"remove_stale_after,optional"`
 	RemoveStaleAfterAt hcl.Range `hcl:"remove_stale_after,attr_range"`
 }

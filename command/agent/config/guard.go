@@ -68,12 +68,7 @@ func (g Guard) Settings() (service.Settings, error) {
 	}
 	settings.Connection.RPCAddress = "" // the guard speaks to every server
 	settings.AgentWindow = agent.window()
-	switch dataDir := cmp.Or(g.DataDir, agent.settings["data_dir"]); {
-	case agent.settings["client.state_dir"] != "":
-		settings.StateDir = agent.settings["client.state_dir"]
-	case dataDir != "":
-		settings.StateDir = filepath.Join(dataDir, "client")
-	default:
+	if settings.StateDir, settings.AllocDir = agent.ClientDirs(g.DataDir); settings.StateDir == "" {
 		return settings, errors.New("the Nomad client's data directory is not in " + cmp.Or(strings.Join(paths, " or "), DefaultAgentConfig) +
 			": set agent_config or data_dir in the guard block")
 	}

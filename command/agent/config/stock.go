@@ -28,8 +28,13 @@ type Stock struct {
 var wanted = map[string]bool{
 	"server.enabled": true, "client.enabled": true, "region": true, "bind_addr": true, "addresses.http": true, "addresses.rpc": true,
 	"ports.http": true, "ports.rpc": true, "tls.http": true, "tls.rpc": true,
-	"tls.verify_server_hostname": true, "tls.ca_file": true, "tls.cert_file": true, "tls.key_file": true, "data_dir": true, "client.state_dir": true,
+	"tls.verify_server_hostname": true, "tls.ca_file": true, "tls.cert_file": true, "tls.key_file": true, "data_dir": true, "client.state_dir": true, "client.alloc_dir": true,
 	"server.min_heartbeat_ttl": true, "server.heartbeat_grace": true, "server.failover_heartbeat_ttl": true,
+}
+
+// valueFlags are the flags that stand for one of those.
+var valueFlags = map[string]string{
+	"bind": "bind_addr", "region": "region", "data-dir": "data_dir", "state-dir": "client.state_dir", "alloc-dir": "client.alloc_dir",
 }
 
 // ReadStock reads a stock agent's command line, and the files that it names.
@@ -40,19 +45,18 @@ func ReadStock(args []string) (Stock, error) {
 		if !strings.HasPrefix(args[i], "-") {
 			continue
 		}
-		if takesValue := name == "config" || name == "bind" || name == "region"; takesValue && !hasValue && i+1 < len(args) {
+		if takesValue := name == "config" || valueFlags[name] != ""; takesValue && !hasValue && i+1 < len(args) {
 			i++
 			value = args[i]
+		}
+		if key := valueFlags[name]; key != "" {
+			flags[key] = value
 		}
 		switch name {
 		case "config":
 			if err := stock.readPath(value); err != nil {
 				return stock, err
 			}
-		case "bind":
-			flags["bind_addr"] = value
-		case "region":
-			flags["region"] = value
 		case "client":
 			flags["client.enabled"] = cmp.Or(value, "true")
 		case "server", "dev", "dev-connect", "dev-consul", "dev-vault":
@@ -148,6 +152,14 @@ func (s Stock) IsServer() bool { return s.on("server.enabled") }
 
 // IsClient reports whether the agent will run tasks.
 func (s Stock) IsClient() bool { return s.on("client.enabled") }
+
+// ClientDirs are where the client keeps its state and its allocations, under this data directory or else its own. Each is empty if not known.
+func (s Stock) ClientDirs(dataDir string) (state, allocs string) {
+	if dataDir = cmp.Or(dataDir, s.settings["data_dir"]); dataDir != "" {
+		state, allocs = filepath.Join(dataDir, "client"), filepath.Join(dataDir, "alloc")
+	}
+	return cmp.Or(s.settings["client.state_dir"], state), cmp.Or(s.settings["client.alloc_dir"], allocs)
+}
 
 // LocalAgent reads the config of this machine's agent, where its package keeps that.
 func LocalAgent() (Stock, error) { return ReadStock([]string{"-config=" + DefaultAgentConfig}) }

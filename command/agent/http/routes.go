@@ -96,6 +96,9 @@ func detachOptions(r *http.Request) (options api.DetachOptions, err error) {
 	if options.Force, err = flag(r, "force"); err != nil {
 		return options, err
 	}
+	if options.KnownOnly, err = flag(r, "known_only"); err != nil {
+		return options, err
+	}
 	if query.Has("accept") {
 		options.Accept = strings.Split(query.Get("accept"), ",")
 	}

@@ -50,12 +50,13 @@ func main() {
 	flag.StringVar(&p.hostDir, "host-dir", "", "where "+containerDir+" is on the host")
 	profile := flag.String("profile", string(storage.Instant), "whose habits to take on")
 	noList := flag.Bool("no-list", false, "do not list the hosts of a disk")
+	stages := flag.Bool("stage", false, "mount a disk once on each node, for all its users there")
 	flag.Parse()
 	var known bool
 	if p.Habits, known = storage.Profiles[storage.Profile(*profile)]; !known {
 		log.Fatalf("no profile %q: choose one of %q", *profile, slices.Sorted(maps.Keys(storage.Profiles)))
 	}
-	if *noList {
+	if p.Stages = p.Stages || *stages; *noList {
 		p.Listing = storage.NoListing
 	}
 	p.array, p.quota = storage.Array(*dir), rate.NewLimiter(1, p.Quota)

@@ -19,7 +19,7 @@ func TestOutcome(t *testing.T) {
 	vary(t, running, first(func(s subject) Outcome { return s.Outcome }), []variant[Outcome]{
 		{"Nomad has begun, and it runs", func(r *region) { r.edit("db", "n1", begun) }, InUse},
 		{"told to stop", func(r *region) { r.edit("db", "n1", stopping) }, InUse},
-		{"begun and forgotten", func(r *region) { r.lose("db", "n1", begun); r.wait(DefaultReleaseAfter) }, Releasing},
+		{"begun and forgotten", func(r *region) { r.lose("db", "n1", begun); r.wait(releaseAfter) }, Releasing},
 		{"our detach is out", func(r *region) { r.strictClaim(); r.mark("n1"); r.takeSlot("db") }, Releasing},
 	})
 }
@@ -98,15 +98,15 @@ func TestWriterOnANodeThatIsHeard(t *testing.T) {
 		{"and runs it", func(r *region) { r.set(structs.NodeInitializing, "n1"); running(r) }, "db: unsettled"},
 		{"a lost one's tasks are not known to live", func(r *region) { r.claim("db", "n1", structs.AllocLost, tasksAlive) }, "db: stop-time"},
 		{"and get their time", func(r *region) { r.claim("db", "n1", structs.AllocLost); r.wait(time.Minute) }, "db: wake on stop_time"},
-		{"which a poststop task has none of", func(r *region) { r.claim("db", "n1", structs.AllocLost, poststop); r.wait(time.Minute) }, "db: release-after"},
+		{"which a poststop task has none of", func(r *region) { r.claim("db", "n1", structs.AllocLost, poststop); r.wait(time.Minute) }, "db: no-evidence"},
 		{"nor are a purged one's", func(r *region) {
 			r.claim("db", "n1", structs.AllocFailed, tasksAlive)
 			r.claim("db", "n1", structs.AllocGone)
-		}, "db: release-after"},
+		}, "db: no-evidence"},
 		{"a release that would pull a shared disk is no proof", func(r *region) {
 			r.claim("db", "n1", structs.AllocGone, onSharedDisk, begun)
 			r.claim("twin", "n1", structs.AllocRunning, onSharedDisk)
-		}, "db: release-after"},
+		}, "db: no-evidence"},
 	})
 }
 
@@ -146,6 +146,7 @@ func TestWhatACommandTimesFrom(t *testing.T) {
 		r.wait(time.Minute)
 		listed := r.store.View().Listing("san").Hosts["db"]
 		r.asCommand()
+		r.config.Plugins = map[string]PluginRules{AnyPlugin: {ReleaseAfter: releaseAfter}}
 		if r.wantDB(); listed != nil {
 			r.listing(listed...)
 		}
@@ -156,9 +157,7 @@ func TestWhatACommandTimesFrom(t *testing.T) {
 	stray := func(r *region) { r.free("db", "n1"); r.listing("h1") }
 	vary(t, asItIs, left, variants{
 		{"a purged allocation on a silent node", func(r *region) { r.set(structs.NodeDown, "n1"); r.claim("db", "n1", structs.AllocGone) }, dated},
-		{"on a ready one", func(r *region) { r.claim("db", "n1", structs.AllocGone) }, undated},
-		{"a stray on a ready node", stray, undated},
-		{"on a silent one", func(r *region) { r.set(structs.NodeDown, "n1"); stray(r) }, dated},
+		{"a stray on a silent node", func(r *region) { r.set(structs.NodeDown, "n1"); stray(r) }, dated},
 		{"on one that is gone", func(r *region) { r.keepRecords(); r.set(structs.NodeGone, "n1"); stray(r) }, undated},
 		{"a record made later in the outage", func(r *region) {
 			owed(r)
@@ -251,7 +250,7 @@ func TestStorageHabits(t *testing.T) {
 			r.asCommand()
 		}, false},
 	})
-	vary(t, asItIs, storage(func(s Storage) bool { return s.ReleaseAfter == DefaultReleaseAfter }), truths{
+	vary(t, asItIs, storage(func(s Storage) bool { return s.ReleaseAfter == releaseAfter }), truths{
 		{"a watcher goes by no record", func(r *region) { r.remember(structs.PluginRecord{Plugin: "san", ReleaseAfter: time.Hour}) }, true},
 		{"nor by the lack of one", func(r *region) { r.update(func(txn *state.Txn) { txn.SetMemoryFault("denied") }) }, true},
 	})

@@ -9,8 +9,6 @@ import (
 
 // The fixed times of the rules.
 const (
-	// DefaultReleaseAfter is the period of Nomad's own claim GC.
-	DefaultReleaseAfter = 5 * time.Minute
 	// ClientGrace is the time that a client gets for its own release.
 	ClientGrace = 10 * time.Second
 	// StopMargin is added to an allocation's shutdown delays and kill timeouts.
@@ -46,6 +44,8 @@ type Config struct {
 // PluginRules are the settings for one plugin. Zero values are unset.
 type PluginRules struct {
 	DetachFences *bool
+	// ReplaceBroken is on unless set.
+	ReplaceBroken *bool
 	// ReleaseAfter may be structs.Never.
 	ReleaseAfter time.Duration
 	// RemoveStaleAfter may be structs.Never.
@@ -55,4 +55,9 @@ type PluginRules struct {
 // RemoveStaleAfter is how long a plugin is stale before the watcher removes it.
 func (c Config) RemoveStaleAfter(plugin string) time.Duration {
 	return cmp.Or(c.Plugins[plugin].RemoveStaleAfter, c.Plugins[AnyPlugin].RemoveStaleAfter, time.Hour)
+}
+
+// ReplacesBroken reports whether an allocation that has lost its disk or mount is replaced.
+func (c Config) ReplacesBroken(plugin string) bool {
+	return *cmp.Or(c.Plugins[plugin].ReplaceBroken, c.Plugins[AnyPlugin].ReplaceBroken, new(true))
 }

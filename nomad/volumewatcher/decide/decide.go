@@ -5,6 +5,7 @@ package decide
 
 import (
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/nomad-csi/nomad-csi/nomad/outage"
@@ -24,6 +25,7 @@ type decider struct {
 
 	storages   map[string]Storage
 	nomadAhead map[string]bool
+	lockIsBusy map[string]bool
 	// These are built on first use, since a healthy region never needs them.
 	sharing map[structs.Disk][]*structs.Volume
 	wanted  map[structs.Key]bool
@@ -32,12 +34,17 @@ type decider struct {
 	// overtaken are silent nodes with a writer whose claim Nomad has freed, and whose successor is placed.
 	overtaken   map[structs.NodeID]bool
 	rescheduled map[structs.Key]bool
+	// unproven are the jobs with a lost allocation that may still write.
+	unproven  map[structs.Key]bool
+	forgotten func() []Trouble
 }
 
 // newDecider works on a plan that has its view and outages.
 func newDecider(plan *Plan, order *Order) *decider {
 	return &decider{view: plan.View, config: plan.config, now: plan.Now, order: order, plan: plan, outages: plan.Outages,
-		storages: map[string]Storage{}, nomadAhead: map[string]bool{}, overtaken: map[structs.NodeID]bool{}, rescheduled: map[structs.Key]bool{}}
+		storages: map[string]Storage{}, nomadAhead: map[string]bool{}, lockIsBusy: map[string]bool{}, overtaken: map[structs.NodeID]bool{},
+		rescheduled: map[structs.Key]bool{}, unproven: map[structs.Key]bool{},
+		forgotten: sync.OnceValue(func() []Trouble { return plan.Troubles(structs.MountForgotten) })}
 }
 
 // Decide makes the watcher's plan or, given an order, the plan for that order.
@@ -53,9 +60,9 @@ func Decide(view *state.View, config Config, now time.Time, order *Order) *Plan 
 	}
 	d.judgeOwed()
 	d.decideForRegion()
+	d.findBroken()
 	d.planMoves()
 	d.oweLeftovers()
-	d.findMissingDisks()
 	d.orderProbes()
 	if order == nil {
 		d.orderFences()
@@ -72,7 +79,7 @@ func Decide(view *state.View, config Config, now time.Time, order *Order) *Plan 
 // plain reports whether a claim is simply in use, with nothing to decide or to refuse.
 func (d *decider) plain(volume *structs.Volume, claim *structs.Claim) bool {
 	return claim.AllocStatus().Active() && !claim.Alloc.Stopping && claim.Phase == structs.PhaseTaken &&
-		d.outages.Of(claim.NodeID).Status() == structs.NodeReady &&
+		d.outages.Of(claim.NodeID).Answers() &&
 		(!d.order.covers(volume.Key, claim.NodeID) || d.order.Node == "")
 }
 
@@ -105,7 +112,7 @@ func (s subject) conclude() {
 		s.Method = Detach
 	}
 	switch {
-	case s.Reason == Running || s.Reason == Stopping:
+	case s.status().Active() && slices.Contains([]Reason{Running, Stopping, NoAnswer}, s.Reason):
 		s.Outcome = InUse
 	case s.Reason != "":
 		s.Outcome = Held
@@ -125,20 +132,6 @@ func Halted(view *state.View) Reason {
 		return Paused
 	}
 	return ""
-}
-
-// findMissingDisks reports the tasks that still run where the storage has said that they have no disk.
-func (d *decider) findMissingDisks() {
-	for _, listing := range d.view.Listings {
-		for _, id := range listing.Missing {
-			if volume := d.view.Volume(id.Volume); volume != nil && volume.Claim(id.Alloc) != nil {
-				claim := volume.Claim(id.Alloc)
-				if d.runs(claim) {
-					d.plan.Missing = append(d.plan.Missing, d.plan.InUse(volume, claim))
-				}
-			}
-		}
-	}
 }
 
 // runs reports whether the claim's allocation runs, and is meant to, as far as anyone knows.

@@ -47,7 +47,7 @@ func (s subject) hostCouldAttach() bool {
 }
 
 func (s subject) hostTakesJobs() bool {
-	return slices.ContainsFunc(s.outages.LiveOn(s.plugin(), s.Host), func(o outage.Outage) bool { return !s.isEmptied(o.Node) })
+	return slices.ContainsFunc(s.outages.LiveOn(s.plugin(), s.Host), func(o outage.Outage) bool { return !s.isEmptied(o.Node) && !s.isClosed(o.Node) })
 }
 
 // isEmptied reports whether a drain has taken the node's plugin too, so that it attaches nothing until an operator says so.
@@ -89,28 +89,6 @@ func (s subject) mayRun(alloc *structs.Alloc, o outage.Outage) bool {
 		return !s.keptFromHost()
 	}
 	return !alloc.Status.Ended() || alloc.Status.Finished() && alloc.TasksAlive
-}
-
-// slotIsTaken reports whether a detach of ours may still be on its way. If its sender has died, it
-// is over once the leader has changed, or Nomad has given up on the plugin.
-func (d *decider) slotIsTaken(plugin string) bool {
-	slot := d.view.Memory.Slots[plugin]
-	if slot.Leader != d.view.Region.Leader { // a free slot names none
-		return false
-	}
-	since := d.view.Memory.ByPath[slot.Path()].SeenAt
-	if answered, _ := d.view.Answered(slot.Attachment()); answered.SentAt.Equal(slot.Since) {
-		return false
-	}
-	if d.config.OneOff {
-		since = structs.Earliest(since, slot.Since)
-	}
-	return d.now.Sub(since) < LongestCall
-}
-
-// oursIsUnderWay keeps the claim in place, and a second detach away, until the first is answered.
-func (s subject) oursIsUnderWay() bool {
-	return s.view.Memory.Slots[s.plugin()].Attachment() == s.Attachment() && s.slotIsTaken(s.plugin())
 }
 
 // nomadIsAhead does not wait for a release that keeps failing or hanging, which could be for ever.

@@ -39,7 +39,8 @@ func (d *decider) followUp(o outage.Outage) {
 			continue
 		}
 		mayWrite := d.writesUnclaimed(o, old)
-		if !mayWrite && !d.volumesAreReady(old) {
+		if d.unproven[old.Job] = d.unproven[old.Job] || mayWrite; !mayWrite && !d.volumesAreReady(old) {
+			d.retire(o, old)
 			continue
 		}
 		d.plan.InspectJobs = append(d.plan.InspectJobs, old.Job)
@@ -62,6 +63,27 @@ func (d *decider) followUp(o outage.Outage) {
 	if o.Away() {
 		d.replaceUnknown(o, stranded, allocs)
 	}
+}
+
+// retire stops an unknown allocation whose successor has taken its volumes. When the node returns, Nomad
+// could otherwise prefer it, and stop the one that works.
+func (d *decider) retire(o outage.Outage, old *structs.Alloc) {
+	succeeded := func(key structs.Key) bool {
+		volume := d.view.Volume(key)
+		return volume != nil && volume.Claim(old.ID) == nil && slices.ContainsFunc(volume.Claims, func(c structs.Claim) bool {
+			return c.Wanted() && c.Alloc.Job == old.Job && c.Alloc.Name == old.Name
+		})
+	}
+	if proof := proofFor(o, old); staysUnknown(old) && !old.Moved && proof != "" && slices.ContainsFunc(old.Volumes(), succeeded) {
+		d.plan.Moves = append(d.plan.Moves, Move{Kind: StopAlloc, Node: o.Node, Alloc: old, Evidence: proof})
+	}
+}
+
+func proofFor(o outage.Outage, alloc *structs.Alloc) structs.Evidence {
+	if o.Told {
+		return structs.EvidenceOperator
+	}
+	return o.ProofFor(outage.TaskOf(alloc))
 }
 
 func staysUnknown(alloc *structs.Alloc) bool {
@@ -96,19 +118,26 @@ func (d *decider) fenceOvertaken(o outage.Outage) {
 func (d *decider) volumesAreReady(alloc *structs.Alloc) bool {
 	for i, key := range alloc.Volumes() {
 		volume := d.view.Volume(key)
-		if volume == nil || len(Need{key, alloc.Group.Volumes[i]}.Rivals(volume)) > 0 {
+		if !d.takesClaims(volume) || len(Need{key, alloc.Group.Volumes[i]}.Rivals(volume)) > 0 {
 			return false
 		}
-		storage := d.storageOf(volume.Disk.Plugin)
-		if storage.Attaches && !storage.CanDetach || slices.ContainsFunc(d.plan.Cases, func(c *Case) bool { return c.Disk() == volume.Disk }) {
+		if slices.ContainsFunc(d.plan.Cases, func(c *Case) bool { return c.Disk() == volume.Disk && !c.Suspected }) || d.usedByForgotten(volume) {
 			return false
 		}
-		// Nomad takes no claim, on a share either, while a plugin that should have a controller has none.
-		if plugin := d.view.Plugins[volume.Disk.Plugin]; plugin == nil || plugin.ControllerRequired && d.view.CountHealthy(plugin.Controllers) == 0 {
+		if d.delays(alloc.Job, volume) {
 			return false
 		}
 	}
 	return true
+}
+
+// takesClaims is false, on a share too, while a plugin that should have a controller has none. The volume may be nil.
+func (d *decider) takesClaims(volume *structs.Volume) bool {
+	if volume == nil {
+		return false
+	}
+	storage, plugin := d.storageOf(volume.Disk.Plugin), d.view.Plugins[volume.Disk.Plugin]
+	return (!storage.Attaches || storage.CanDetach) && plugin != nil && (!plugin.ControllerRequired || d.view.CountHealthy(plugin.Controllers) > 0)
 }
 
 func newestByName(allocs []structs.AllocStub) map[string]structs.AllocStub {
@@ -142,11 +171,7 @@ func (d *decider) reschedule(node *structs.Node, old *structs.Alloc) {
 func (d *decider) replaceUnknown(o outage.Outage, stranded, all []*structs.Alloc) {
 	var evidence structs.Evidence
 	for _, alloc := range stranded {
-		proof := o.ProofFor(outage.TaskOf(alloc))
-		if o.Told {
-			proof = structs.EvidenceOperator
-		}
-		if proof == "" {
+		if proof := proofFor(o, alloc); proof == "" {
 			d.toAsk = append(d.toAsk, o.Node)
 		} else if !staysPut(alloc, proof) {
 			if evidence = proof; !alloc.Moved {

@@ -57,7 +57,7 @@ func TestGuardEvidence(t *testing.T) {
 	t.Run("says nothing of a node that is heard", func(t *testing.T) {
 		r := guardedRegion(structs.GuardWatchdog, checked)
 		r.claim("db", "n1", structs.AllocGone)
-		r.expect(t, "db: release-after")
+		r.expect(t, "db: no-evidence")
 	})
 }
 

@@ -28,15 +28,18 @@ func (d *decider) writers() map[structs.NodeID]bool {
 	return writers
 }
 
-// orderProbes goes on with a node that has stopped answering, which may have yet to be marked down.
+// orderProbes takes the nodes whose silence would change a verdict, or lead to a fence. It goes on with one
+// that has stopped answering, which may have yet to be marked down.
 func (d *decider) orderProbes() {
-	writers := sync.OnceValue(d.writers)
-	for _, node := range d.view.Nodes {
-		wanted := node.ID == d.order.word().Node
-		if o := d.outages.Of(node.ID); d.order == nil && (o.Fence != outage.NoFence || d.hasLongTimer(o)) {
-			wanted = writers()[node.ID] || !node.Seen.UnansweredAt.IsZero()
-		}
-		if wanted && node.Status == structs.NodeReady {
+	writers, wanted := sync.OnceValue(d.writers), map[structs.NodeID]bool{d.order.word().Node: true}
+	for _, c := range d.plan.Cases {
+		restsOnTime := c.Reason == StopTime || c.Evidence == structs.EvidenceStopTime
+		wanted[c.Node.ID] = wanted[c.Node.ID] || restsOnTime || c.Ordered && c.Evidence == ""
+	}
+	for id, node := range d.view.Nodes {
+		o := d.outages.Of(id)
+		watched := d.order == nil && (o.Fence != outage.NoFence || d.hasLongTimer(o)) && writers()[id]
+		if node.Status == structs.NodeReady && (wanted[id] || watched || !node.Seen.UnansweredAt.IsZero()) {
 			d.plan.Probe = append(d.plan.Probe, node)
 		}
 	}

@@ -36,7 +36,7 @@ func TestReadyNodeGoesOnlyIfItIsOffAndDoesNotAnswer(t *testing.T) {
 	r.probeN1(true)
 	r.probeN1(false)
 	r.fenceSays("n1", true)
-	r.expect(t)
+	r.expect(t, "db: no-answer")
 }
 
 func TestNodeWithAControllerIsMarkedDownFirst(t *testing.T) {
@@ -59,7 +59,7 @@ func TestWordAboutAReadyNodeLapsesWhenItRegistersAgain(t *testing.T) {
 	r.wait(time.Second)
 	r.set(structs.NodeReady, "n1")
 	r.probeN1(false)
-	require.Equal(t, []string{"db: running"}, verdicts(Decide(r.store.View(), r.config, r.now, order)))
+	require.Equal(t, []string{"db: no-answer"}, verdicts(Decide(r.store.View(), r.config, r.now, order)))
 }
 
 func TestGuardedNodeGetsANewTimerOnlyJustAfterAnElection(t *testing.T) {

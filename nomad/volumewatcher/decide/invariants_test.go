@@ -22,7 +22,7 @@ func TestInvariant1DecideForTheWholeRegion(t *testing.T) {
 	t.Run("a held claim holds all, and force lists it", func(t *testing.T) {
 		r := releasable()
 		r.claim("logs", "n2", structs.AllocGone)
-		r.expect(t, "db: blocked", "logs: release-after")
+		r.expect(t, "db: blocked", "logs: no-evidence")
 		require.Equal(t, "logs", r.plan().Blockers[0].Key().ID)
 		forced := r.force("db", "n1")
 		require.Equal(t, []string{"db: wake on detach_fences", "logs: wake on operator"}, verdicts(forced))
@@ -42,7 +42,7 @@ func TestInvariant1DecideForTheWholeRegion(t *testing.T) {
 		r.claim("logs", "n2", structs.AllocRunning)
 		r.set(structs.NodeDown, "n2")
 		r.expect(t, "db: wake on detach_fences", "logs: unsettled")
-		r.config.Plugins = nil
+		delete(r.config.Plugins, "san")
 		r.expect(t, "db: blocked", "logs: unsettled")
 	})
 }
@@ -313,12 +313,12 @@ func TestInvariant12OurDetachNeverQueues(t *testing.T) {
 
 	slot := structs.DetachSlot{Plugin: "san", ExternalID: "a", Host: "h1", Since: r.now}
 	r.remember(slot)
+	r.free("a", "no node")
+	r.update(func(txn *state.Txn) { txn.SetRegion(structs.Region{Leader: "one"}) })
+	r.update(func(txn *state.Txn) { txn.SetRegion(structs.Region{Leader: "another"}) })
 	r.wait(LongestCall - time.Millisecond)
 	r.expect(t, "a: await", "b: moving")
 	r.wait(time.Millisecond)
-	r.expect(t, "a: detach-only on operator", "b: detach-only on operator")
-	r.remember(slot)
-	r.update(func(txn *state.Txn) { txn.SetRegion(structs.Region{Leader: "another"}) })
 	r.expect(t, "a: detach-only on operator", "b: detach-only on operator")
 }
 

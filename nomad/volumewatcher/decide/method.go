@@ -86,8 +86,9 @@ func (s subject) detached() bool {
 		unchangedSince = s.Node.Seen.Since
 	}
 	cannotHaveAttached := !unchangedSince.After(answered.SentAt) && (s.Outage.Away() || answered.AllocID == s.Claim.AllocID)
+	goesByListing := s.storage().DetachesAnyHost || s.hadTheSlot()
 	listedSince := !s.freshListing().TakenAt.Before(structs.Latest(unchangedSince, s.Claim.EndedAt))
-	return s.Claim.Remnant || cannotHaveAttached || s.storage().DetachesAnyHost && listedSince && s.freshListing().Lacks(s.Attachment())
+	return s.Claim.Remnant || cannotHaveAttached || goesByListing && listedSince && s.freshListing().Lacks(s.Attachment())
 }
 
 // hostKeepsDisk reports whether the claim must go with no detach, since its host uses the disk or may be about to.

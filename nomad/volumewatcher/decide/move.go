@@ -3,7 +3,6 @@ package decide
 import (
 	"cmp"
 	"slices"
-	"time"
 
 	"github.com/nomad-csi/nomad-csi/nomad/outage"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
@@ -15,6 +14,11 @@ type MoveKind string
 // The kinds of move, in the order in which they are made.
 const (
 	RestoreEligibility MoveKind = "restore-eligibility"
+	AskObserver        MoveKind = "ask-observer"
+	CloseNode          MoveKind = "close-node"
+	ReplaceBroken      MoveKind = "replace-broken"
+	EndGhost           MoveKind = "end-ghost"
+	Revive             MoveKind = "revive"
 	Reschedule         MoveKind = "reschedule"
 	ReplaceSleeper     MoveKind = "replace-sleeper"
 	StopAlloc          MoveKind = "stop-allocation"
@@ -23,7 +27,9 @@ const (
 	MarkDown           MoveKind = "mark-down"
 )
 
-var moveOrder = []MoveKind{RestoreEligibility, Reschedule, ReplaceSleeper, StopAlloc, StopController, RestartTimer, MarkDown}
+var moveOrder = []MoveKind{
+	RestoreEligibility, AskObserver, CloseNode, ReplaceBroken, EndGhost, Revive, Reschedule, ReplaceSleeper, StopAlloc, StopController, RestartTimer, MarkDown,
+}
 
 // Move is one such change.
 type Move struct {
@@ -37,6 +43,9 @@ type Move struct {
 	NoPurge PurgeBar
 	// Owe must be saved before such a purge, after which Nomad would free claims with no detach.
 	Owe []structs.OwedDetach
+	// Volume and Why say what a broken allocation has lost.
+	Volume structs.Key
+	Why    string
 	// Sleeper is the replacement to stop.
 	Sleeper Sleeper
 	// Eligibility is what the node gets back.
@@ -59,7 +68,7 @@ func (m Move) ID() MoveID {
 }
 
 // planMoves is behind the gate, since each move ends in a replacement's claim. The rest only undoes
-// our own doing, or finds the fences to ask.
+// our own doing, or asks fences and observers.
 func (d *decider) planMoves() {
 	detachedFrom := d.detachedLately()
 	for id := range d.view.Nodes {
@@ -68,8 +77,18 @@ func (d *decider) planMoves() {
 			d.followUp(o)
 		}
 	}
+	if d.order == nil {
+		d.unstall()
+	}
+	if d.order == nil && !d.config.OneOff {
+		d.replaceBroken()
+		d.closeForDetaches()
+	}
 	if d.plan.Gate != "" {
 		d.plan.Moves = nil
+	}
+	if d.order != nil || Halted(d.view) == "" {
+		d.askObservers()
 	}
 	if d.order == nil && Halted(d.view) == "" {
 		d.restoreEligibilities()
@@ -81,24 +100,6 @@ func (d *decider) planMoves() {
 
 func (d *decider) markDown(o outage.Outage, evidence structs.Evidence) {
 	d.plan.Moves = append(d.plan.Moves, Move{Kind: MarkDown, Node: o.Node, Evidence: evidence, NoPurge: d.purgeBar(o.Node, evidence)})
-}
-
-// eligibilityLent outlasts any step that changes a node's eligibility and then gives it back itself.
-const eligibilityLent = 10 * time.Second
-
-// restoreEligibilities is for a node that is back after our purge, and for what a process has left
-// that died in the middle of a step.
-func (d *decider) restoreEligibilities() {
-	for _, was := range d.view.Memory.Eligibilities {
-		node, lent := d.view.Node(was.NodeID), d.within(eligibilityLent, d.view.Memory.ByPath[was.Path()].SeenAt)
-		switch differs := node.Ineligible == was.Eligible; {
-		case node.Status == structs.NodeGone:
-		case differs && (!lent || !was.Eligible):
-			d.plan.Moves = append(d.plan.Moves, Move{Kind: RestoreEligibility, Node: node, Eligibility: was})
-		case !lent:
-			d.plan.Forget = append(d.plan.Forget, was)
-		}
-	}
 }
 
 // staysPut is for replace = false and prevent_reschedule_on_lost, which only an operator overrides.

@@ -32,7 +32,7 @@ func (d *decider) judgeOwed() {
 			continue
 		}
 		c := &Case{Owed: &owed, recorded: true}
-		if d.outages.Lasts(d.view.Node(owed.NodeID), owed, owed.Outage) {
+		if owed.Evidence == structs.EvidenceTasksDead || d.outages.Lasts(d.view.Node(owed.NodeID), owed, owed.Outage) {
 			c.carried = owed.Evidence
 		}
 		add(c)
@@ -46,6 +46,9 @@ func (d *decider) judgeOwed() {
 	}
 	if owed, ok := d.typed(); ok {
 		add(&Case{Owed: &owed})
+	}
+	for _, owed := range d.suspects() {
+		add(&Case{Owed: &owed, Suspected: true})
 	}
 }
 
@@ -89,7 +92,19 @@ func (d *decider) strayCase(listing *structs.Listing, stray structs.Attachment) 
 	if c.Owed.Since = listing.Strays[stray]; len(nodes) > 0 {
 		c.Owed.NodeID = nodes[len(nodes)-1].Node.ID
 	}
+	c.Owed.AllocID = d.lastUser(stray.Disk, c.Owed.NodeID)
 	return c
+}
+
+// lastUser is the allocation whose claim on the disk was the last seen to go from the node, or "".
+func (d *decider) lastUser(disk structs.Disk, node structs.NodeID) string {
+	var last structs.Departure
+	for _, volume := range d.volumesOn(disk) {
+		if its := volume.LastOn(node); its.At.After(last.At) {
+			last = its
+		}
+	}
+	return last.AllocID
 }
 
 // claimsOn splits the claims on a disk into those on a host and those on other known hosts.
@@ -118,8 +133,11 @@ func (d *decider) settled(owed structs.OwedDetach) bool {
 	case len(d.volumesOn(owed.Disk())) == 0:
 		return d.view.Unseen() == "" && d.now.Sub(owed.Since) > outage.ForgetAfter
 	}
-	return slices.ContainsFunc(elsewhere, func(c *structs.Claim) bool { return d.runs(c) && c.AccessMode.SingleNode() }) ||
-		slices.Contains(d.view.Listing(owed.Plugin).Clear, owed)
+	listing := d.view.Listing(owed.Plugin)
+	hasIt := func(c *structs.Claim) bool {
+		return d.runs(c) && c.AccessMode.SingleNode() && !slices.ContainsFunc(listing.Missing, func(id structs.ClaimID) bool { return id.Alloc == c.AllocID })
+	}
+	return slices.ContainsFunc(elsewhere, hasIt) || slices.Contains(listing.Clear, owed)
 }
 
 // answeredSince covers a record that whoever sent the detach may not delete.
@@ -151,28 +169,33 @@ func (d *decider) judgeAttachment(c *Case) {
 		sameHost := d.view.Host(d.view.Node(order.Node), owed.Plugin) == owed.Host
 		c.Ordered = order.covers(c.Key(), c.Node.ID) || sameHost && order.covers(c.Key(), order.Node)
 	}
-	switch s := (subject{d, c}); {
+	s := subject{d, c}
+	switch s.findWriter(); {
 	case s.follow(owedRules):
 		s.conclude()
 	case c.Node.Status == "":
 		c.Reason = NoEvidence
 		s.conclude()
 	default:
-		s.findWriter()
 		s.judgeWriter()
 		s.conclude()
 	}
 	d.plan.Cases = append(d.plan.Cases, c)
 }
 
-// findWriter looks up what a node that is back has said of the allocation that had the disk.
+// findWriter looks up what the node has said of the allocation that had the disk. That it has ended is
+// recorded, since Nomad may have collected it by the time that a job wants the disk.
 func (s subject) findWriter() {
-	if !s.ready() {
+	if s.Owed.AllocID == "" || s.carried != "" || s.Node.Status == structs.NodeGone {
 		return
 	}
 	allocs, _ := s.allocsOn(s.Node)
 	if i := slices.IndexFunc(allocs, func(a *structs.Alloc) bool { return a.ID == s.Owed.AllocID && a.Status.Ended() }); i >= 0 {
 		s.Writer = allocs[i]
+	}
+	if proven := *s.Owed; s.recorded && s.writerHasEnded() {
+		proven.Evidence = structs.EvidenceTasksDead
+		s.plan.Remember = append(s.plan.Remember, proven)
 	}
 }
 
@@ -183,6 +206,6 @@ func (s subject) keepsJobOut() bool {
 		return false
 	}
 	_, elsewhere := s.claimsOn(s.Attachment())
-	return slices.ContainsFunc(elsewhere, (*structs.Claim).Wanted) ||
+	return slices.ContainsFunc(elsewhere, (*structs.Claim).Wanted) || s.failedToAttach(s.Disk()) != nil ||
 		slices.ContainsFunc(s.volumesOn(s.Disk()), func(v *structs.Volume) bool { return s.jobsWant()[v.Key] })
 }

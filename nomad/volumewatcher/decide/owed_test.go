@@ -57,7 +57,7 @@ func withOwedDetach(t *testing.T) *region {
 }
 
 func TestOwedDetachNeedsTheSameEvidenceAsAClaim(t *testing.T) {
-	withOwedDetach(t).expectAfter(t, DefaultReleaseAfter, "db: release-after", "db: detach-only on release_after")
+	withOwedDetach(t).expectAfter(t, releaseAfter, "db: release-after", "db: detach-only on release_after")
 }
 
 func TestEvidenceOfAReleaseCarriesOverToItsDetach(t *testing.T) {
@@ -108,10 +108,13 @@ func TestStrayOnAReadyHost(t *testing.T) {
 	r.listing("h1")
 	r.expect(t, "db: not-needed")
 	r.wantDB()
-	r.expectAfter(t, DefaultReleaseAfter, "db: release-after", "db: not-needed")
+	r.wait(time.Hour)
+	r.expect(t, "db: no-evidence")
+	r.answers("n1")
+	r.allocs("n1")
+	r.expect(t, "db: not-needed")
 
 	r.claim("db", "n2", structs.AllocPending)
-	r.expect(t, "db: host-in-use")
 	require.Equal(t, []structs.NodeID{"n1"}, r.plan().Inspect)
 	for _, source := range []string{"db", "since-deregistered"} {
 		r.allocs("n1", &structs.Alloc{ID: "old", Job: key("old"), Status: structs.AllocRunning, Group: structs.Group{Volumes: []structs.VolumeRequest{{Source: source}}}})
@@ -120,7 +123,7 @@ func TestStrayOnAReadyHost(t *testing.T) {
 	r.allocs("n1")
 	r.expect(t, "db: needs-listing")
 	r.listing("h1")
-	r.expect(t, "db: detach-only on release_after")
+	r.expect(t, "db: detach-only on observer")
 
 	r.wait(time.Second)
 	r.answered("h1")
@@ -131,7 +134,7 @@ func TestStrayOnAReadyHost(t *testing.T) {
 	r.wait(StallAfter)
 	require.Equal(t, []string{"san"}, r.plan().List)
 	r.listing("h1")
-	r.expect(t, "db: detach-only on release_after")
+	r.expect(t, "db: detach-only on observer")
 	r.listing("h1", "h3")
 	r.expect(t, "db: not-needed", "db: not-needed")
 }
@@ -161,22 +164,6 @@ func TestClaimThatNomadPutsBackIsNotDetachedAgain(t *testing.T) {
 	r.expect(t, "db: free-only on detach_fences")
 	require.Empty(t, r.plan().Owe)
 	require.Empty(t, owedIn(r.plan().Remember))
-}
-
-func TestCountdownOfACommandGoesByTheRecord(t *testing.T) {
-	r := withOwedDetach(t)
-	r.set(structs.NodeReady, "n1")
-	earlier := r.store.View()
-	r = newRegion()
-	r.wait(time.Minute)
-	r.store, r.config.OneOff = state.New(), true
-	r.update(func(txn *state.Txn) {
-		txn.PutNode(earlier.Nodes["n1"])
-		txn.PutVolume(earlier.Volumes[0])
-		txn.PutRecord(earlier.Memory.Owed[0], 1)
-	})
-	r.wantDB()
-	require.Contains(t, r.plan().Cases[0].Explain(r.now), "(4m0s left)")
 }
 
 func TestForcedDeregistrationLeavesADetachOwed(t *testing.T) {

@@ -44,6 +44,12 @@ type Plan struct {
 	Foreign []Attachment
 	// Missing are the running claims whose disk the storage does not list on their host.
 	Missing []*Case
+	// Broken are the claims whose allocations have lost their disks or mounts.
+	Broken []Broken
+	// Ghosts are on nodes that answer, and are kept from ending by a claim that they cannot get.
+	Ghosts []*structs.Alloc
+	// Delayed are the jobs that are not hastened yet, since a second detach may be on its way.
+	Delayed []structs.Key
 
 	// The plan rests on things that are read only on demand: the allocations of these nodes and
 	// jobs, all jobs, and new listings of these plugins. Until they are read, it holds.
@@ -94,6 +100,10 @@ type Case struct {
 	// Urgent means that Nomad's own release would pull a disk in use, so this one must come first.
 	Urgent bool
 
+	// Suspected means that nothing shows the attachment but a job that cannot attach the disk elsewhere.
+	Suspected bool
+	// asks is the node whose observer could end the hold.
+	asks *structs.Node
 	// An owed detach is recorded if we know Nomad to have skipped it, and a stray if it was only listed.
 	recorded, stray bool
 	// carried is the evidence on which its claim was released, if that is of the present outage.

@@ -15,6 +15,9 @@ type Reason string
 const (
 	Running       Reason = "running"
 	Stopping      Reason = "stopping"
+	NoAnswer      Reason = "no-answer"
+	Observed      Reason = "observed"
+	Asking        Reason = "asking"
 	TasksAlive    Reason = "tasks-alive"
 	Grace         Reason = "client-grace"
 	StopTime      Reason = "stop-time"
@@ -57,6 +60,9 @@ const (
 var explanations = map[Reason]string{
 	Running:       "the allocation is running on a ready node",
 	Stopping:      "the allocation was told to stop and is still running",
+	NoAnswer:      "the node reads ready and does not answer, so it may be cut off while its tasks write on",
+	Observed:      "the node's observer sees a task that uses the volume, whatever the servers say",
+	Asking:        "the node's observer is being asked whether anything there uses the volume",
 	TasksAlive:    "a task of the allocation is still alive",
 	Grace:         "the client has time for its own release",
 	StopTime:      "the tasks may still be shutting down",
@@ -91,6 +97,7 @@ var grounds = map[structs.Evidence]string{
 	structs.EvidenceDetachFences: "the detach cuts the node off",
 	structs.EvidenceTimer:        "release_after is over",
 	structs.EvidenceTasksDead:    "every task is dead",
+	structs.EvidenceObserver:     "the node's observer sees nothing that uses it",
 	structs.EvidenceClientBegan:  "the release has begun",
 	structs.EvidenceStopTime:     "the tasks' time to stop is over",
 }
@@ -115,8 +122,10 @@ func (c *Case) Explain(now time.Time) string {
 // Forceable reports whether an operator's -force overrides the case's own hold.
 func (c *Case) Forceable() bool {
 	switch c.Reason {
-	case Grace, StopTime, Timer, NoEvidence, AwaitsFence, FenceUnproven, GuardWindow, InStorm, Strict:
+	case Grace, StopTime, Asking, Timer, NoEvidence, AwaitsFence, FenceUnproven, GuardWindow, InStorm, Strict:
 		return true
+	case NoAnswer:
+		return !c.status().Active()
 	case Unsettled, HostInUse:
 		return c.Outage.Away()
 	default:

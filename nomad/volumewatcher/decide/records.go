@@ -19,6 +19,7 @@ func (d *decider) keepRecords() {
 	}
 	d.keepNodes()
 	d.keepPlugins()
+	d.freeSlots()
 }
 
 func (d *decider) keepNodes() {

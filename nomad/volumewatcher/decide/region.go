@@ -46,7 +46,9 @@ func (d *decider) decideForRegion() {
 	}
 	// A woken job claims its volume, and that is a write like any other.
 	if plan.Gate == "" {
-		plan.Evaluate = Wakeable(d.view)
+		plan.Evaluate = slices.DeleteFunc(Wakeable(d.view), func(job *structs.BlockedJob) bool {
+			return slices.ContainsFunc(slices.Concat(Needs(job)...), func(n Need) bool { return d.delays(job.Job, d.view.Volume(n.Volume)) })
+		})
 	}
 }
 

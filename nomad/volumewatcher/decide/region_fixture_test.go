@@ -22,8 +22,11 @@ type region struct {
 	index uint64
 }
 
+// releaseAfter is set for every plugin, so that a hold with no proof shows whether a timer runs.
+const releaseAfter = 5 * time.Minute
+
 func newRegion() *region {
-	r := &region{store: state.New(), now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), config: Config{Plugins: map[string]PluginRules{}}}
+	r := &region{store: state.New(), now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), config: Config{Plugins: map[string]PluginRules{AnyPlugin: {ReleaseAfter: releaseAfter}}}}
 	r.update(func(txn *state.Txn) { txn.SetRegion(structs.Region{KeepsStoppingClaims: true}) })
 	for i := 1; i <= 6; i++ {
 		r.install(structs.NodeID(fmt.Sprint("n", i)), fmt.Sprint("worker-", i), structs.HostID(fmt.Sprint("h", i)))

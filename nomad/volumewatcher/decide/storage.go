@@ -42,6 +42,8 @@ type Storage struct {
 	Attaches bool
 	// Sure means that Attaches was seen or remembered, not assumed.
 	Sure bool
+	// Exclusive means that its attach step is known, and is not one that does nothing.
+	Exclusive bool
 	// CanDetach means that Nomad would pass a detach on to a controller now.
 	CanDetach bool
 	// CanList means that a controller can say now which hosts have a disk.
@@ -82,7 +84,7 @@ func StorageOf(view *state.View, config Config, id string) Storage {
 	// unhealthy one can be listed with no capabilities.
 	s.CanDetach = healthy && !slices.ContainsFunc(plugin.Controllers, func(c structs.Instance) bool { return !attaches(c) })
 	s.CanList = s.CanDetach && !driver.replicates && slices.ContainsFunc(plugin.Controllers, func(c structs.Instance) bool { return c.ListsHosts })
-	s.DetachesAnyHost = driver.detachesAnyHost
+	s.DetachesAnyHost, s.Exclusive = driver.detachesAnyHost, s.Attaches && s.Sure && !driver.emptyAttach && !driver.replicates
 
 	own, all, fallback := config.Plugins[id], config.Plugins[AnyPlugin], fallbackRules(view, config, id, driver)
 	s.DetachFences = *cmp.Or(own.DetachFences, all.DetachFences, fallback.DetachFences)
@@ -109,7 +111,7 @@ func fallbackRules(view *state.View, config Config, id string, driver habits) Pl
 	case config.OneOff && remembered:
 		return PluginRules{DetachFences: &record.DetachFences, ReleaseAfter: record.ReleaseAfter}
 	}
-	return PluginRules{DetachFences: &driver.hypervisor, ReleaseAfter: DefaultReleaseAfter}
+	return PluginRules{DetachFences: &driver.hypervisor, ReleaseAfter: structs.Never}
 }
 
 // Storage is StorageOf with what the plan knows of the machines: Nomad may pass a call to a

@@ -50,7 +50,8 @@ func TestFinishedAllocationWaitsForItsTasksAndItsClient(t *testing.T) {
 func TestFailedAllocationWithNoSeenExitIsNoEvidence(t *testing.T) {
 	r := newRegion()
 	r.claim("db", "n1", structs.AllocFailed, exitUnseen, stopping)
-	r.expectAfter(t, DefaultReleaseAfter, "db: release-after", "db: wake on release_after")
+	r.wait(time.Hour)
+	r.expect(t, "db: no-evidence")
 }
 
 func TestNodeThatIsBackWaitsForItsPluginAndBlocksNothing(t *testing.T) {
@@ -72,7 +73,7 @@ func TestPurgedAllocationOnAReadyNode(t *testing.T) {
 		r.claim("db", "n1", structs.AllocRunning)
 		r.wait(time.Hour)
 		r.claim("db", "n1", structs.AllocGone)
-		r.expectAfter(t, stopTime+StopMargin, "db: stop-time", "db: release-after")
+		r.expectAfter(t, stopTime+StopMargin, "db: stop-time", "db: no-evidence")
 	})
 	t.Run("told to stop before, so its client has heard", func(t *testing.T) {
 		r := newRegion()
@@ -84,12 +85,14 @@ func TestPurgedAllocationOnAReadyNode(t *testing.T) {
 		r := newRegion()
 		r.claim("db", "n1", structs.AllocRunning, poststop)
 		r.claim("db", "n1", structs.AllocGone)
-		r.expectAfter(t, DefaultReleaseAfter, "db: release-after", "db: wake on release_after")
+		r.wait(time.Hour)
+		r.expect(t, "db: no-evidence")
 	})
 	t.Run("never seen", func(t *testing.T) {
 		r := newRegion()
 		r.claim("db", "n1", structs.AllocGone)
-		r.expectAfter(t, DefaultReleaseAfter, "db: release-after", "db: wake on release_after")
+		r.wait(time.Hour)
+		r.expect(t, "db: no-evidence")
 	})
 	t.Run("with an unmount that hangs", func(t *testing.T) {
 		r := newRegion()
@@ -102,7 +105,7 @@ func TestPurgedAllocationOnAReadyNode(t *testing.T) {
 }
 
 func TestEndedAllocationOnASilentNode(t *testing.T) {
-	for _, status := range []structs.AllocStatus{structs.AllocComplete, structs.AllocFailed, structs.AllocLost, structs.AllocGone} {
+	for _, status := range []structs.AllocStatus{structs.AllocLost, structs.AllocGone} {
 		for _, silence := range []structs.NodeStatus{structs.NodeDown, structs.NodeDisconnected} {
 			for want, evidence := range map[string]func(*region){
 				"db: release-after":         func(*region) {},
@@ -127,7 +130,7 @@ func TestReleaseAfter(t *testing.T) {
 		r.wait(4 * time.Minute)
 		r.set(structs.NodeReady, "n1")
 		r.set(structs.NodeDown, "n1")
-		r.expectAfter(t, DefaultReleaseAfter, "db: release-after", "db: wake on release_after")
+		r.expectAfter(t, releaseAfter, "db: release-after", "db: wake on release_after")
 	})
 	t.Run("runs on when the node is purged", func(t *testing.T) {
 		r := newRegion()
@@ -137,7 +140,7 @@ func TestReleaseAfter(t *testing.T) {
 		r.expectAfter(t, 4*time.Minute, "db: release-after", "db: detach-only on release_after")
 	})
 	for want, setup := range map[string]func(*region){
-		"db: no-evidence": func(r *region) { r.config.Plugins[AnyPlugin] = PluginRules{ReleaseAfter: structs.Never} },
+		"db: no-evidence": func(r *region) { r.config.Plugins = nil },
 		"db: fence":       func(r *region) { r.fence(false) },
 	} {
 		t.Run(want, func(t *testing.T) {
@@ -162,7 +165,7 @@ func TestOneOffCommandTimesFromNomadsTimestamps(t *testing.T) {
 		txn.PutNode(view.Nodes["n1"])
 		txn.PutVolume(view.Volumes[0])
 	})
-	require.Equal(t, r.now.Add(DefaultReleaseAfter), fresh.plan().Cases[0].Until)
+	require.Equal(t, r.now.Add(releaseAfter), fresh.plan().Cases[0].Until)
 	fresh.config.OneOff = true
 	fresh.expectAfter(t, time.Minute, "db: release-after", "db: wake on release_after")
 }
@@ -219,7 +222,7 @@ func TestDetachFences(t *testing.T) {
 		txn.PutPlugin(&structs.Plugin{ID: "san", Provider: "ebs.csi.aws.com", Controllers: []structs.Instance{{NodeID: "n6", Healthy: true, Attaches: true}}})
 	})
 	r.expect(t, "db: wake on detach_fences")
-	r.config.Plugins[AnyPlugin] = PluginRules{DetachFences: new(false)}
+	r.config.Plugins[AnyPlugin] = PluginRules{DetachFences: new(false), ReleaseAfter: releaseAfter}
 	r.expect(t, "db: release-after")
 	r.detachFences()
 	r.expect(t, "db: wake on detach_fences")

@@ -14,8 +14,14 @@ var heardRules = []rule{
 	{"in use", subject.mayBeInUse, subject.holdInUse},
 	// A poststop task writes on under an allocation that is shown as failed.
 	{"a task is alive", subject.taskIsAlive, hold(TasksAlive)},
+	// The servers forget allocations when a snapshot is restored, and a client can lose track of a task.
+	{"its node sees a task", func(s subject) bool { return s.testimony() == seesTask }, hold(Observed)},
 	// The client releases the claim by itself, but that call can get lost.
 	{"the client has stopped it", subject.clientHasStopped, subject.allowClientItsGrace},
+	// The node itself can show what no timer can.
+	{"its node sees none", subject.isVouchedFor, accept(structs.EvidenceObserver)},
+	// A client that is cut off has not heard that it must stop.
+	{"no answer", subject.isUnanswered, hold(NoAnswer)},
 	// A lost or purged allocation's tasks get their shutdown delays and kill timeouts.
 	{"time to stop", subject.mayBeStopping, subject.holdForStopTime},
 	// A client can miss a purge, but not an order to stop.
@@ -30,6 +36,8 @@ var silentRules = []rule{
 	{"evidence carries over", subject.carriesEvidence, func(s subject) { s.Evidence = s.carried }},
 	// A machine that is off writes nothing, whatever the storage, and nor does one that its guard has stopped.
 	{"has stopped", func(s subject) bool { return s.proof() != "" }, func(s subject) { s.Evidence = s.proof() }},
+	// Its client saw it end before the node fell silent.
+	{"had ended", subject.writerHasEnded, accept(structs.EvidenceTasksDead)},
 	// The guard will have stopped it soon.
 	{"guard's window", subject.awaitsGuard, func(s subject) { s.Reason, s.Until = GuardWindow, s.Outage.GuardEnds }},
 	// The job's owner has asked for the task to outlast a partition.
@@ -38,6 +46,10 @@ var silentRules = []rule{
 	{"storm", subject.inStorm, func(s subject) { s.Reason, s.Until = InStorm, s.outages.StormEnds(s.plugin()) }},
 	// A hypervisor takes the disk from a machine that still runs, provided that the detach is sent.
 	{"detach fences", subject.detachFences, accept(structs.EvidenceDetachFences)},
+	// The machine is back as another node, which can look for what the old one left.
+	{"its machine sees none", subject.isVouchedFor, accept(structs.EvidenceObserver)},
+	// No timer runs against a machine that answers.
+	{"its machine answers", func(s subject) bool { return s.witness() != nil }, subject.holdForAnswer},
 	// Where a fence can tell, we do not guess.
 	{"has a fence", func(s subject) bool { return s.Outage.Fence != outage.NoFence }, subject.awaitFence},
 }
@@ -50,6 +62,8 @@ func (s subject) judgeWriter() {
 	}
 	switch wait := s.storage().ReleaseAfter; {
 	case s.follow(rules):
+	case !s.Outage.Away():
+		s.holdForAnswer()
 	case wait == structs.Never:
 		s.Reason = NoEvidence
 	default:
@@ -57,19 +71,23 @@ func (s subject) judgeWriter() {
 	}
 }
 
-func (s subject) status() structs.AllocStatus {
-	if s.Claim != nil {
-		return s.Claim.AllocStatus()
+func (c *Case) status() structs.AllocStatus {
+	if c.Claim != nil {
+		return c.Claim.AllocStatus()
 	}
 	return structs.AllocGone
 }
 
 func (s subject) mayBeInUse() bool { return !s.ready() || !s.status().Ended() }
 
+func (s subject) isUnanswered() bool { return s.Outage.Phase == outage.Unanswered }
+
 func (s subject) holdInUse() {
 	switch {
 	case !s.ready() || !s.status().Active():
 		s.Reason = Unsettled
+	case s.isUnanswered():
+		s.Reason = NoAnswer
 	case s.Writer.Stopping:
 		s.Reason = Stopping
 	default:
@@ -82,10 +100,14 @@ func (s subject) taskIsAlive() bool {
 	return s.Writer != nil && s.Writer.Status.Finished() && s.Writer.TasksAlive && !purged
 }
 
+func (s subject) writerHasEnded() bool {
+	return s.Writer != nil && s.Writer.Stopped() || s.carried == structs.EvidenceTasksDead
+}
+
 // clientHasStopped takes a release that has begun for the client's own. It may be Nomad's, so that
 // is reason enough only to leave it to Nomad.
 func (s subject) clientHasStopped() bool {
-	return s.Writer != nil && s.Writer.Stopped() || s.begun() && !s.hostKeepsDisk()
+	return s.writerHasEnded() || s.begun() && !s.hostKeepsDisk()
 }
 
 func (s subject) allowClientItsGrace() {
@@ -164,10 +186,10 @@ func (s subject) after(wait time.Duration, reason Reason, evidence structs.Evide
 }
 
 // start is when a case's timers began: when the allocation ended or the node last changed between
-// silent and heard, whichever is later. A command has not been watching, so it goes by the stored
+// answering and not, whichever is later. A command has not been watching, so it goes by the stored
 // times, where there are any.
 func (s subject) start() (start time.Time, dated bool) {
-	seen, stored := s.Node.Seen.Since, s.Node.StatusTime
+	seen, stored := structs.Latest(s.Node.Seen.Since, s.Node.Seen.AnsweredAgain), s.Node.StatusTime
 	switch {
 	case s.Claim != nil && s.Claim.Alloc != nil:
 		seen, stored = structs.Latest(seen, s.Claim.EndedAt), structs.Latest(stored, s.Claim.Alloc.ModifyTime)
