@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [soak, guards, compare, guest, upgrade, packages, bed]
+  build-tags: [soak, guards, mutants, compare, guest, upgrade, packages, bed]
 
 linters:
   enable:

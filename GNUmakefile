@@ -9,7 +9,7 @@ TIMES ?= 20
 RELEASES := 1.3.14 1.4.9 1.5.6 1.6.3 1.7.7 1.9.7 1.11.3
 E2E = go test ./e2e -count=1 -parallel $(PARALLEL)
 
-.PHONY: build test test-unit test-e2e test-bed bench-bed test-guest test-upgrade test-package lint lint-ui ui demo dev sim sim-guards soak compare repeat bench e2e-matrix e2e-stock dist clean
+.PHONY: build test test-unit test-e2e test-bed bench-bed test-guest test-upgrade test-package lint lint-ui ui demo dev sim sim-mutants sim-guards soak compare repeat bench e2e-matrix e2e-stock dist clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o bin/nomad-csi .
@@ -77,8 +77,11 @@ sim:
 	GOGC=800 go test ./nomad/simtest -count=1 -timeout 1h -run 'Simulation|NeverLater' -sim.histories 3000
 	go test ./client/guard -count=1 -timeout 1h -sim.histories 3000
 
+sim-mutants:
+	go test -tags mutants ./nomad/simtest -count=1 -timeout 20m -run 'EachSafeguard/$(RUN)'
+
 sim-guards:
-	go test -tags guards ./nomad/simtest ./client/guard ./nomad/volumewatcher/decide -count=1 -timeout 1h -run 'EachRule|EachGuard|EachOperand' -v
+	go test -tags guards ./client/guard ./nomad/volumewatcher/decide -count=1 -timeout 1h -run 'EachRule|EachGuard|EachOperand' -v
 
 soak:
 	$(E2E) -tags soak -timeout 45m -run Soak -v

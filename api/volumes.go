@@ -114,8 +114,8 @@ type DetachOptions struct {
 	Force bool
 	// ExternalNodeID is the storage's ID for the node, for when it is no longer known.
 	ExternalNodeID string
-	// KnownOnly keeps Force from detaching the disk from a Node that has no claim, where the plugin has no
-	// listing to show it there. It is for a request that is repeated, whose claim may just have gone.
+	// KnownOnly keeps Force from detaching the disk from a Node that has no claim, where no listing
+	// says whether it is there. It is for a request that is repeated, whose claim may just have gone.
 	KnownOnly bool
 	// DryRun decides and writes nothing.
 	DryRun bool

@@ -98,6 +98,8 @@ func (c *volumeStatus) print(volume *api.VolumeClaims) {
 
 func verdictCell(hold api.Hold) string {
 	switch {
+	case hold.Verdict == api.VerdictInUse && hold.Reason == noAnswer:
+		return "in use: " + hold.Why
 	case hold.Verdict == api.VerdictInUse && hold.Guard != "":
 		return "in use (guard: " + hold.Guard + ")"
 	case hold.Verdict == api.VerdictInUse:

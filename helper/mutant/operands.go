@@ -13,9 +13,6 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// OperandSetting names the operand that a binary from WithoutOperands goes without.
-const OperandSetting = "WITHOUT_OPERAND"
-
 // Operand is one side of a && or ||.
 type Operand struct{ ID, Text string }
 
@@ -28,16 +25,16 @@ func WithoutOperands(t *testing.T, packages ...string) (binary string, all []Ope
 		require.NoError(t, err)
 		for _, path := range files {
 			if !strings.HasSuffix(path, "_test.go") {
-				name, text, operands := instrument(t, path)
+				text, operands := instrument(t, path)
 				edited[path], all = text, append(all, operands...)
-				edited[dir+"/without.go"] = fmt.Sprintf("package %s\nimport \"os\"\nvar without = os.Getenv(%q)\n", name, OperandSetting)
+				addSetting(t, edited, path)
 			}
 		}
 	}
 	return build(t, edited), all
 }
 
-func instrument(t *testing.T, path string) (packageName, text string, operands []Operand) {
+func instrument(t *testing.T, path string) (text string, operands []Operand) {
 	source, err := os.ReadFile(path)
 	require.NoError(t, err)
 	positions := token.NewFileSet()
@@ -66,7 +63,7 @@ func instrument(t *testing.T, path string) (packageName, text string, operands [
 		out.WriteString(before[i])
 		out.WriteByte(b)
 	}
-	return file.Name.Name, out.String(), operands
+	return out.String(), operands
 }
 
 func isLogical(node ast.Node) bool {

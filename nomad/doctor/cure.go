@@ -77,11 +77,12 @@ func (s Scene) cure(c *decide.Case) (cure, line string) {
 		return "Make sure that the machine is off, then force it.", detach("-force")
 	case c.Forceable() && !c.Until.IsZero():
 		return "Wait, or add -force if you know that its tasks have stopped.", detach("")
-	case c.Forceable() && c.Node.Report == nil:
-		return "Make sure that nothing there uses the disk, then force it. If a snapshot has been restored, first restart Nomad there, " +
-			`which stops what the servers have forgotten. An observer on the node ("nomad-csi csi observe") would end such a hold by itself.`, detach("-force")
 	case c.Forceable():
-		return "Make sure that nothing there uses the disk, then force it.", detach("-force")
+		cure = "Make sure that nothing there uses the disk, then force it. If a snapshot has been restored, first restart Nomad there, which stops what the servers have forgotten."
+		if c.Node.Report == nil {
+			cure += ` An observer on the node ("nomad-csi csi observe") would end such a hold by itself.`
+		}
+		return cure, detach("-force")
 	}
 	return "Wait a moment.", ""
 }

@@ -30,6 +30,7 @@ const (
 	Evaluated           Kind = "evaluated a job that was blocked on a volume"
 	Rescheduled         Kind = "rescheduled an allocation that had failed only on its claim"
 	StoppedAlloc        Kind = "stopped an unknown allocation, so that it is replaced"
+	RetiredAlloc        Kind = "stopped an unknown allocation that has a successor, so that it cannot take over again"
 	StoppedController   Kind = "stopped the controller on a machine that is off, so that another detaches its disks"
 	Sleeps              Kind = "a replacement's volume is free, and it waits for its next try"
 	ReplacedSleeper     Kind = "replaced an allocation that waited for its next try at a free volume"

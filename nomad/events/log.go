@@ -140,7 +140,7 @@ var moveVerbs = map[decide.MoveKind]string{
 	decide.StopController: "stop a dead machine's controller", decide.ReplaceSleeper: "replace a waiting allocation",
 	decide.RestoreEligibility: "give a node its eligibility back", decide.AskObserver: "ask a node's observer", decide.CloseNode: "make a node ineligible",
 	decide.ReplaceBroken: "replace an allocation that has lost its storage", decide.EndGhost: "end a stopped allocation that waits for its volume",
-	decide.Revive: "evaluate a job",
+	decide.Revive: "evaluate a job", decide.RetireAlloc: "stop an allocation",
 }
 
 func (f *fields) addMove(move *decide.Move) (verb string) {

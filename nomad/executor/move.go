@@ -90,6 +90,8 @@ func (e *Executor) move(ctx context.Context, a *Actor, view *state.View, moves [
 			sleepers = append(sleepers, move)
 		case decide.StopAlloc:
 			a.report(move, events.StoppedAlloc, w.StopAlloc(ctx, move.Alloc.Job.Namespace, move.Alloc.ID))
+		case decide.RetireAlloc:
+			a.report(move, events.RetiredAlloc, w.StopAlloc(ctx, move.Alloc.Job.Namespace, move.Alloc.ID))
 		case decide.StopController:
 			a.report(move, events.StoppedController, e.stopController(ctx, a, move.Alloc))
 		case decide.RestartTimer:

@@ -76,13 +76,20 @@ func (r *request) detachOrder(id string, options api.DetachOptions) (*decide.Ord
 	if err := checkTypedHost(view, volume, order); err != nil {
 		return nil, err
 	}
-	// Where nothing lists the disk's hosts, only a detach can make sure that the node does not have it.
-	storage := decide.StorageOf(view, r.Loop.Config, volume.Disk.Plugin)
 	unclaimed := !slices.ContainsFunc(volume.Claims, func(c structs.Claim) bool { return c.NodeID == order.Node })
-	if order.Force && !options.KnownOnly && unclaimed && storage.CanDetach && !storage.CanList {
-		order.Host = cmp.Or(order.Host, view.Host(view.Node(order.Node), volume.Disk.Plugin))
+	if order.Force && !options.KnownOnly && order.Node != "" && order.Host == "" && unclaimed && !r.isListed(volume.Disk) {
+		// Only a detach can then make sure that the node does not have the disk.
+		order.Host = view.Host(view.Node(order.Node), volume.Disk.Plugin)
 	}
 	return order, nil
+}
+
+// isListed asks the storage, and reports whether it has said where the disk is.
+func (r *request) isListed(disk structs.Disk) bool {
+	r.Loop.List(r.ctx, disk.Plugin, r.began)
+	listing := r.Loop.Mirror.Store().View().Listing(disk.Plugin)
+	_, listed := listing.Hosts[disk.ExternalID]
+	return listed && !listing.TakenAt.Before(r.began)
 }
 
 func (r *request) detachNode(view *state.View, volume *structs.Volume, word string) (structs.NodeID, error) {

@@ -86,8 +86,8 @@ func (r *request) wouldRepair(plan *decide.Plan) (would []string) {
 			would = append(would, fmt.Sprintf("Ask the observer of node %q what uses its volumes.", node))
 		case move.Kind == decide.CloseNode || move.Kind == decide.RestoreEligibility:
 			would = append(would, fmt.Sprintf("Change the eligibility of node %q.", node))
-		case move.Kind == decide.EndGhost:
-			would = append(would, fmt.Sprintf("End the stopped allocation %s of job %q.", structs.ShortID(move.Alloc.ID), move.Alloc.Job.ID))
+		case move.Kind == decide.EndGhost || move.Kind == decide.RetireAlloc:
+			would = append(would, fmt.Sprintf("End the old allocation %s of job %q.", structs.ShortID(move.Alloc.ID), move.Alloc.Job.ID))
 		case move.Alloc == nil:
 			would = append(would, fmt.Sprintf("Hurry Nomad to move the jobs of node %q.", node))
 		default:

@@ -58,7 +58,7 @@ func (r *run) describeMoves() (done, undone []string) {
 			done = append(done, fmt.Sprintf("Ended the stopped allocation %s of job %q.", structs.ShortID(e.Move.Alloc.ID), e.Move.Alloc.Job.ID))
 		case e.Kind == events.ReplacedBroken:
 			done = append(done, fmt.Sprintf("Had job %q placed again, since %s.", e.Move.Alloc.Job.ID, e.Move.Why))
-		case e.Move.Kind == decide.EndGhost || e.Move.Kind == decide.ReplaceBroken:
+		case slices.Contains([]decide.MoveKind{decide.EndGhost, decide.ReplaceBroken, decide.RetireAlloc}, e.Move.Kind):
 		case e.Kind == events.ReplacedSleeper:
 			done = append(done, fmt.Sprintf("Had job %q placed again, since its allocation would not have asked for the volume for a while.", e.Move.Alloc.Job.ID))
 		case e.Move.Kind == decide.ReplaceSleeper:

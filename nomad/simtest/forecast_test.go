@@ -15,7 +15,7 @@ func TestForecastsComeTrue(t *testing.T) {
 	for _, kind := range []Kind{Cloud, SAN, Share} {
 		for bits := range 64 {
 			is := func(bit int) bool { return bits&(1<<bit) != 0 }
-			options, strict, partition, busy := Options{Guarded: is(0), Fenced: is(1), IncludeDisconnected: is(2)}, is(3), is(4), is(5)
+			options, strict, partition, busy := Options{Guarded: is(0), Fenced: is(1), IncludeDisconnected: is(2), Guesses: true}, is(3), is(4), is(5)
 			if options.IncludeDisconnected && (!options.Fenced || !strict) {
 				continue
 			}

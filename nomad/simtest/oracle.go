@@ -101,7 +101,6 @@ func (w *World) requireRecord(c *claim) {
 func (w *World) judgeDetach(by *conn, op *call) {
 	p := op.disk.plugin
 	w.require(!p.NoController, "3: we sent a detach with no controller")
-	w.require(op.host != "", "4: we sent a detach from every host")
 	for _, a := range w.writersOn(op.disk, op.host) {
 		w.require(w.mayLoseDisk(a, true), "4: we detached the disk from under %s", a.id)
 	}

@@ -123,7 +123,10 @@ func TestStoriesOfLostStorage(t *testing.T) {
 		for _, job := range s.Jobs {
 			pull(s, job)
 		}
-		s.AllRunWithin(30 * time.Second)
+		s.True(s.Until(10*time.Second, func() bool { return !s.Victim.Eligible() }))
+		s.True(s.Until(25*time.Second, s.Victim.Eligible))
+		s.Empty(s.plugins[0].calls())
+		s.AllRunWithin(time.Second)
 		s.Pass(time.Minute)
 		s.Len(s.Watcher.Events(events.ReplacedBroken), 6)
 	})
@@ -168,7 +171,8 @@ func TestStoriesOfLostStorage(t *testing.T) {
 		s.Start(1, Job{Plugin: &Plugin{Kind: SAN}, Strict: true, KeepsOriginal: true})
 		s.StartWatcher()
 		s.IsCutOff(s.Victim)
-		s.AllRunWithin(40 * time.Second)
+		s.PowerOff(s.Victim)
+		s.AllRunWithin(10 * time.Second)
 		s.Pass(time.Second)
 		s.Return(s.Victim)
 		s.Pass(time.Minute)

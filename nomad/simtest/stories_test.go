@@ -8,6 +8,7 @@ import (
 	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/nomad/events"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
+	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
 // The stories reach what random faults seldom do, and say how soon the jobs must run. That is
@@ -40,6 +41,9 @@ func TestStoriesOfADeadNode(t *testing.T) {
 		s.Start(1, Job{Plugin: &Plugin{Kind: Share}})
 		s.StartWatcher()
 		s.SetDown(s.Victim)
+		s.Pass(time.Second)
+		held := s.Watcher.Events(events.Holding)
+		s.Equal(decide.GuardWindow, held[len(held)-1].Case.Reason, "nobody is to be called for it")
 		s.AllRunWithin(promptly)
 	})
 	Tell(t, "a strict job outlasts a partition", Options{Fenced: true}, func(s *Story) {
@@ -48,6 +52,13 @@ func TestStoriesOfADeadNode(t *testing.T) {
 		s.IsCutOff(s.Victim)
 		s.Pass(2 * claimGC)
 		s.True(job.AttachedTo(s.Victim))
+	})
+	Tell(t, "and no timer takes its share", Options{Guesses: true}, func(s *Story) {
+		job := s.Start(1, Job{Plugin: &Plugin{Kind: Share}, Strict: true})
+		s.StartWatcher()
+		s.IsCutOff(s.Victim)
+		s.Pass(ReleaseAfter + time.Second)
+		s.Equal(1, job.Claims())
 	})
 	Tell(t, "no detach fences on Ceph, LINSTOR or a share", Options{}, func(s *Story) {
 		for _, kind := range []Kind{Ceph, Linstor, Share, SAN} {
@@ -200,6 +211,18 @@ func TestStoriesOfAReadyNode(t *testing.T) {
 		job := s.Start(1, Job{Plugin: &Plugin{Kind: Share}})
 		s.Equal(api.StatusHeld, s.Force(job, s.Victim).Status)
 	})
+	Tell(t, "nor a poststop task's", Options{}, func(s *Story) {
+		job := s.Start(1, Job{Plugin: &Plugin{Kind: Share}, Poststop: true})
+		s.SetStopped(job, true)
+		s.Change(func() { s.allocs[0].status = structs.AllocFailed })
+		s.Equal(api.StatusHeld, s.Force(job, s.Victim).Status)
+	})
+	Tell(t, "nor the disk of one with no claim", Options{}, func(s *Story) {
+		job := s.Start(1, Job{Plugin: &Plugin{Kind: SAN, NoListing: true}, StopTime: 150 * time.Second})
+		s.SetStopped(job, true)
+		s.Reregister(job)
+		s.Equal(api.StatusHeld, s.Force(job, s.Victim).Status)
+	})
 	Tell(t, "the client's own release is lost", Options{}, func(s *Story) {
 		job := s.Start(1, Job{Plugin: &Plugin{Kind: SAN}})
 		s.StartWatcher()
@@ -289,7 +312,7 @@ func TestStoriesOfADiskWithNoClaim(t *testing.T) {
 		s.AttachByHand(job, s.Victim)
 		s.Pass(claimGC)
 	})
-	Tell(t, "it is a replica", Options{}, func(s *Story) {
+	Tell(t, "it is a replica", Options{Guesses: true}, func(s *Story) {
 		job := s.Start(1, Job{Plugin: &Plugin{Kind: Linstor}, Pinned: true})
 		s.StartWatcher()
 		s.Dies(s.Victim)

@@ -60,7 +60,10 @@ func (c *conn) Free(_ context.Context, key structs.Key, named *structs.Claim) er
 func (c *conn) Detach(ctx context.Context, key structs.Key, host structs.HostID) error {
 	op := &call{host: host, answer: make(chan error, 1), sentAt: time.Now()}
 	err := c.write(c.NoReleases, func(w *World) error {
-		op.through = w.volume(key)
+		if op.through = w.volume(key); op.through == nil || host == "" {
+			w.require(false, "4: we sent a detach of %s from %q, which names no volume or every host", key.ID, host)
+			return errRefused
+		}
 		op.disk = op.through.disk
 		w.judgeDetach(c, op)
 		w.judgeWrite(c, fmt.Sprintf("detach %s from %s", key.ID, host), nil)
@@ -188,8 +191,10 @@ func (*conn) Doubts(context.Context, string) []string { return nil }
 
 func (c *conn) PowerOff(ctx context.Context, plug string, _ func() bool) error {
 	host := c.w.host(structs.HostID(plug))
+	var installed *node
 	err := c.write(false, func(w *World) error {
 		w.judgePowerOff(host)
+		installed = host.node
 		w.switchedAt = time.Now()
 		return nil
 	})
@@ -197,9 +202,9 @@ func (c *conn) PowerOff(ctx context.Context, plug string, _ func() bool) error {
 	case <-time.After(switchTime):
 	case <-ctx.Done():
 	}
-	if err == nil {
-		c.w.mu.Lock()
-		defer c.w.mu.Unlock()
+	c.w.mu.Lock()
+	defer c.w.mu.Unlock()
+	if host.node == installed { // nobody reinstalls a machine in less time than its switch takes
 		c.w.powerOff(host)
 	}
 	return err

@@ -38,6 +38,9 @@ func (b Broken) Why() string {
 
 func (d *decider) findBroken() {
 	for _, listing := range d.view.Listings {
+		if !d.storageOf(listing.Plugin).Exclusive {
+			continue // its detach takes nothing away
+		}
 		for _, id := range listing.Missing {
 			if volume := d.view.Volume(id.Volume); volume != nil && volume.Claim(id.Alloc) != nil && d.runs(volume.Claim(id.Alloc)) {
 				c := d.plan.InUse(volume, volume.Claim(id.Alloc))
@@ -126,7 +129,7 @@ func (d *decider) replaceBroken() {
 
 // canStartOver reports whether the old mount can be undone, and a new one made. The allocation's other volumes count too.
 func (d *decider) canStartOver(b Broken) bool {
-	if slices.ContainsFunc(b.Claim.Alloc.Volumes(), func(key structs.Key) bool { return !d.takesClaims(d.view.Volume(key)) }) {
+	if slices.ContainsFunc(d.volumesOf(b.Claim.Alloc), func(v *structs.Volume) bool { return !d.takesClaims(v) }) {
 		return false
 	}
 	if d.view.Plugins[b.Disk().Plugin].On(b.Node.ID).Healthy {

@@ -49,6 +49,7 @@ func TestADeadMount(t *testing.T) {
 		{"nor for an order", func(r *region) { r.order = &Order{Volume: key("db")} }, ""},
 		{"not behind a held claim", func(r *region) { r.lose("logs", "n2") }, ""},
 		{"not on a node that does not answer", func(r *region) { r.probeN1(false) }, ""},
+		{"a silent node's forgotten task is old news", func(r *region) { r.troubled("n2", structs.MountForgotten, "x", "db"); r.set(structs.NodeDown, "n2") }, replaced},
 		{"not with no controller", (*region).noController, ""},
 		{"not beside a forgotten task", func(r *region) { r.troubled("n2", structs.MountForgotten, "x", "db") }, ""},
 		{"unless that has another volume", func(r *region) { r.free("logs", ""); r.troubled("n2", structs.MountForgotten, "x", "logs") }, replaced},
@@ -71,6 +72,7 @@ func TestAMissingDiskIsReplacedOnTwoListings(t *testing.T) {
 		{"one", func(r *region) { r.listing() }, ""},
 		{"two", missing, replaced},
 		{"its node does not answer", func(r *region) { missing(r); r.probeN1(false) }, ""},
+		{"an attach that does nothing", func(r *region) { r.provider("rbd.csi.ceph.com"); missing(r) }, ""},
 		{"another host has it", twice(map[string][]structs.HostID{"db": {"elsewhere"}}), ""},
 		{"another disk strays", func(r *region) {
 			r.free("logs", "")
@@ -80,6 +82,7 @@ func TestAMissingDiskIsReplacedOnTwoListings(t *testing.T) {
 		{"nor for the replacement", func(r *region) { r.free("db", "n1"); r.listing(); r.wait(time.Second); running(r); missing(r) }, ""},
 		{"one that once has", func(r *region) { r.listing("h1"); r.claim("logs", "n2", structs.AllocRunning); twice(none)(r) }, replaced + ", replace-broken logs@n2"},
 	})
+	vary(t, running, says, variants{{"a claim that the storage belies settles no stray", func(r *region) { r.listing("h2") }, "db: no-evidence"}})
 	vary(t, func(r *region) { running(r); r.listing() }, func(r *region) []string { return r.plan().List }, []variant[[]string]{
 		{"too soon for the second", asItIs, nil},
 		{"time for it", func(r *region) { r.wait(listAgainAfter) }, []string{"san"}},
@@ -141,10 +144,15 @@ func TestNoJobIsHastenedIntoASecondDetach(t *testing.T) {
 		{"another volume is written", func(r *region) { quiet(r); r.free("logs", "") }, true},
 		{"another plugin releases", func(r *region) {
 			quiet(r)
-			elsewhere := func(v *structs.Volume, _ *structs.Claim) { v.Disk.Plugin = "other" }
 			r.claim("a", "n2", structs.AllocComplete, begun, elsewhere)
 			r.claim("b", "n2", structs.AllocComplete, begun, elsewhere)
 			r.free("b", "n2")
+		}, true},
+		{"its job has another volume, which is missing", func(r *region) {
+			r.update(func(txn *state.Txn) {
+				txn.SetBlocked([]*structs.BlockedJob{{EvalID: "e", Groups: []structs.Group{{Volumes: []structs.VolumeRequest{{Source: "none"}}}, {Volumes: []structs.VolumeRequest{{Source: "db"}}}}, Job: key("web")}})
+			})
+			quiet(r)
 		}, true},
 		{"we freed it", func(r *region) { r.claim("db", "n1", structs.AllocComplete); r.wait(time.Second); r.free("db", "n1") }, true},
 	})

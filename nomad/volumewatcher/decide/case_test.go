@@ -58,7 +58,7 @@ func TestStrictModeHasEnded(t *testing.T) {
 		{"never seen", func(r *region) { r.free("db", "n1"); r.claim("db", "n1", structs.AllocGone) }, false},
 		{"its node is back", func(r *region) { r.set(structs.NodeReady, "n1") }, false},
 		{"its machine is off", func(r *region) { r.mark("n1") }, false},
-		{"it had finished", func(r *region) { r.claim("db", "n1", structs.AllocComplete, strict) }, false},
+		{"it had finished", func(r *region) { r.claim("db", "n1", structs.AllocFailed, strict, exitUnseen) }, false},
 	})
 }
 
@@ -165,9 +165,13 @@ func TestWhatACommandTimesFrom(t *testing.T) {
 		}, dated},
 		{"a record on a node that is gone", func(r *region) { r.keepRecords(); owed(r); r.set(structs.NodeGone, "n1") }, dated},
 	})
-	vary(t, asItIs, first(func(s subject) string { return s.Explain(s.now) }), variants{{"a timer that is over", func(r *region) {
+	vary(t, running, first(func(s subject) bool { return s.Undated }), truths{{"a purged allocation's time to stop", func(r *region) {
 		r.claim("db", "n1", structs.AllocGone)
-		r.asCommand()
+		r.config.OneOff = true
+	}, true}})
+	vary(t, running, first(func(s subject) string { return s.Explain(s.now) }), variants{{"a timer that is over", func(r *region) {
+		r.claim("db", "n1", structs.AllocGone)
+		r.config.OneOff = true
 		r.forces("n1")
 	}, "an operator's word"}})
 }
@@ -250,9 +254,12 @@ func TestStorageHabits(t *testing.T) {
 			r.asCommand()
 		}, false},
 	})
-	vary(t, asItIs, storage(func(s Storage) bool { return s.ReleaseAfter == releaseAfter }), truths{
-		{"a watcher goes by no record", func(r *region) { r.remember(structs.PluginRecord{Plugin: "san", ReleaseAfter: time.Hour}) }, true},
-		{"nor by the lack of one", func(r *region) { r.update(func(txn *state.Txn) { txn.SetMemoryFault("denied") }) }, true},
+	denied := func(r *region) { r.update(func(txn *state.Txn) { txn.SetMemoryFault("denied") }) }
+	vary(t, func(r *region) { r.provider("ebs.csi.aws.com") }, storage(Storage.Fences), truths{
+		{"a watcher goes by no record", func(r *region) { r.remember(structs.PluginRecord{Plugin: "san"}) }, true},
+		{"nor by the lack of one", denied, true},
+		{"a command with no record", (*region).asCommand, true},
+		{"one that may not read it", func(r *region) { r.asCommand(); denied(r) }, false},
 	})
 }
 

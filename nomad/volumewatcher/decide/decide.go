@@ -112,7 +112,7 @@ func (s subject) conclude() {
 		s.Method = Detach
 	}
 	switch {
-	case s.status().Active() && slices.Contains([]Reason{Running, Stopping, NoAnswer}, s.Reason):
+	case s.Reason == Running || s.Reason == Stopping || s.Reason == NoAnswer && s.status().Active():
 		s.Outcome = InUse
 	case s.Reason != "":
 		s.Outcome = Held

@@ -39,8 +39,12 @@ func (d *decider) followUp(o outage.Outage) {
 			continue
 		}
 		mayWrite := d.writesUnclaimed(o, old)
-		if d.unproven[old.Job] = d.unproven[old.Job] || mayWrite; !mayWrite && !d.volumesAreReady(old) {
-			d.retire(o, old)
+		if mayWrite {
+			d.unproven[old.Job] = true
+		} else if !d.volumesAreReady(old) {
+			if d.isSucceeded(old) {
+				d.retire(o, old)
+			}
 			continue
 		}
 		d.plan.InspectJobs = append(d.plan.InspectJobs, old.Job)
@@ -56,7 +60,9 @@ func (d *decider) followUp(o outage.Outage) {
 		case successor.Status == structs.AllocPending:
 			runsSoon = !d.wakeSleeper(o, old, successor)
 		}
-		if staysUnknown(old) && read && !runsSoon {
+		if runsSoon {
+			d.retire(o, old)
+		} else if staysUnknown(old) && read {
 			stranded = append(stranded, old)
 		}
 	}
@@ -65,17 +71,21 @@ func (d *decider) followUp(o outage.Outage) {
 	}
 }
 
-// retire stops an unknown allocation whose successor has taken its volumes. When the node returns, Nomad
-// could otherwise prefer it, and stop the one that works.
-func (d *decider) retire(o outage.Outage, old *structs.Alloc) {
-	succeeded := func(key structs.Key) bool {
+// isSucceeded reports whether a volume of the allocation has passed to its successor.
+func (d *decider) isSucceeded(old *structs.Alloc) bool {
+	return slices.ContainsFunc(old.Volumes(), func(key structs.Key) bool {
 		volume := d.view.Volume(key)
 		return volume != nil && volume.Claim(old.ID) == nil && slices.ContainsFunc(volume.Claims, func(c structs.Claim) bool {
 			return c.Wanted() && c.Alloc.Job == old.Job && c.Alloc.Name == old.Name
 		})
-	}
-	if proof := proofFor(o, old); staysUnknown(old) && !old.Moved && proof != "" && slices.ContainsFunc(old.Volumes(), succeeded) {
-		d.plan.Moves = append(d.plan.Moves, Move{Kind: StopAlloc, Node: o.Node, Alloc: old, Evidence: proof})
+	})
+}
+
+// retire stops an unknown allocation that has lost its volumes and has a successor. When the node returns,
+// Nomad could otherwise prefer it, and stop the one that works.
+func (d *decider) retire(o outage.Outage, old *structs.Alloc) {
+	if proof := proofFor(o, old); staysUnknown(old) && !old.Moved && proof != "" {
+		d.plan.Moves = append(d.plan.Moves, Move{Kind: RetireAlloc, Node: o.Node, Alloc: old, Evidence: proof})
 	}
 }
 
@@ -121,10 +131,10 @@ func (d *decider) volumesAreReady(alloc *structs.Alloc) bool {
 		if !d.takesClaims(volume) || len(Need{key, alloc.Group.Volumes[i]}.Rivals(volume)) > 0 {
 			return false
 		}
-		if slices.ContainsFunc(d.plan.Cases, func(c *Case) bool { return c.Disk() == volume.Disk && !c.Suspected }) || d.usedByForgotten(volume) {
+		if slices.ContainsFunc(d.plan.Cases, func(c *Case) bool { return c.Disk() == volume.Disk && !c.Suspected }) {
 			return false
 		}
-		if d.delays(alloc.Job, volume) {
+		if d.usedByForgotten(volume) || d.delays(alloc.Job, volume) {
 			return false
 		}
 	}

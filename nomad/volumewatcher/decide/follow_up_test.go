@@ -154,14 +154,14 @@ func TestUnknownAllocationIsReplaced(t *testing.T) {
 		{"one that is lost", unknown(func(a *structs.Alloc) { a.Status = structs.AllocLost }), ""},
 		{"or stopped", unknown(func(a *structs.Alloc) { a.Stopping = true }), ""},
 		{"or whose job is not read", func(r *region) { r.jobHas("db") }, ""},
-		{"or replaced", func(r *region) { r.jobHas("db", structs.AllocStub{Name: "db", Status: structs.AllocRunning}) }, ""},
+		{"or replaced", func(r *region) { r.jobHas("db", structs.AllocStub{Name: "db", Status: structs.AllocRunning}) }, "retire-allocation old"},
 		{"a replacement that was stopped is none", func(r *region) {
 			r.jobHas("db", structs.AllocStub{Name: "db", Status: structs.AllocPending, Stopping: true})
 		}, both},
 		{"one that sleeps is kept until Nomad would place another", hasSleeper, both},
 		{"as it would once the node is down", func(r *region) { hasSleeper(r); r.set(structs.NodeDown, "n1") }, "replace-sleeper old, stop-allocation old"},
 		{"or the old one has stopped", func(r *region) { hasSleeper(r); unknown(func(a *structs.Alloc) { a.Stopping = true })(r) }, "replace-sleeper old"},
-		{"one that may not be replaced changes nothing", func(r *region) { hasSleeper(r); r.config.LetSleep = true }, ""},
+		{"one that may not be replaced is its successor", func(r *region) { hasSleeper(r); r.config.LetSleep = true }, "retire-allocation old"},
 		{"or back", func(r *region) {
 			r.set(structs.NodeReady, "n1")
 			r.tells()

@@ -22,13 +22,15 @@ const (
 	Reschedule         MoveKind = "reschedule"
 	ReplaceSleeper     MoveKind = "replace-sleeper"
 	StopAlloc          MoveKind = "stop-allocation"
+	RetireAlloc        MoveKind = "retire-allocation"
 	StopController     MoveKind = "stop-controller"
 	RestartTimer       MoveKind = "restart-timer"
 	MarkDown           MoveKind = "mark-down"
 )
 
 var moveOrder = []MoveKind{
-	RestoreEligibility, AskObserver, CloseNode, ReplaceBroken, EndGhost, Revive, Reschedule, ReplaceSleeper, StopAlloc, StopController, RestartTimer, MarkDown,
+	RestoreEligibility, AskObserver, CloseNode, ReplaceBroken, EndGhost, Revive, Reschedule, ReplaceSleeper, StopAlloc, RetireAlloc,
+	StopController, RestartTimer, MarkDown,
 }
 
 // Move is one such change.

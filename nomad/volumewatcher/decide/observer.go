@@ -30,7 +30,7 @@ const (
 // a new node ID only by its name, and by an ID that the storage really attaches by.
 func (s subject) witness() *structs.Node {
 	o := s.Outage
-	if live := s.outages.LiveOn(s.plugin(), s.Host); o.Away() && len(live) == 1 && s.storage().Exclusive && live[0].Node.Name == o.Node.Name {
+	if live := s.outages.LiveOn(s.plugin(), s.Host); len(live) == 1 && s.storage().Exclusive && live[0].Node.Name == o.Node.Name {
 		o = live[0]
 	}
 	if !o.Answers() || o.Node.Report == nil {

@@ -134,6 +134,10 @@ func TestAReinstalledMachineSpeaksForItsOldNode(t *testing.T) {
 	})
 }
 
+func TestAnOperatorsWordCoversAllOfItsNode(t *testing.T) {
+	vary(t, func(r *region) { lost(r); r.tells() }, first(func(s subject) bool { return s.Ordered }), truths{{"every volume", asItIs, true}})
+}
+
 func TestWhenAnObserverIsAsked(t *testing.T) {
 	const asks = "ask-observer"
 	busy := structs.Tenant{Alloc: "db@n1", Runs: true}
@@ -205,10 +209,29 @@ func TestThatATaskHasEndedIsProofOnASilentNodeAndIsRecorded(t *testing.T) {
 		{"lost", func(r *region) { r.allocs("n1", user("old", "db", structs.AllocLost)) }, 0},
 		{"its node is gone", func(r *region) { r.set(structs.NodeGone, "n1") }, 0},
 	})
+	vary(t, func(r *region) {
+		r.claim("db", "n2", structs.AllocPending)
+		r.allocs("n1", user("db@n1", "db", structs.AllocComplete))
+	},
+		func(r *region) string {
+			r.listing("h1")
+			return fmt.Sprint(says(r), ", ", len(owedIn(r.plan().Remember)), len(r.plan().Inspect))
+		}, variants{
+			{"a stray whose claim was not seen", asItIs, "db: no-evidence, 0 0"},
+			{"one whose claim was", func(r *region) { r.claim("db", "n1", structs.AllocRunning, stopping); r.free("db", "n1") }, "db: client-grace, 0 1"},
+		})
 	vary(t, recorded, says, variants{{"it outlasts the allocation", func(r *region) {
 		r.keepRecords()
 		r.allocs("n1")
 		r.claim("db", "n2", structs.AllocPending)
 		r.wait(ClientGrace)
 	}, "db: detach-only on tasks_dead"}})
+}
+
+func TestOnlyAClaimWhoseNodeIsUnansweredIsInUseWithNoProofOfThat(t *testing.T) {
+	vary(t, running, first(func(s subject) Outcome { return s.Outcome }), []variant[Outcome]{{"about to be lost", func(r *region) { r.set(structs.NodeDown, "n1") }, Held}})
+}
+
+func TestADetachWaitsUntilItsHostsAllocationsAreRead(t *testing.T) {
+	vary(t, owed, says, variants{{"not read", func(r *region) { r.detachFences(); r.restart(); r.wantDB() }, "db: host-in-use"}})
 }

@@ -18,7 +18,7 @@ func TestEachOperandDecides(t *testing.T) {
 	binary, operands := mutant.WithoutOperands(t, ".", "../../outage")
 	passesWithout := func(id string) bool {
 		cmd := exec.Command(binary, "-test.failfast", "-test.timeout=20s")
-		cmd.Env = append(os.Environ(), mutant.OperandSetting+"="+id)
+		cmd.Env = append(os.Environ(), mutant.Setting+"="+id)
 		return cmd.Run() == nil
 	}
 	require.True(t, passesWithout(""), "the tests fail as they are")

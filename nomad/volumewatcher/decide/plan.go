@@ -132,7 +132,7 @@ func (c *Case) StrictEnded() bool {
 
 // AsOwed is the record of the case's detach.
 func (c *Case) AsOwed(now time.Time) structs.OwedDetach {
-	owed := owedOn(c.Volume, c.Host, c.Node.ID)
+	owed := owedOn(&structs.Volume{Key: c.Key(), Disk: c.Disk()}, c.Host, c.Node.ID)
 	owed.AllocID, owed.Since = c.AllocID(), now.UTC().Truncate(time.Second)
 	// An operator's word is about the node that they named, not those that went along with it.
 	// Evidence is kept only for an outage that Nomad has numbered.

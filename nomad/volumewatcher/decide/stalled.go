@@ -26,17 +26,15 @@ func (d *decider) unstall() {
 
 // endGhost deletes its record, so that its next claim is refused in a way that its client does not retry.
 func (d *decider) endGhost(o outage.Outage, listed *structs.Alloc) {
-	waits := func(key structs.Key) bool {
-		volume := d.view.Volume(key)
-		return volume != nil && volume.Claim(listed.ID) == nil
-	}
-	if !o.Answers() || d.within(ghostAfter, listed.ModifyTime) || !slices.ContainsFunc(listed.Volumes(), waits) {
+	volumes := slices.DeleteFunc(d.volumesOf(listed), func(v *structs.Volume) bool { return v == nil })
+	waits := func(v *structs.Volume) bool { return v.Claim(listed.ID) == nil }
+	if !o.Answers() || d.within(ghostAfter, listed.ModifyTime) || !slices.ContainsFunc(volumes, waits) {
 		return
 	}
 	d.plan.Ghosts = append(d.plan.Ghosts, listed)
 	allocs, _ := d.allocsOn(o.Node)
 	stillIs := slices.ContainsFunc(allocs, func(a *structs.Alloc) bool { return a.ID == listed.ID && a.Ghost() })
-	if stillIs && !slices.ContainsFunc(listed.Volumes(), func(key structs.Key) bool { return d.releaseWouldPull(o.Node, d.view.Volume(key)) }) {
+	if stillIs && !slices.ContainsFunc(volumes, func(v *structs.Volume) bool { return d.releaseWouldPull(o.Node, v) }) {
 		d.plan.Moves = append(d.plan.Moves, Move{Kind: EndGhost, Node: o.Node, Alloc: listed})
 	}
 }
@@ -44,7 +42,7 @@ func (d *decider) endGhost(o outage.Outage, listed *structs.Alloc) {
 // releaseWouldPull is about the detach that a client has sent when an allocation ends, also one that never
 // had the disk. Nomad skips it only for another allocation of the same volume on the same node.
 func (d *decider) releaseWouldPull(node *structs.Node, volume *structs.Volume) bool {
-	if volume == nil || !d.storageOf(volume.Disk.Plugin).Attaches {
+	if !d.storageOf(volume.Disk.Plugin).Attaches {
 		return false
 	}
 	here, elsewhere := d.claimsOn(structs.Attachment{Disk: volume.Disk, Host: d.view.Host(node, volume.Disk.Plugin)})
@@ -74,12 +72,17 @@ func (d *decider) revive(o outage.Outage, failed *structs.Alloc) {
 	}
 }
 
-// hasTaker reports whether some node could run an allocation like this one now.
-func (d *decider) hasTaker(alloc *structs.Alloc) bool {
-	var volumes []*structs.Volume
+// volumesOf has nil for one that is not registered.
+func (d *decider) volumesOf(alloc *structs.Alloc) (volumes []*structs.Volume) {
 	for _, key := range alloc.Volumes() {
 		volumes = append(volumes, d.view.Volume(key))
 	}
+	return volumes
+}
+
+// hasTaker reports whether some node could run an allocation like this one now.
+func (d *decider) hasTaker(alloc *structs.Alloc) bool {
+	volumes := d.volumesOf(alloc)
 	for _, node := range d.view.Nodes {
 		if d.view.CanTake(node, alloc.Group.Placement, volumes) {
 			return true

@@ -74,11 +74,18 @@ func TestAnAllocationThatFailedOnItsVolume(t *testing.T) {
 			r.failedOnN2(func(a *structs.Alloc) { a.Unrestored, a.Status = true, structs.AllocPending })
 		}, ""},
 		{"nor beside a lost writer", func(r *region) { r.set(structs.NodeDown, "n1"); r.allocs("n1", user("old", "db", structs.AllocLost)) }, ""},
+		{"one that had ended is no such writer", func(r *region) { r.set(structs.NodeDown, "n1"); r.allocs("n1", user("old", "db", structs.AllocFailed)) }, "revive failed"},
+		{"nor into a second detach", func(r *region) {
+			r.claim("db", "n2", structs.AllocFailed, begun)
+			r.wait(time.Second)
+			r.free("db", "n2")
+		}, ""},
 		{"nor a forgotten one", func(r *region) { r.troubled("n1", structs.MountForgotten, "x", "db") }, ""},
 		{"an attach keeps its delay", func(r *region) { r.failedOnN2(onAttach) }, ""},
 		{"until we have detached the disk", detached("db"), "reschedule failed"},
 		{"and no other", detached("logs"), ""},
 		{"since it was placed", func(r *region) { detached("db")(r); r.failedOnN2(onAttach) }, ""},
+		{"whoever else may have it", func(r *region) { detached("db")(r); r.reports("n3", structs.Report{}) }, "ask-observer, reschedule failed"},
 		{"a mount keeps it anyway", func(r *region) { detached("db")(r); r.wait(-time.Second); r.failedOnN2(func(*structs.Alloc) {}) }, ""},
 	})
 }
@@ -116,6 +123,9 @@ func TestWhoIsSuspectedOfHavingADisk(t *testing.T) {
 	})
 	vary(t, func(r *region) { ranOnN1(r); r.failedOnN2(onAttach) }, suspects, variants{
 		{"an attach has failed", asItIs, "h1"},
+		{"for another volume", func(r *region) {
+			r.failedOnN2(func(a *structs.Alloc) { onAttach(a); a.Group.Volumes[0].Source = "logs" })
+		}, ""},
 		{"something else has", func(r *region) { r.failedOnN2(onBoot) }, ""},
 		{"for a job that is stopped", func(r *region) { r.failedOnN2(func(a *structs.Alloc) { onAttach(a); a.Stopping = true }) }, ""},
 		{"on that very host", func(r *region) { r.failedOnN2(func(a *structs.Alloc) { onAttach(a); a.NodeID = "n1" }) }, ""},
@@ -131,6 +141,10 @@ func TestWhoIsSuspectedOfHavingADisk(t *testing.T) {
 		{"it has only just left", func(r *region) { r.wait(-time.Second) }, ""},
 		{"we have detached it", func(r *region) { r.answered("h1") }, ""},
 		{"the plugin is busy", func(r *region) { r.lose("logs", "n3"); r.mark("n3") }, ""},
+		{"another plugin is", func(r *region) {
+			r.claim("logs", "n3", structs.AllocComplete, begun, elsewhere)
+			r.remember(structs.PluginRecord{Plugin: "other"})
+		}, "h1"},
 		{"it only has a held claim", func(r *region) { r.lose("logs", "n3") }, "h1"},
 		{"the disk has a case", func(r *region) {
 			r.remember(structs.OwedDetach{Plugin: "san", ExternalID: "db", Host: "h3", NodeID: "n3"})
@@ -165,6 +179,7 @@ func TestANodeIsClosedForADetachThatNoClaimCovers(t *testing.T) {
 	vary(t, proven, moved, variants{
 		{"a job has failed on it", asItIs, "close-node"},
 		{"none has", func(r *region) { r.stalled(); r.wantDB() }, ""},
+		{"nobody is known to want it", func(r *region) { r.listing("h1", "h3") }, ""},
 		{"there is no proof", func(r *region) { r.doubts("n1") }, ""},
 		{"an allocation there may use it", func(r *region) { r.allocs("n1", user("new", "db", structs.AllocPending)) }, ""},
 		{"a claim covers it", func(r *region) { r.claim("db", "n2", structs.AllocPending) }, ""},
@@ -179,6 +194,10 @@ func TestANodeIsClosedForADetachThatNoClaimCovers(t *testing.T) {
 	}
 	vary(t, proven, says, variants{
 		{"closed", closing(structs.Eligibility{NodeID: "n1", Closed: true}, true), "db: detach-only on observer"},
+		{"drained", func(r *region) {
+			closing(structs.Eligibility{NodeID: "n3"}, true)(r)
+			r.change("n1", func(n *structs.Node) { n.Drained = true })
+		}, "db: detach-only on observer"},
 		{"not yet", closing(structs.Eligibility{NodeID: "n1", Closed: true}, false), "db: not-needed"},
 		{"for a moment, by another step", closing(structs.Eligibility{NodeID: "n1"}, true), "db: not-needed"},
 		{"another node", closing(structs.Eligibility{NodeID: "n3", Closed: true}, true), "db: not-needed"},
@@ -200,7 +219,7 @@ func TestAnUnknownAllocationIsRetiredOnceItIsSucceeded(t *testing.T) {
 		old(func(*structs.Alloc) {})(r)
 		successor()(r)
 	}, moved, variants{
-		{"succeeded", asItIs, "stop-allocation old"},
+		{"succeeded", asItIs, "retire-allocation old"},
 		{"once", old(func(a *structs.Alloc) { a.Moved = true }), ""},
 		{"lost", old(func(a *structs.Alloc) { a.Status = structs.AllocLost }), ""},
 		{"no proof", func(r *region) { r.fenceSays("n1", false) }, ""},

@@ -159,3 +159,5 @@ func with(alloc *structs.Alloc, change func(*structs.Alloc)) *structs.Alloc {
 	change(alloc)
 	return alloc
 }
+
+func elsewhere(v *structs.Volume, _ *structs.Claim) { v.Disk.Plugin = "other" }

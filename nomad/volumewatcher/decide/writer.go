@@ -197,10 +197,8 @@ func (s subject) start() (start time.Time, dated bool) {
 		seen = structs.Latest(seen, s.Claim.EndedAt)
 	case s.Claim != nil:
 		seen, stored = structs.Latest(seen, s.Claim.EndedAt), time.Time{}
-	case !s.Outage.Away() && s.recorded:
-		seen, stored = structs.Latest(seen, s.Owed.Since), structs.Latest(stored, s.Owed.Since)
 	case !s.Outage.Away():
-		seen, stored = structs.Latest(seen, s.Owed.Since), time.Time{}
+		seen, stored = structs.Latest(seen, s.Owed.Since), structs.Latest(stored, s.Owed.Since)
 	case stored.IsZero() && s.recorded:
 		stored = s.Owed.Since
 	}
