@@ -34,6 +34,7 @@ func blockedRegion() *state.Store {
 	store.Update(now.Add(-time.Hour), func(txn *state.Txn) {
 		txn.PutPlugin(&structs.Plugin{ID: "nfs"})
 		txn.PutNode(&structs.Node{ID: "n1", Name: "worker 1", Status: structs.NodeDown, Outage: 1})
+		txn.PutRecord(structs.Mark{NodeID: "n1", Name: "worker 1", Outage: 1}, 1)
 		txn.PutVolume(volumeOf(structs.Key{Namespace: "team", ID: "-it's"}, "n1", structs.AllocLost))
 		txn.SetBlocked([]*structs.BlockedJob{{Job: structs.Key{Namespace: "team", ID: "web"}, EvalID: "e", OnVolume: true,
 			Groups: []structs.Group{{Volumes: []structs.VolumeRequest{{Source: "-it's", AccessMode: structs.SingleNodeWriter}}}}}})
@@ -48,15 +49,15 @@ func blockedRegion() *state.Store {
 // TestReportJSON pins the field names and kinds that scripts rely on.
 func TestReportJSON(t *testing.T) {
 	report := Examine(sceneOf(blockedRegion(), Everyone{}), Probes{})
-	require.Len(t, report.Findings, 2)
+	require.Len(t, report.Findings, 3)
 	first, err := json.Marshal(report.Findings[0])
 	require.NoError(t, err)
 	require.JSONEq(t, `{
 		"Kind": "held-claim", "Severity": "critical", "Reason": "blocked",
 		"Namespace": "team", "VolumeID": "-it's", "JobID": "-it's", "PluginID": "nfs", "NodeID": "n1", "Waiting": ["web"],
 		"What": "The claim on volume \"-it's\" in namespace \"team\" of allocation a--it's (lost) on node \"worker 1\" (down) is held.",
-		"Why": "Any write would also make Nomad release another claim that must stay. Blocked by the claim on volume \"payroll-db\" in namespace \"payroll\" of allocation a-payrol (lost) on node \"payroll-node\" (down): nothing shows that the writer has stopped, so release_after is running (5m0s left).",
-		"Cure": "The claim on volume \"payroll-db\" in namespace \"payroll\" of allocation a-payrol (lost) on node \"payroll-node\" (down) must go first: nothing shows that the writer has stopped, so release_after is running (5m0s left). If that machine is off, say so. A guard or a fence on it avoids this wait.",
+		"Why": "Any write would also make Nomad release another claim that must stay. Blocked by the claim on volume \"payroll-db\" in namespace \"payroll\" of allocation a-payrol (lost) on node \"payroll-node\" (down): nothing shows that the writer has stopped, and no timer runs.",
+		"Cure": "The claim on volume \"payroll-db\" in namespace \"payroll\" of allocation a-payrol (lost) on node \"payroll-node\" (down) must go first: nothing shows that the writer has stopped, and no timer runs. If that machine is off, say so. A guard or a fence on it avoids this wait.",
 		"Command": "nomad-csi node out-of-service payroll-node"
 	}`, string(first))
 }

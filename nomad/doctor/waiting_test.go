@@ -20,6 +20,9 @@ type healthy struct {
 	job     *structs.Job
 	allocs  map[structs.Key][]structs.AllocStub
 	blocked []*structs.BlockedJob
+	twin    *structs.Volume
+	stalled []*structs.Alloc
+	cutOff  bool
 }
 
 func (h *healthy) findings() []api.Finding {
@@ -31,7 +34,13 @@ func (h *healthy) findings() []api.Finding {
 		txn.PutJob(&state.JobState{Key: db, Job: h.job})
 		txn.SetJobAllocs(h.allocs)
 		txn.SetBlocked(h.blocked)
+		txn.SetStalled(h.stalled)
+		if h.twin != nil {
+			txn.PutVolume(h.twin)
+		}
 	})
+	node := store.View().Node(h.node.ID)
+	store.Update(now, func(txn *state.Txn) { txn.NoteProbe(node, structs.Machine{}, now, !h.cutOff) })
 	return Examine(sceneOf(store, Everyone{}), h.Probes).Findings
 }
 
@@ -55,6 +64,37 @@ func (h *healthy) block(refusal structs.Refusal) {
 func (h *healthy) add(alloc structs.AllocStub) {
 	alloc.ID, alloc.Job, alloc.NodeID = "second", db, "n1"
 	h.allocs[db] = append(h.allocs[db], alloc)
+}
+
+func (h *healthy) report(fault structs.MountFault, alloc string) {
+	h.node.Report = &structs.Report{Troubles: []structs.Trouble{{Alloc: alloc, Volume: db.ID, Fault: fault, Words: "so the kernel says"}}}
+}
+
+func TestNoCureStopsAJobWhoseNodeIsCutOff(t *testing.T) {
+	h := newHealthy()
+	h.add(structs.AllocStub{Status: structs.AllocRunning, JobVersion: 2})
+	h.cutOff = true
+	cures := map[api.Kind]string{}
+	for _, found := range h.findings() {
+		cures[found.Kind] = found.Command
+	}
+	require.Equal(t, map[api.Kind]string{api.KindTwoWriters: "nomad-csi node out-of-service pi", api.KindUnanswered: "nomad-csi node out-of-service pi"}, cures)
+}
+
+func TestAForgottenTaskIsCriticalAndNothingIsStoppedForIt(t *testing.T) {
+	h := newHealthy()
+	h.report(structs.MountForgotten, "unknown")
+	found := h.findings()[0]
+	require.Equal(t, []any{api.KindForgottenTask, api.Critical, "db", ""}, []any{found.Kind, found.Severity, found.VolumeID, found.Command})
+}
+
+func TestVolumesAreOneDiskUnlessTheyAreSharesWithDifferentContexts(t *testing.T) {
+	h := newHealthy()
+	h.twin = &structs.Volume{Key: structs.Key{Namespace: "default", ID: "copy"}, Disk: h.volume.Disk, ForOneWriter: true}
+	found := h.findings()[0]
+	require.Equal(t, []any{api.KindSharedDisk, api.Warning, "nomad-csi volume deregister -namespace default copy"}, []any{found.Kind, found.Severity, found.Command})
+	h.twin.ContextSum[0] = 1
+	require.Empty(t, h.findings())
 }
 
 func TestAHealthyJobGetsNoFinding(t *testing.T) { require.Empty(t, newHealthy().findings()) }
@@ -83,12 +123,19 @@ func TestEachCauseNamesTheJobAndTheVolume(t *testing.T) {
 			h.add(structs.AllocStub{Status: structs.AllocFailed, JobVersion: 1, VolumeError: "bad mount flag"})
 			h.FailedDeployments = []structs.FailedDeployment{{Job: db, Version: 1, RolledBack: true, Volumes: []structs.Key{db}}}
 		}, api.KindRolledBack, "bad mount flag", "job revert -detach -namespace default db 1"},
-		"two writers": {func(h *healthy) { h.add(structs.AllocStub{Status: structs.AllocRunning, JobVersion: 2}) }, api.KindTwoWriters, "a-db", "alloc stop -detach -namespace default second"},
-		"a dead FUSE mount": {func(h *healthy) {
-			key := structs.Key{Namespace: "default", ID: "plugin"}
-			h.plugin.Provider, h.plugin.Jobs, h.allocs[key] = "csi.juicefs.com", []structs.Key{key}, []structs.AllocStub{{ID: "p1", StartedAt: now}}
-		}, api.KindDeadMount, "FUSE", "alloc stop -detach -namespace default a-db"},
-		"a node that does not answer": {func(h *healthy) { h.Unanswered = []*structs.Node{h.node} }, api.KindUnanswered, "5 minutes", "node out-of-service pi"},
+		"two writers":  {func(h *healthy) { h.add(structs.AllocStub{Status: structs.AllocRunning, JobVersion: 2}) }, api.KindTwoWriters, "a-db", "alloc stop -detach -namespace default second"},
+		"a dead mount": {func(h *healthy) { h.report(structs.MountDead, "a-db") }, api.KindDeadMount, "so the kernel says", "alloc stop -detach -namespace default a-db"},
+		"a hung mount": {func(h *healthy) { h.report(structs.MountHangs, "a-db") }, api.KindHungMount, "so the kernel says", ""},
+		"a dead mount that two share": {func(h *healthy) {
+			second := h.volume.Claims[0]
+			second.AllocID, second.Mode = "reader", structs.ClaimRead
+			h.volume.Claims = append(h.volume.Claims, second)
+			h.report(structs.MountDead, "a-db")
+		}, api.KindDeadMount, "", "reader && nomad-csi volume detach -wait -namespace default db n1; nomad-csi node eligibility -enable n1"},
+		"a ghost": {func(h *healthy) {
+			h.stalled = []*structs.Alloc{{ID: "ghost", Job: db, NodeID: "n1", Status: structs.AllocPending, Stopping: true, Group: h.job.Groups[0]}}
+		}, api.KindGhost, "does not hear the stop", "csi doctor -fix"},
+		"a node that does not answer": {func(h *healthy) { h.cutOff = true }, api.KindUnanswered, "5 minutes", "node out-of-service pi"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := newHealthy()

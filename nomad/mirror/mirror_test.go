@@ -34,6 +34,8 @@ func (*emptyRegion) Plugins(context.Context) (map[string]uint64, error)    { ret
 func (*emptyRegion) Variables(context.Context) (map[string]uint64, error)  { return nil, nil }
 func (*emptyRegion) AllocIndex(context.Context) (uint64, error)            { return 1, nil }
 
+func (*emptyRegion) Unsettled(context.Context) ([]structs.AllocStub, error) { return nil, nil }
+
 func (*emptyRegion) Allocs(context.Context, int, ...structs.AllocStatus) ([]structs.AllocStub, error) {
 	return nil, nil
 }

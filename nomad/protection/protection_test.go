@@ -89,7 +89,8 @@ func TestForecasts(t *testing.T) {
 		set                         func(*lab)
 		powerCut, partition, change string
 	}{
-		"a bare share":         {func(*lab) {}, "moves 322 release_after", "two-writers 322 ", "guard"},
+		"a bare share":         {func(*lab) {}, "moves 322 ", "two-writers 322 ", "guard"},
+		"a guess that is set":  {func(l *lab) { l.Config.Plugins = map[string]decide.PluginRules{"p": {ReleaseAfter: time.Minute}} }, "moves 82 release_after", "two-writers 82 ", "guard"},
 		"a guarded share":      {func(l *lab) { l.guard = armed }, "moves 25 guard", "moves 25 guard", "fence"},
 		"a fence alone":        {(*lab).fence, "moves 2 power", "two-writers 40 ", "guard"},
 		"a guard and a fence":  {func(l *lab) { l.guard = armed; l.fence() }, "moves 2 power", "moves 25 guard", ""},
@@ -97,12 +98,12 @@ func TestForecasts(t *testing.T) {
 		"neither is allowed":   {func(l *lab) { l.guard, l.MayMark, l.MayChange = armed, false, false; l.fence() }, "moves 25 power", "moves 25 guard", "failover.hcl"},
 		"a purge is forbidden": {func(l *lab) { l.guard, l.MayMark, l.Config.Purge = armed, false, decide.PurgeNever; l.fence() }, "moves 25 power", "moves 25 guard", "purge_off_nodes"},
 		"a sleeper is left":    {func(l *lab) { l.fence(); l.Config.LetSleep = true }, "moves 2 power", "two-writers 50 ", "guard"},
-		"a window too long":    {func(l *lab) { l.guard = structs.Guard{Mode: armed.Mode, Window: time.Minute} }, "moves 327 release_after", "two-writers 327 ", "guard"},
+		"a window too long":    {func(l *lab) { l.guard = structs.Guard{Mode: armed.Mode, Window: time.Minute} }, "moves 327 ", "two-writers 327 ", "guard"},
 		"a strict job":         {func(l *lab) { l.group.Strict = true }, "waits 0 strict", "waits 0 strict", "guard"},
 		"strict, with a fence": {func(l *lab) { l.group.Strict = true; l.fence() }, "moves 2 power", "waits 0 strict", "guard"},
 		"a cloud disk":         {(*lab).cloud, "moves 20 detach_fences", "moves 20 detach_fences", "fence"},
 		"its controller dies":  {func(l *lab) { l.cloud(); l.controllerOn = "n0" }, "moves 39 detach_fences", "moves 39 detach_fences", "two controllers"},
-		"a share blocks it":    {func(l *lab) { l.cloud(); l.alsoShare = true }, "moves 322 detach_fences", "moves 322 detach_fences", "fence"},
+		"a share blocks it":    {func(l *lab) { l.cloud(); l.alsoShare = true }, "moves 322 ", "moves 322 ", "fence"},
 		"the leader dies":      {func(l *lab) { l.cloud(); l.region.LeaderName = "n0" }, "moves 303 detach_fences", "moves 303 detach_fences", "guard"},
 		"a guarded leader":     {func(l *lab) { l.guard, l.region.LeaderName = armed, "n0" }, "moves 28 guard", "moves 28 guard", "fence"},
 		"an only server":       {func(l *lab) { l.region.LeaderName, l.region.Servers = "n0", 1 }, "waits 0 ", "waits 0 ", "three servers"},

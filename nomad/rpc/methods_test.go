@@ -36,6 +36,8 @@ func TestInvariant8WeHaveNoCallThatDeletesOrCollects(t *testing.T) {
 		"methods.go: Node.UpdateStatus", "methods.go: Node.EmitEvents", // a guard, for its own node
 		"methods.go: Alloc.Stop", "methods.go: Node.Deregister", // for a machine that is known to be off
 		"methods.go: Node.UpdateEligibility", // for a moment, or back to what it was
+		"methods.go: NodeMeta.Apply",         // a question to a node's observer
+		"methods.go: Eval.Reap",              // the record of one ghost, and no evaluation
 		"placeholder.go: EnforceRegister", "placeholder.go: Deregister",
 	}, writes)
 }

@@ -86,7 +86,7 @@ func TestArchive(t *testing.T) {
 	report, err := state.Examine(t.Context(), decide.Config{})
 	require.NoError(t, err)
 	require.Equal(t, &api.Snapshot{Index: 40, TakenAt: time.Unix(1700000000, 0)}, report.Snapshot)
-	require.Equal(t, api.KindStuckClaim, report.Findings[0].Kind)
+	require.Equal(t, api.KindHeldClaim, report.Findings[0].Kind)
 	require.NotContains(t, fmt.Sprint(report), secret)
 }
 

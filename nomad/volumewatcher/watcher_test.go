@@ -11,6 +11,7 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/events"
 	sim "github.com/nomad-csi/nomad-csi/nomad/simtest"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher"
+	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
 func onCloud(s *sim.Story) *sim.Job { return s.Start(1, sim.Job{Plugin: &sim.Plugin{Kind: sim.Cloud}}) }
@@ -61,10 +62,13 @@ func TestWatcher(t *testing.T) {
 		s.Zero(s.Writes)
 		s.Len(dry.Events(events.WouldRelease), 1)
 	})
-	sim.Tell(t, "it says once that a task has lost its disk", sim.Options{}, func(s *sim.Story) {
+	sim.Tell(t, "it says once that a task has lost its disk, and leaves it if told to", sim.Options{}, func(s *sim.Story) {
 		job := onCloud(s)
 		var log strings.Builder
-		watcher := s.Watch(func(o *volumewatcher.Options) { o.Events = events.Log(hclog.New(&hclog.LoggerOptions{Output: &log})) })
+		watcher := s.Watch(func(o *volumewatcher.Options) {
+			o.Events = events.Log(hclog.New(&hclog.LoggerOptions{Output: &log}))
+			o.Config.Plugins = map[string]decide.PluginRules{decide.AnyPlugin: {ReplaceBroken: new(false)}}
+		})
 		s.Pass(time.Second)
 		s.DetachByHand(job)
 		s.Pass(2 * time.Minute)

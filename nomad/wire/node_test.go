@@ -11,7 +11,7 @@ import (
 
 func TestOnlyThisOutagesEventShowsATimeout(t *testing.T) {
 	for index, timedOut := range map[uint64]bool{40: true, 12: false} {
-		node := Node{Status: structs.NodeDown, LastMissedHeartbeatIndex: 40, Events: []nodeEvent{{missedHeartbeat, index}, {"Set down", 40}}}
+		node := Node{Status: structs.NodeDown, LastMissedHeartbeatIndex: 40, Events: []nodeEvent{{Message: missedHeartbeat, CreateIndex: index}, {Message: "Set down", CreateIndex: 40}}}
 		require.Equal(t, timedOut, node.Domain().TimedOut)
 	}
 }
@@ -35,4 +35,19 @@ func TestOnlyDynamicHostVolumesGoWithANode(t *testing.T) {
 	require.True(t, node.Domain().LosesVolumes)
 	node.GCVolumesOnNodeGC = false
 	require.False(t, node.Domain().LosesVolumes)
+}
+
+func TestOnlyTheObserversLastReportCounts(t *testing.T) {
+	reports := func(texts ...string) *structs.Report {
+		var node Node
+		for _, text := range texts {
+			event := nodeEvent{Subsystem: structs.ReportSubsystem}
+			event.Details.Report = text
+			node.Events = append(node.Events, event, nodeEvent{Subsystem: "Driver"})
+		}
+		return node.Domain().Report
+	}
+	require.Nil(t, reports())
+	require.Equal(t, "2", reports(`{"answer":{"question":"1"}}`, `{"answer":{"question":"2"},"newer":1}`).Answer.Question)
+	require.Nil(t, reports(`{"answer":{"question":"1"}}`, `{"answer":{"question":"2","tenants":3}}`))
 }

@@ -27,6 +27,7 @@ nomad {
 plugin "linstor" {
   detach_fences = true
   release_after = "90s"
+  replace_broken = false
 }
 plugin "*" {
   release_after = "never"
@@ -52,7 +53,7 @@ func TestLoad(t *testing.T) {
 		API:   API{Listen: "0.0.0.0:4649"},
 		Nomad: rpc.Config{Address: "https://127.0.0.1:4646", RPCAddress: "127.0.0.1:4647", TokenFile: filepath.Join(dir, "token")},
 		Rules: decide.Config{
-			Plugins: map[string]decide.PluginRules{"linstor": {DetachFences: new(true), ReleaseAfter: 90 * time.Second}, "*": {ReleaseAfter: structs.Never}},
+			Plugins: map[string]decide.PluginRules{"linstor": {DetachFences: new(true), ReplaceBroken: new(false), ReleaseAfter: 90 * time.Second}, "*": {ReleaseAfter: structs.Never}},
 			Fences:  outage.Fences{{Name: "proxmox", Nodes: []string{"Worker-*"}, Plugs: map[string]string{"Worker-1": "101"}}},
 		},
 		Fences: map[string]*evidence.Agent{"proxmox": {
@@ -87,14 +88,14 @@ func TestEachFaultHasItsLineAndCure(t *testing.T) {
 		{`"90s"`, `90`}:                          `:9: .*like "90s"`,
 		{`"90s"`, `"0s"`}:                        `:9: .*or "never"`,
 		{`"90s"`, `“90s”`}:                       `:9: curly quotes`,
-		{`"*"`, `"linstor"`}:                     `:11: there is already a plugin`,
-		{"/bin/sh", "/bin/sh -p hunter2"}:        `:15: .*put any arguments in options`,
-		{"Worker-*", "Worker-["}:                 `:16: .*not a valid pattern`,
-		{`"101"`, `"101,102"`}:                   `:17: .*as one machine`,
-		{`"status"`, `"reboot"`}:                 `:18: .*write "off"`,
-		{"ssl = 1", `action = "reboot"`}:         `:19: .*set by nomad-csi`,
-		{"pve.example.com", `hunter2\nplug=102`}: `:19: .*line break`,
-		{`"pve.example.com"`, `hunter2`}:         `:19: a value needs double quotes`,
+		{`"*"`, `"linstor"`}:                     `:12: there is already a plugin`,
+		{"/bin/sh", "/bin/sh -p hunter2"}:        `:16: .*put any arguments in options`,
+		{"Worker-*", "Worker-["}:                 `:17: .*not a valid pattern`,
+		{`"101"`, `"101,102"`}:                   `:18: .*as one machine`,
+		{`"status"`, `"reboot"`}:                 `:19: .*write "off"`,
+		{"ssl = 1", `action = "reboot"`}:         `:20: .*set by nomad-csi`,
+		{"pve.example.com", `hunter2\nplug=102`}: `:20: .*line break`,
+		{`"pve.example.com"`, `hunter2`}:         `:20: a value needs double quotes`,
 	} {
 		_, err := Load(write(t, t.TempDir(), "config.hcl", strings.Replace(whole, slip[0], slip[1], 1)))
 		require.Error(t, err, slip[1])

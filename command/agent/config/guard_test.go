@@ -24,7 +24,7 @@ func TestGuardFindsItsAgent(t *testing.T) {
 		settings, err := config.Guard.Settings()
 		require.NoError(t, err, form)
 		require.Equal(t, service.Settings{
-			StateDir: "/opt/nomad/data/client", Watchdog: service.NoWatchdog, Mark: DefaultMark,
+			StateDir: "/opt/nomad/data/client", AllocDir: "/opt/nomad/data/alloc", Watchdog: service.NoWatchdog, Mark: DefaultMark,
 			Connection: rpc.Config{Address: "https://127.0.0.1:4646", ServerName: "client.eu.nomad", AnyServerName: true, Region: "eu", RPCTLS: new(true), CAFile: "/ca"},
 		}, settings, form)
 	}
