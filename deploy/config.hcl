@@ -6,7 +6,8 @@
 # }
 
 # plugin "*" {
-#   release_after = "5m"
+#   release_after  = "never"
+#   replace_broken = true
 # }
 
 # guard {

@@ -21,9 +21,8 @@ import (
 )
 
 const (
-	// Nomad's claim GC and release_after are both five minutes by default. Both are one here.
-	quickClaimGC      = "server {\ncsi_volume_claim_gc_interval = \"1m\"\ncsi_volume_claim_gc_threshold = \"1s\"\n}"
-	quickReleaseAfter = `plugin "*" { release_after = "1m" }`
+	// Nomad's claim GC comes every five minutes by default.
+	quickClaimGC = "server {\ncsi_volume_claim_gc_interval = \"1m\"\ncsi_volume_claim_gc_threshold = \"1s\"\n}"
 	// giveUpAfter allows for two GCs and the client's longest retry.
 	giveUpAfter = 200 * time.Second
 	// settleFor is how long the job must write in one place for a run to end.
@@ -32,6 +31,41 @@ const (
 	noise      = 10 * time.Second
 	resultsDir = "../bin/compare"
 )
+
+// kindsOfStorage has one profile for each answer to "does a detach stop the writer, and can that be seen?".
+var kindsOfStorage = []storage.Profile{storage.Share, storage.Ceph, storage.Linstor, storage.EBS, storage.Scaleway}
+
+// side is what runs beside Nomad.
+type side string
+
+const (
+	stockAlone  side = "stock"
+	withWatcher side = "watcher"
+	withGuard   side = "guard"
+	withFence   side = "fence"
+)
+
+var sides = []side{stockAlone, withWatcher, withGuard, withFence}
+
+// options give every side the heartbeats that a guard needs.
+func (s side) options() cluster.Options {
+	return guarded(func(o *cluster.Options) {
+		o.ServerConfig, o.Guarded, o.Observed = quickClaimGC, s == withGuard, s == withWatcher || s == withFence
+	})
+}
+
+func (s side) watch(c *lab) (watcher *cluster.Process) {
+	switch s {
+	case stockAlone:
+		return nil
+	case withFence:
+		watcher = c.watchFences(cluster.Fence(""))
+	default:
+		watcher = c.Watch("")
+	}
+	c.AwaitLog(watcher, "remembered a plugin")
+	return watcher
+}
 
 type fault struct {
 	name         string
@@ -52,11 +86,13 @@ var faults = []fault{
 	{"reboot-at-once", survivor, func(c *lab) { c.PowerOff(victim); c.PowerOn(victim) }},
 	{"reboot-3s-after-down", survivor, rebootAfterDown(3 * time.Second)},
 	{"reboot-16s-after-down", survivor, rebootAfterDown(16 * time.Second)},
+	{"partition", survivor, func(c *lab) { c.Partition(victim); c.AwaitAlloc("db", "lost") }},
 	{"partition-and-heal", survivor, func(c *lab) {
 		c.Partition(victim)
 		c.AwaitAlloc("db", "lost")
 		time.Sleep(16 * time.Second)
 		c.Heal(victim)
+		c.PowerOn(victim) // if a fence has switched it off
 	}},
 	{"agent-restart", survivor, func(c *lab) { c.RestartAgent(victim); time.Sleep(settleFor) }},
 	{"reinstall", survivor, func(c *lab) { c.Reinstall(victim) }},
@@ -85,33 +121,29 @@ func (o outcome) beats(other outcome) bool {
 	return o.Outage+noise < other.Outage || other.TwoWriters && !o.TwoWriters || other.NoDisk && !o.NoDisk
 }
 
-var ourWrite = regexp.MustCompile(`: (releasing an? |evaluated )`)
+var ourWrite = regexp.MustCompile(`: (releasing an? |evaluated |stopped an |replaced an |ended an |marked a |purged a |powering )`)
 
-func resultPath(side string, f fault, profile storage.Profile) string {
-	return filepath.Join(resultsDir, fmt.Sprintf("%s-%s-%s-%s.json", tools.Release, side, f.name, profile))
+func resultPath(s side, f fault, profile storage.Profile) string {
+	return filepath.Join(resultsDir, fmt.Sprintf("%s-%s-%s-%s.json", tools.Release, s, f.name, profile))
 }
 
 // TestCompare saves each run's outcome for TestComparisonTable, so that some can be run again alone.
 func TestCompare(t *testing.T) {
 	require.NoError(t, os.MkdirAll(resultsDir, 0o755))
-	for _, side := range []string{"stock", "ours"} {
-		for _, profile := range profiles {
-			for _, f := range faults {
-				t.Run(side+"/"+f.name+"/"+string(profile), func(t *testing.T) {
+	for _, profile := range kindsOfStorage {
+		for _, f := range faults {
+			for _, s := range sides {
+				t.Run(string(s)+"/"+f.name+"/"+string(profile), func(t *testing.T) {
 					isolated(t, func() {
-						c := &lab{Cluster: cluster.Start(t, tools, cluster.Options{Workers: 2, ServerConfig: quickClaimGC}), Assertions: require.New(t)}
+						c := &lab{Cluster: cluster.Start(t, tools, s.options()), Assertions: require.New(t)}
 						c.RunPlugin(f.controllerOn, profile.Flag())
 						c.run(db)
-						var watcher *cluster.Process
-						if side == "ours" {
-							watcher = c.Watch(quickReleaseAfter)
-							c.AwaitLog(watcher, "remembered a plugin")
-						}
+						watcher := s.watch(c)
 						suffered := c.suffer(f)
 						suffered.WeWrote = watcher != nil && ourWrite.MatchString(watcher.Log())
 						result, err := json.Marshal(suffered)
 						c.NoError(err)
-						c.NoError(os.WriteFile(resultPath(side, f, profile), result, 0o644))
+						c.NoError(os.WriteFile(resultPath(s, f, profile), result, 0o644))
 					})
 				})
 			}
@@ -120,7 +152,7 @@ func TestCompare(t *testing.T) {
 }
 
 func (c *lab) suffer(f fault) outcome {
-	// The fault comes just after a GC, so that both sides meet the same timers.
+	// The fault comes just after a GC, so that all sides meet the same timers.
 	c.awaitClaimGC()
 	start := time.Now()
 	f.cause(c)
@@ -162,30 +194,32 @@ func (c *lab) settledSince(since time.Time) bool {
 	return first >= 0 && time.Since(lines[first].Time) > settleFor
 }
 
-// TestComparisonTable prints the table for the docs, and fails where stock wins against a run in which we wrote.
+// TestComparisonTable prints the table for the docs, and fails where stock wins against a run with a guard, or in which we wrote.
 func TestComparisonTable(t *testing.T) {
-	load := func(side string, f fault, profile storage.Profile) (result outcome) {
-		text, err := os.ReadFile(resultPath(side, f, profile))
+	load := func(s side, f fault, profile storage.Profile) (result outcome) {
+		text, err := os.ReadFile(resultPath(s, f, profile))
 		require.NoError(t, err)
 		require.NoError(t, json.Unmarshal(text, &result))
 		return result
 	}
-	fmt.Print("| Profile |")
+	fmt.Print("| Storage | With |")
 	for _, f := range faults {
 		fmt.Printf(" %s |", strings.ReplaceAll(f.name, "-", " "))
 	}
-	fmt.Println("\n|" + strings.Repeat("---|", len(faults)+1))
+	fmt.Println("\n|" + strings.Repeat("---|", len(faults)+2))
 	var lost []string
-	for _, profile := range profiles {
-		fmt.Printf("| %s |", profile)
-		for _, f := range faults {
-			stock, ours := load("stock", f, profile), load("ours", f, profile)
-			fmt.Printf(" %s / %s%s |", stock, ours, map[bool]string{false: "°"}[ours.WeWrote])
-			if ours.WeWrote && stock.beats(ours) {
-				lost = append(lost, fmt.Sprintf("%s/%s: %s against %s", f.name, profile, stock, ours))
+	for _, profile := range kindsOfStorage {
+		for _, s := range sides {
+			fmt.Printf("| %s | %s |", profile, s)
+			for _, f := range faults {
+				stock, ours := load(stockAlone, f, profile), load(s, f, profile)
+				fmt.Printf(" %s%s |", ours, map[bool]string{true: "°"}[s != stockAlone && !ours.WeWrote])
+				if (ours.WeWrote || s == withGuard) && stock.beats(ours) {
+					lost = append(lost, fmt.Sprintf("%s/%s/%s: %s against %s", s, f.name, profile, stock, ours))
+				}
 			}
+			fmt.Println()
 		}
-		fmt.Println()
 	}
 	require.Empty(t, lost, "stock wins: run these again on both sides, to tell chance from a fault of ours")
 }

@@ -26,11 +26,16 @@ const (
 	soakPatience = 5 * time.Minute
 )
 
+func soakSeed() uint64 {
+	seed, _ := strconv.ParseUint(os.Getenv("SEED"), 10, 64) // unset is 0
+	return seed
+}
+
 // TestSoak breaks clusters at random under the checker. The even ones have a strict job on a file
 // share, where only the claim keeps a second writer out; the odd ones have disks that attach.
 // Every node has a controller, as strict mode needs: see the limits in docs/safety.md.
 func TestSoak(t *testing.T) {
-	seed, _ := strconv.ParseUint(os.Getenv("SEED"), 10, 64) // unset is 0
+	seed := soakSeed()
 	for i := range soakClusters {
 		t.Run(fmt.Sprint("cluster-", i), func(t *testing.T) {
 			job, config := strictDB, cluster.Fence("include_disconnected = true")
