@@ -88,7 +88,7 @@ func TestPageActsWithTheVisitorsToken(t *testing.T) {
 		c.start(db)
 		reader := c.Token("reader", `namespace "default" { policy = "read" }`+"\n"+`node { policy = "read" }`)
 		url, received := inbox()
-		c.Watch(fmt.Sprintf(`notify "ops" { url = %q }`, url))
+		c.Watch(fmt.Sprintf("notify \"ops\" { url = %q }\nplugin \"*\" { release_after = \"5m\" }", url))
 		c.browse(func(b browser) {
 			b.sees("Your token may not see this")
 			b.looks("denied")

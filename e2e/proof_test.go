@@ -57,7 +57,10 @@ func TestAWriterThatTheServersHaveForgottenKeepsItsDisk(t *testing.T) {
 					c.fails(c.Ours("volume", "detach", "-force", "-yes", "db", survivor), "sees a task")
 				}
 
-				c.RestartAgent(survivor)
+				for _, client := range []string{survivor, victim} {
+					c.succeeds(c.Stock("operator", "api", "/v1/client/gc?node_id="+c.NodeID(client)))
+					c.RestartAgent(client)
+				}
 				c.Await("the forgotten task to end", func() bool { return !cluster.Within(time.Second, c.writesDB(survivor, time.Now())) })
 				if !options.Observed {
 					c.Await("the cure to work", func() bool { time.Sleep(time.Second); return c.shell(confirmed(held.Command)).Code == 0 })

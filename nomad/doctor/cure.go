@@ -9,7 +9,8 @@ import (
 
 const (
 	cutOffCure    = "If the machine is only cut off, its tasks write on: bring it back. If it is off, say so."
-	forgottenCure = "Restart Nomad on that node, which then stops the allocations that the servers have forgotten."
+	// A client does not tell the servers twice that an allocation has ended, unless it has forgotten that too.
+	forgottenCure = `After a snapshot is restored, run "nomad operator api /v1/client/gc" on every client and restart Nomad there. It then runs what the servers list, and nothing else.`
 )
 
 // cure says what would help a case along, and gives the command for it.
@@ -78,7 +79,7 @@ func (s Scene) cure(c *decide.Case) (cure, line string) {
 	case c.Forceable() && !c.Until.IsZero():
 		return "Wait, or add -force if you know that its tasks have stopped.", detach("")
 	case c.Forceable():
-		cure = "Make sure that nothing there uses the disk, then force it. If a snapshot has been restored, first restart Nomad there, which stops what the servers have forgotten."
+		cure = "Make sure that nothing there uses the disk, then force it. " + forgottenCure
 		if c.Node.Report == nil {
 			cure += ` An observer on the node ("nomad-csi csi observe") would end such a hold by itself.`
 		}
