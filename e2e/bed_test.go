@@ -151,6 +151,37 @@ func TestBedWriterThatIsCutOffIsPoweredOffBeforeItsSuccessorStarts(t *testing.T)
 	})
 }
 
+func TestBedDockerJobOutlivesItsMountAndItsMachine(t *testing.T) {
+	onBed(t, bed.Options{Guarded: true}, func(b ward) {
+		b.RunPlugins(bed.Disk)
+		victim, leader := b.follower(), b.Leader()
+		b.RunJobs(victim, jobs.Writer{}, bed.Disk)
+		b.awaitLog(victim, "observes this node")
+		b.NoError(b.Storage.Detach(string(bed.Disk), b.Hosts(string(bed.Disk))[0]))
+		b.awaitLog(leader, "a task's mount is dead")
+		first := b.awaitMove(bed.Disk, victim)
+		b.awaitLog(leader, "gave a node its eligibility back")
+
+		// Nomad marks a leader's node down late, so the job must be on a follower.
+		if first.Node == leader.Name {
+			_, err := b.API.Nodes().ToggleEligibility(b.Node(leader).ID, false, nil)
+			b.NoError(err)
+			says(t, 0, leader.Operate(b.Operator, "nomad-csi alloc stop -detach "+first.Alloc))
+			b.Await("the job to leave the leader", func() bool { return len(b.Journals(bed.Disk)) == 3 })
+		}
+		holder := b.AwaitAlloc(string(bed.Disk), nomad.AllocClientStatusRunning).NodeName
+		victim = b.Machines[slices.IndexFunc(b.Machines, func(m *bed.Machine) bool { return m.Name == holder })]
+		writers := len(b.Journals(bed.Disk))
+		victim.PowerOff()
+		b.Await("the job to move", func() bool { return len(b.Journals(bed.Disk)) > writers })
+		victim.PowerOn()
+		b.AwaitWell()
+		says(t, 0, leader.Operate(b.Operator, "nomad-csi node drain -enable -yes "+b.Node(victim).ID))
+		b.Await("every ghost to end", func() bool { return len(b.Allocs(string(bed.Disk), nomad.AllocClientStatusPending)) == 0 })
+		b.False(slices.ContainsFunc(b.Damage(), func(v checker.Violation) bool { return v.Harm != checker.PulledDisk }))
+	})
+}
+
 func says(t require.TestingT, code int, result cluster.Result, words ...string) {
 	require.Equal(t, code, result.Code, result.Output())
 	for _, wanted := range words {

@@ -117,8 +117,12 @@ func (o outcome) String() string {
 	return text + map[bool]string{true: " W"}[o.TwoWriters] + map[bool]string{true: " D"}[o.NoDisk]
 }
 
-func (o outcome) beats(other outcome) bool {
-	return o.Outage+noise < other.Outage || other.TwoWriters && !o.TwoWriters || other.NoDisk && !o.NoDisk
+func (o outcome) isSafer(other outcome) bool {
+	return other.TwoWriters && !o.TwoWriters || other.NoDisk && !o.NoDisk
+}
+
+func (o outcome) isFaster(other outcome) bool {
+	return o.Outage+noise < other.Outage && !other.isSafer(o)
 }
 
 var ourWrite = regexp.MustCompile(`: (releasing an? |evaluated |stopped an |replaced an |ended an |marked a |purged a |powering )`)
@@ -214,7 +218,9 @@ func TestComparisonTable(t *testing.T) {
 			for _, f := range faults {
 				stock, ours := load(stockAlone, f, profile), load(s, f, profile)
 				fmt.Printf(" %s%s |", ours, map[bool]string{true: "°"}[s != stockAlone && !ours.WeWrote])
-				if (ours.WeWrote || s == withGuard) && stock.beats(ours) {
+				// A task that is cut off writes on, unless a guard pauses it. That is the guard's price.
+				paused := s == withGuard && strings.HasPrefix(f.name, "partition")
+				if (ours.WeWrote || s == withGuard) && (stock.isSafer(ours) || stock.isFaster(ours) && !paused) {
 					lost = append(lost, fmt.Sprintf("%s/%s/%s: %s against %s", s, f.name, profile, stock, ours))
 				}
 			}
