@@ -42,10 +42,10 @@ type NodeUse struct {
 	Claims, Blockers []Hold
 	// Allocs are those that are pending or running, and have a CSI volume or run a plugin.
 	Allocs []NodeAlloc
-	// Ghosts counts the allocations that were told to stop and are pending with a volume, which they may go on
+	// Ghosts counts the allocations that were told to stop and have a volume, which they may go on
 	// waiting for. JobsLeft counts all others that are pending or running, but for system jobs.
 	Ghosts, JobsLeft int
-	// Starting counts those that a stop would make ghosts.
+	// Starting counts those that may yet become ghosts.
 	Starting int `json:",omitempty"`
 	// ControllersElsewhere counts the healthy ones on other nodes, by plugin.
 	ControllersElsewhere map[string]int

@@ -12,12 +12,14 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
 
 	"github.com/nomad-csi/nomad-csi/e2e/bed"
 	"github.com/nomad-csi/nomad-csi/e2e/checker"
 	"github.com/nomad-csi/nomad-csi/e2e/cluster"
 	"github.com/nomad-csi/nomad-csi/e2e/jobs"
 	"github.com/nomad-csi/nomad-csi/e2e/sandbox"
+	"github.com/nomad-csi/nomad-csi/e2e/storage"
 )
 
 var getBedTools = sync.OnceValue(func() error {
@@ -157,8 +159,10 @@ func TestBedDockerJobOutlivesItsMountAndItsMachine(t *testing.T) {
 		victim, leader := b.follower(), b.Leader()
 		b.RunJobs(victim, jobs.Writer{}, bed.Disk)
 		b.awaitLog(victim, "observes this node")
+		b.Inject(storage.List, storage.Fault{Code: codes.Unavailable}) // which would show it too, and often first
 		b.NoError(b.Storage.Detach(string(bed.Disk), b.Hosts(string(bed.Disk))[0]))
 		b.awaitLog(leader, "a task's mount is dead")
+		b.Inject(storage.List, storage.Fault{})
 		first := b.awaitMove(bed.Disk, victim)
 		b.awaitLog(leader, "gave a node its eligibility back")
 

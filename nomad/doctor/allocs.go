@@ -118,7 +118,8 @@ func (e *examination) examineDeployment(deployment structs.FailedDeployment) {
 }
 
 func (e *examination) examineRunning(job *structs.Job, alloc structs.AllocStub) {
-	if e.View.Node(alloc.NodeID).Status != structs.NodeReady {
+	isGhost := slices.ContainsFunc(e.View.Stalled, func(a *structs.Alloc) bool { return a.ID == alloc.ID && a.Ghost() })
+	if isGhost || e.View.Node(alloc.NodeID).Status != structs.NodeReady {
 		return
 	}
 	volumes, requests := e.volumesOf(job, alloc)

@@ -39,7 +39,8 @@ func (o *Operator) NodeUse(ctx context.Context, id string) (*api.NodeUse, error)
 			} else if alloc.Status.Active() && !alloc.System {
 				use.JobsLeft++
 			}
-			if alloc.Status == structs.AllocPending && !alloc.Stopping && len(alloc.Group.Volumes) > 0 {
+			// A client that has just come back has yet to say what has become of a lost one.
+			if (alloc.Status == structs.AllocPending && !alloc.Stopping || alloc.Status == structs.AllocLost && !node.Silent()) && len(alloc.Group.Volumes) > 0 {
 				use.Starting++
 			}
 			if !alloc.Status.Active() || len(alloc.Group.Volumes)+len(alloc.Group.Plugins) == 0 {

@@ -167,9 +167,10 @@ func (c *Client) Allocs(ctx context.Context, most int, statuses ...structs.Alloc
 	return c.allocStubs(ctx, rpcAllocs, req)
 }
 
-// Unsettled lists the allocations that are pending, or have failed and have no successor, with what their tasks say.
+// Unsettled lists the allocations that are pending, are stopping, or have failed and have no successor, with what their tasks say.
 func (c *Client) Unsettled(ctx context.Context) ([]structs.AllocStub, error) {
-	return c.allocStubs(ctx, rpcAllocs, &Header{Namespace: allNamespaces, Filter: `ClientStatus == "pending" or (ClientStatus == "failed" and NextAllocation == "")`})
+	const filter = `ClientStatus == "pending" or (ClientStatus == "running" and DesiredStatus != "run") or (ClientStatus == "failed" and NextAllocation == "")`
+	return c.allocStubs(ctx, rpcAllocs, &Header{Namespace: allNamespaces, Filter: filter})
 }
 
 // JobAllocs lists the allocations that bear a job's ID, also those of a purged job.

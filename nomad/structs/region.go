@@ -62,5 +62,5 @@ func (a AllocStub) Stalled() bool {
 	if a.Status == AllocFailed {
 		return !a.Replaced && a.VolumeError != ""
 	}
-	return a.Status == AllocPending && (a.Stopping || !a.StartedAt.IsZero())
+	return a.Status.Active() && a.Stopping || a.Status == AllocPending && !a.StartedAt.IsZero()
 }

@@ -46,6 +46,16 @@ func (t taskState) unrestored() bool {
 	return false
 }
 
+// startedByThisAgent is false once its client has restarted, which it notes by receiving the task again.
+func (t taskState) startedByThisAgent() bool {
+	for _, event := range slices.Backward(t.Events) {
+		if event.Type == "Started" || event.Type == "Received" {
+			return event.Type == "Started"
+		}
+	}
+	return !t.StartedAt.IsZero()
+}
+
 // claimFailure differs by release in all but these words. A failed mount has others.
 var claimFailure = regexp.MustCompile(`"csi_hook" failed: (claim|could not claim)`)
 

@@ -42,3 +42,17 @@ func TestFailedOnClaimIsToldFromOtherFailures(t *testing.T) {
 		require.Equal(t, onClaim, stub.Domain().FailedOnClaim, message)
 	}
 }
+
+func TestAStoppedAllocationThatReadsRunningIsAGhostOnlyAfterItsClientRestarted(t *testing.T) {
+	received, started, killing := taskEvent{Type: "Received"}, taskEvent{Type: "Started"}, taskEvent{Type: "Killing"}
+	inherited := func(events ...taskEvent) bool {
+		alloc := Alloc{AllocStub: AllocStub{TaskStates: map[string]taskState{
+			"prestart": {State: "dead", Events: []taskEvent{started}},
+			"main":     {State: "running", StartedAt: time.Unix(1, 0), Events: events},
+		}}}
+		return alloc.Domain().Inherited
+	}
+	require.True(t, inherited(received, started, received, killing))
+	require.False(t, inherited(received, started, killing))
+	require.False(t, inherited(killing), "its events have rolled on")
+}

@@ -85,7 +85,8 @@ func (s subject) mayRun(alloc *structs.Alloc, o outage.Outage) bool {
 		return false
 	case o.Away():
 		return alloc.Status == structs.AllocUnknown
-	case alloc.Status == structs.AllocPending && !alloc.TasksStarted:
+	// A ghost would otherwise wait for the volume, and the volume for this detach.
+	case alloc.Status == structs.AllocPending && !alloc.TasksStarted, s.isGhost(alloc) && (s.Evidence == structs.EvidenceObserver || s.forced()):
 		return !s.keptFromHost()
 	}
 	return !alloc.Status.Ended() || alloc.Status.Finished() && alloc.TasksAlive

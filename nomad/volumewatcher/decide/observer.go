@@ -86,7 +86,7 @@ func (s subject) testimony() testimony {
 		case its && tenant.Runs:
 			return seesTask
 		// Its client may start a task again.
-		case its && (i < 0 || !allocs[i].Status.Finished()):
+		case its && (i < 0 || !allocs[i].Status.Finished() && !s.isGhost(allocs[i])):
 			verdict = cannotTell
 		// A task keeps a mount that its machine has lost.
 		case s.Claim == nil && tenant.Runs && (i < 0 || s.asksForDisk(allocs[i])):

@@ -24,11 +24,20 @@ func (d *decider) unstall() {
 	}
 }
 
+// isGhost gives one that reads as running the time in which its tasks would have ended.
+func (d *decider) isGhost(alloc *structs.Alloc) bool {
+	wait := ghostAfter
+	if alloc.Status == structs.AllocRunning {
+		wait += alloc.Group.StopTime
+	}
+	return alloc.Ghost() && !d.within(wait, alloc.ModifyTime)
+}
+
 // endGhost deletes its record, so that its next claim is refused in a way that its client does not retry.
 func (d *decider) endGhost(o outage.Outage, listed *structs.Alloc) {
 	volumes := slices.DeleteFunc(d.volumesOf(listed), func(v *structs.Volume) bool { return v == nil })
 	waits := func(v *structs.Volume) bool { return v.Claim(listed.ID) == nil }
-	if !o.Answers() || d.within(ghostAfter, listed.ModifyTime) || !slices.ContainsFunc(volumes, waits) {
+	if !o.Answers() || !d.isGhost(listed) || !slices.ContainsFunc(volumes, waits) {
 		return
 	}
 	d.plan.Ghosts = append(d.plan.Ghosts, listed)

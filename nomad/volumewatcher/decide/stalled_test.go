@@ -20,6 +20,8 @@ func TestAGhost(t *testing.T) {
 	vary(t, haunted, moved, variants{
 		{"is ended", asItIs, ended},
 		{"not at once", func(r *region) { r.wait(-time.Second) }, ""},
+		{"one that reads as running", func(r *region) { r.booted(time.Minute); r.wait(time.Minute + ghostAfter) }, ended},
+		{"after its time to stop", func(r *region) { r.booted(time.Minute); r.wait(time.Minute) }, ""},
 		{"not for an order", func(r *region) { r.order = &Order{Volume: key("db")} }, ""},
 		{"not if it has ended by now", func(r *region) { r.allocs("n1", user("ghost", "db", structs.AllocComplete)) }, ""},
 		{"whatever others there are", func(r *region) {
@@ -38,6 +40,31 @@ func TestAGhost(t *testing.T) {
 		{"which is nothing to a share", func(r *region) { r.troubled("n1", structs.MountForgotten, "x", "db"); r.fileShare() }, ended},
 		{"not where a detach ignores its host", func(r *region) { r.provider("csi.scaleway.com") }, ""},
 		{"unless no host has the disk", func(r *region) { r.provider("csi.scaleway.com"); r.free("db", "n2") }, ended},
+	})
+}
+
+// booted has a ghost on n1 that reads as running.
+func (r *region) booted(stopTime time.Duration) {
+	ghost := with(user("ghost", "db", structs.AllocRunning), func(a *structs.Alloc) {
+		a.NodeID, a.Stopping, a.Inherited, a.TasksStarted, a.ModifyTime, a.Group.StopTime = "n1", true, true, true, r.now, stopTime
+	})
+	r.stalled(ghost)
+	r.allocs("n1", ghost)
+}
+
+func TestAGhostDoesNotKeepTheDiskThatItLeft(t *testing.T) {
+	tenant := structs.Tenant{Alloc: "ghost", Volumes: []string{"db"}}
+	forced := func(r *region) { r.order = &Order{Volume: key("db"), Node: "n1", Force: true} }
+	listedAgain := func(r *region) string { r.wait(StallAfter); r.listing("h1"); return says(r) }
+	vary(t, func(r *region) { strayOnN1(r); r.booted(0) }, listedAgain, variants{
+		{"on its observer's word", answering(tenant), "db: detach-only on observer"},
+		{"or an operator's", forced, "db: detach-only on operator"},
+		{"not while it may be stopping", func(r *region) { r.booted(time.Minute); r.answers("n1", tenant) }, "db: no-evidence"},
+		{"not even by force", func(r *region) { r.booted(time.Minute); forced(r) }, "db: host-in-use"},
+		{"nor one that its client has started", func(r *region) {
+			r.allocs("n1", with(user("ghost", "db", structs.AllocRunning), func(a *structs.Alloc) { a.Stopping = true }))
+			forced(r)
+		}, "db: host-in-use"},
 	})
 }
 
