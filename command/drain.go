@@ -34,6 +34,8 @@ type drain struct {
 	// deadline is zero for none.
 	deadline time.Time
 	said     string
+	// haunted stays set, since an allocation that comes back after a boot reads as an ordinary one for a moment.
+	haunted bool
 }
 
 const (
@@ -55,7 +57,7 @@ func (d *drain) run(ctx context.Context, limit time.Duration) (code int, err err
 	if d.before, err = d.session.nomad.DrainState(ctx, d.node); err != nil {
 		return 1, err
 	}
-	d.accepted = d.use.Blockers
+	d.accepted, d.haunted = d.use.Blockers, d.mayMeetGhosts()
 	for _, step := range []func(context.Context) error{d.closeNode, d.moveControllers, d.awaitBlockers, d.moveJobs, d.awaitClaims} {
 		if err := step(ctx); errors.Is(err, errDrainCancelled) {
 			d.progress("The drain has been cancelled.")
@@ -75,7 +77,7 @@ func (d *drain) run(ctx context.Context, limit time.Duration) (code int, err err
 	return d.stockDrain()
 }
 
-func (d *drain) mayMeetGhosts() bool { return d.use.Ghosts+d.use.Starting > 0 }
+func (d *drain) mayMeetGhosts() bool { return d.haunted || d.use.Ghosts+d.use.Starting > 0 }
 
 // finishPastGhosts does what Nomad would once the other jobs have gone, if it did not wait for the ghosts too.
 func (d *drain) finishPastGhosts(ctx context.Context) (int, error) {
@@ -86,7 +88,7 @@ func (d *drain) finishPastGhosts(ctx context.Context) (int, error) {
 	code, err := d.stockDrain("-detach")
 	for began := time.Now(); code == 0 && err == nil && time.Since(began) < readPatience; time.Sleep(drainPoll) {
 		if state, err := d.session.nomad.DrainState(ctx, d.node); err == nil && !state.Draining {
-			d.progress(`The node is drained, without waiting for the stopped allocations that are still pending. "nomad-csi csi doctor" names any that stay.`)
+			d.progress(`The node is drained, without waiting for any stopped allocation that still waits for its volume. "nomad-csi csi doctor" names those.`)
 			break
 		}
 	}

@@ -181,7 +181,10 @@ func TestBedDockerJobOutlivesItsMountAndItsMachine(t *testing.T) {
 		victim.PowerOn()
 		b.AwaitWell()
 		says(t, 0, leader.Operate(b.Operator, "nomad-csi node drain -enable -yes "+b.Node(victim).ID))
-		b.Await("every ghost to end", func() bool { return len(b.Allocs(string(bed.Disk), nomad.AllocClientStatusPending)) == 0 })
+		b.awaitLog(leader, "ended an allocation that was told to stop")
+		b.Await("every ghost to end", func() bool {
+			return len(b.Allocs(string(bed.Disk), nomad.AllocClientStatusPending))+len(b.Allocs(string(bed.Disk), nomad.AllocClientStatusRunning)) == 1
+		})
 		b.False(slices.ContainsFunc(b.Damage(), func(v checker.Violation) bool { return v.Harm != checker.PulledDisk }))
 	})
 }

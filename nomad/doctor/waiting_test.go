@@ -137,7 +137,7 @@ func TestEachCauseNamesTheJobAndTheVolume(t *testing.T) {
 		}, api.KindGhost, "does not hear the stop", "csi doctor -fix"},
 		"a ghost that reads as running": {func(h *healthy) {
 			h.add(structs.AllocStub{Status: structs.AllocRunning, JobVersion: 2, Stopping: true})
-			h.stalled = []*structs.Alloc{{ID: "second", Job: db, NodeID: "n1", Status: structs.AllocRunning, Stopping: true, Inherited: true, Group: h.job.Groups[0]}}
+			h.stalled = []*structs.Alloc{{ID: "second", Job: db, NodeID: "n1", Status: structs.AllocRunning, Stopping: true, BeingKilled: true, Group: h.job.Groups[0]}}
 		}, api.KindGhost, "does not hear the stop", "csi doctor -fix"},
 		"a node that does not answer": {func(h *healthy) { h.cutOff = true }, api.KindUnanswered, "5 minutes", "node out-of-service pi"},
 	} {

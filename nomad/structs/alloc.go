@@ -48,8 +48,8 @@ type Alloc struct {
 	SetUp bool
 	// Unrestored means that its client has not found a task again after a restart, and has not started it since.
 	Unrestored bool
-	// Inherited means that its client has started none of its live tasks since that client's own start.
-	Inherited bool
+	// BeingKilled means that its client has begun to kill each task that reads as running.
+	BeingKilled bool
 	// VolumeError is the client's words, if it could not claim or mount a volume.
 	VolumeError string
 	// Replaced means that it has a successor. Rescheduling means that Nomad has set a time for one.
@@ -74,7 +74,7 @@ func (a *Alloc) Stopped() bool {
 // Ghost reports whether it was told to stop, and may be waiting for a volume instead, since its client then does not hear that.
 // One whose machine has booted waits too, and can read as running, as its client last stored it.
 func (a *Alloc) Ghost() bool {
-	return a.Stopping && (a.Status == AllocPending || a.Status == AllocRunning && a.Inherited) && len(a.Group.Volumes) > 0
+	return a.Stopping && (a.Status == AllocPending || a.Status == AllocRunning && a.BeingKilled) && len(a.Group.Volumes) > 0
 }
 
 // FailedToAttach reports whether the storage would not give it a disk.

@@ -54,9 +54,9 @@ func (a *Alloc) Domain() *structs.Alloc {
 		CreateIndex: a.CreateIndex, ModifyIndex: a.ModifyIndex, System: a.Job.onEveryNode(), Batch: a.Job.Type == "batch" || a.Job.Type == "sysbatch",
 		Replaced: a.NextAllocation != "", Rescheduling: a.FollowupEvalID != "",
 	}
-	alloc.Inherited = len(a.TaskStates) > 0
+	alloc.BeingKilled = len(a.TaskStates) > 0
 	for _, task := range a.TaskStates {
-		alloc.Inherited = alloc.Inherited && (task.State == "dead" || !task.startedByThisAgent())
+		alloc.BeingKilled = alloc.BeingKilled && !task.mayWork()
 		alloc.SetUp = alloc.SetUp || slices.ContainsFunc(task.Events, func(e taskEvent) bool { return e.Type == "Task Setup" }) || !task.StartedAt.IsZero()
 		alloc.TasksAlive = alloc.TasksAlive || task.State != "dead"
 		alloc.TasksStarted = alloc.TasksStarted || !task.StartedAt.IsZero()

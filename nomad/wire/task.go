@@ -46,14 +46,9 @@ func (t taskState) unrestored() bool {
 	return false
 }
 
-// startedByThisAgent is false once its client has restarted, which it notes by receiving the task again.
-func (t taskState) startedByThisAgent() bool {
-	for _, event := range slices.Backward(t.Events) {
-		if event.Type == "Started" || event.Type == "Received" {
-			return event.Type == "Started"
-		}
-	}
-	return !t.StartedAt.IsZero()
+// mayWork is false for a task that has not started, has ended, or was last heard of being killed.
+func (t taskState) mayWork() bool {
+	return t.State == "running" && (len(t.Events) == 0 || t.Events[len(t.Events)-1].Type != "Killing")
 }
 
 // claimFailure differs by release in all but these words. A failed mount has others.

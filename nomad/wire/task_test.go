@@ -43,16 +43,12 @@ func TestFailedOnClaimIsToldFromOtherFailures(t *testing.T) {
 	}
 }
 
-func TestAStoppedAllocationThatReadsRunningIsAGhostOnlyAfterItsClientRestarted(t *testing.T) {
-	received, started, killing := taskEvent{Type: "Received"}, taskEvent{Type: "Started"}, taskEvent{Type: "Killing"}
-	inherited := func(events ...taskEvent) bool {
-		alloc := Alloc{AllocStub: AllocStub{TaskStates: map[string]taskState{
-			"prestart": {State: "dead", Events: []taskEvent{started}},
-			"main":     {State: "running", StartedAt: time.Unix(1, 0), Events: events},
-		}}}
-		return alloc.Domain().Inherited
+func TestAnAllocationIsBeingKilledOnceEachRunningTaskIs(t *testing.T) {
+	started, killing := taskEvent{Type: "Started"}, taskEvent{Type: "Killing"}
+	with := func(poststop taskState) bool {
+		tasks := map[string]taskState{"main": {State: "running", Events: []taskEvent{started, killing}}, "poststop": poststop}
+		return (&Alloc{AllocStub: AllocStub{TaskStates: tasks}}).Domain().BeingKilled
 	}
-	require.True(t, inherited(received, started, received, killing))
-	require.False(t, inherited(received, started, killing))
-	require.False(t, inherited(killing), "its events have rolled on")
+	require.True(t, with(taskState{State: "pending"}))
+	require.False(t, with(taskState{State: "running", Events: []taskEvent{killing, started}}))
 }

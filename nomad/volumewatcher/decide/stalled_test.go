@@ -46,7 +46,7 @@ func TestAGhost(t *testing.T) {
 // booted has a ghost on n1 that reads as running.
 func (r *region) booted(stopTime time.Duration) {
 	ghost := with(user("ghost", "db", structs.AllocRunning), func(a *structs.Alloc) {
-		a.NodeID, a.Stopping, a.Inherited, a.TasksStarted, a.ModifyTime, a.Group.StopTime = "n1", true, true, true, r.now, stopTime
+		a.NodeID, a.Stopping, a.BeingKilled, a.TasksStarted, a.ModifyTime, a.Group.StopTime = "n1", true, true, true, r.now, stopTime
 	})
 	r.stalled(ghost)
 	r.allocs("n1", ghost)
@@ -61,7 +61,7 @@ func TestAGhostDoesNotKeepTheDiskThatItLeft(t *testing.T) {
 		{"or an operator's", forced, "db: detach-only on operator"},
 		{"not while it may be stopping", func(r *region) { r.booted(time.Minute); r.answers("n1", tenant) }, "db: no-evidence"},
 		{"not even by force", func(r *region) { r.booted(time.Minute); forced(r) }, "db: host-in-use"},
-		{"nor one that its client has started", func(r *region) {
+		{"nor one whose tasks work on", func(r *region) {
 			r.allocs("n1", with(user("ghost", "db", structs.AllocRunning), func(a *structs.Alloc) { a.Stopping = true }))
 			forced(r)
 		}, "db: host-in-use"},
@@ -101,7 +101,10 @@ func TestAnAllocationThatFailedOnItsVolume(t *testing.T) {
 			r.failedOnN2(func(a *structs.Alloc) { a.Unrestored, a.Status = true, structs.AllocPending })
 		}, ""},
 		{"nor beside a lost writer", func(r *region) { r.set(structs.NodeDown, "n1"); r.allocs("n1", user("old", "db", structs.AllocLost)) }, ""},
-		{"one that had ended is no such writer", func(r *region) { r.set(structs.NodeDown, "n1"); r.allocs("n1", user("old", "db", structs.AllocFailed)) }, "revive failed"},
+		{"one that had ended is no such writer", func(r *region) {
+			r.set(structs.NodeDown, "n1")
+			r.allocs("n1", with(user("old", "db", structs.AllocFailed), func(a *structs.Alloc) { a.ExitUnseen = true }))
+		}, "revive failed"},
 		{"nor into a second detach", func(r *region) {
 			r.claim("db", "n2", structs.AllocFailed, begun)
 			r.wait(time.Second)
