@@ -73,7 +73,7 @@ func (m machine) mkdir(path string) string {
 	return filepath.Join(m.dir, path)
 }
 
-func (m machine) published(alloc, volume string) string {
+func (m machine) published(volume string) string {
 	return m.mkdir("client/csi/node/p/per-alloc/" + alloc + "/" + volume + "/rw-file-system-single-node-writer")
 }
 
@@ -136,9 +136,9 @@ func (m machine) survey() structs.Answer {
 
 func TestAHungMountHangsNothingElseAndADeadOneIsTold(t *testing.T) {
 	onMachine(t, func(m machine) {
-		connection := m.mountFUSE(m.published(alloc, "fuse"))
+		connection := m.mountFUSE(m.published("fuse"))
 		share := m.mkdir("share")
-		m.NoError(unix.Mount(share, m.published(alloc, "share"), "", unix.MS_BIND, ""))
+		m.NoError(unix.Mount(share, m.published("share"), "", unix.MS_BIND, ""))
 		m.Empty(m.faults())
 
 		m.NoError(os.Remove(share))
@@ -155,13 +155,13 @@ func TestAHungMountHangsNothingElseAndADeadOneIsTold(t *testing.T) {
 
 func TestAFileSystemThatHasGivenUp(t *testing.T) {
 	onMachine(t, func(m machine) {
-		m.mountDisk(m.published(alloc, "meant"), "ro")
-		m.mountDisk(m.published(alloc, "errors"), "errors=remount-ro")
-		m.mountDisk(m.published(alloc, "shut"), "rw")
+		m.mountDisk(m.published("meant"), "ro")
+		m.mountDisk(m.published("errors"), "errors=remount-ro")
+		m.mountDisk(m.published("shut"), "rw")
 		m.Empty(m.faults())
 
-		m.run("mount", "-o", "remount,abort", m.published(alloc, "errors"))
-		dir, err := os.Open(m.published(alloc, "shut"))
+		m.run("mount", "-o", "remount,abort", m.published("errors"))
+		dir, err := os.Open(m.published("shut"))
 		m.NoError(err)
 		const shutDown = 0x8004587d
 		m.NoError(unix.IoctlSetPointerInt(int(dir.Fd()), shutDown, 2))
@@ -174,7 +174,7 @@ func TestAFileSystemThatHasGivenUp(t *testing.T) {
 
 func TestATaskIsJudgedByTheMountThatItHas(t *testing.T) {
 	onMachine(t, func(m machine) {
-		old, at := m.mkdir("old"), m.published(alloc, "db")
+		old, at := m.mkdir("old"), m.published("db")
 		m.NoError(unix.Mount(old, at, "", unix.MS_BIND, ""))
 		stop := m.startTask(at)
 		m.Empty(m.faults())
@@ -194,7 +194,7 @@ func TestATaskIsJudgedByTheMountThatItHas(t *testing.T) {
 
 func TestADiskThatSomeoneHasMountedIsInDoubt(t *testing.T) {
 	onMachine(t, func(m machine) {
-		m.mountDisk(m.published(alloc, "db"), "rw")
+		m.mountDisk(m.published("db"), "rw")
 		m.Empty(m.survey().Doubts)
 		m.mountDisk(m.mkdir("mnt"), "rw")
 		m.Len(m.survey().Doubts, 1)

@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	cutOffCure    = "If the machine is only cut off, its tasks write on: bring it back. If it is off, say so."
+	cutOffCure = "If the machine is only cut off, its tasks write on: bring it back. If it is off, say so."
 	// A client does not tell the servers twice that an allocation has ended, unless it has forgotten that too.
 	forgottenCure = `After a snapshot is restored, run "nomad operator api /v1/client/gc" on every client and restart Nomad there. It then runs what the servers list, and nothing else.`
 )

@@ -120,7 +120,10 @@ func (w *World) judgeDetach(by *conn, op *call) {
 	claimed := func(where func(*claim) bool) bool {
 		return slices.ContainsFunc(w.claims(), func(c *claim) bool { return c.volume.disk == op.disk && where(c) })
 	}
-	nomadWillToo := !target.silent() && claimed(func(c *claim) bool { return c.alloc.node == target && w.swept(c) })
+	// What changes while the detach is on its way cannot be known.
+	nomadWillToo := !target.silent() && claimed(func(c *claim) bool {
+		return c.alloc.node == target && w.swept(c) && time.Since(c.alloc.modified) >= 10*w.CallTime
+	})
 	w.require(!nomadWillToo || w.forced(), "12: we sent a detach to a ready node, where Nomad will send its own")
 	if by.watcher && !claimed(func(c *claim) bool { return c.alloc.node.host.ID == op.host }) {
 		wanted := slices.ContainsFunc(w.Jobs, func(j *Job) bool {

@@ -66,7 +66,7 @@ var guards = []mutant.Switch{
 	{Name: "gate for moves", File: decideDir + "move.go", Text: `d.plan.Gate != ""`, Switched: isFalse},
 	{Name: "replace = false", File: decideDir + "move.go", Text: "alloc.Group.NoReplace", Switched: isFalse},
 	{Name: "only a failed claim is rescheduled", File: decideDir + "follow_up.go", Text: "successor.FailedOnClaim && !failedOtherwise(newest)", Switched: "TEXT || OFF && successor.Status == structs.AllocFailed"},
-	{Name: "a writer without a claim", File: decideDir + "follow_up.go", Text: "d.writesUnclaimed(o, old)", Switched: isFalse},
+	{Name: "a writer without a claim", File: decideDir + "follow_up.go", Text: "d.judgeClaim(volume, freed).Evidence == \"\"", Switched: isFalse},
 	{Name: "an unknown allocation is retired", File: decideDir + "follow_up.go", Text: "!old.Moved", Switched: isFalse},
 	{Name: "eligibility is given back", File: decideDir + "move.go", Text: "d.restoreEligibilities()", Switched: skipped},
 	{Name: "what has lost its storage is replaced", File: decideDir + "move.go", Text: "d.replaceBroken()", Switched: skipped},

@@ -139,14 +139,16 @@ func (s subject) freshListing() *structs.Listing {
 	return &structs.Listing{}
 }
 
-// needsListing does not go by a listing from while the claim was there: Nomad may have detached since.
+// needsListing does not go by a listing from while a claim was there, on any host: Nomad may have detached since.
 func (s subject) needsListing() bool {
 	if !s.storage().DetachesAnyHost {
 		return false
 	}
 	listing := s.freshListing()
 	if s.Claim == nil {
-		return listing.Strays[s.Attachment()].IsZero()
+		return listing.Strays[s.Attachment()].IsZero() || slices.ContainsFunc(s.volumesOn(s.Disk()), func(v *structs.Volume) bool {
+			return slices.ContainsFunc(v.Departures, func(last structs.Departure) bool { return last.At.After(listing.TakenAt) })
+		})
 	}
 	return !slices.Contains(listing.Hosts[s.Disk().ExternalID], s.Host)
 }

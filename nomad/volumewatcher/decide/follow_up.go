@@ -31,6 +31,13 @@ func (d *decider) failedLately(o outage.Outage) bool {
 	return o.Away() && lately && len(d.view.Hosts(o.Node)) > 0
 }
 
+func (d *decider) noteUnproven(o outage.Outage) {
+	allocs, _ := d.allocsOn(o.Node)
+	for _, old := range allocs {
+		d.unproven[old.Job] = d.unproven[old.Job] || d.writesUnclaimed(o, old)
+	}
+}
+
 func (d *decider) followUp(o outage.Outage) {
 	allocs, _ := d.allocsOn(o.Node)
 	var stranded []*structs.Alloc
@@ -39,9 +46,7 @@ func (d *decider) followUp(o outage.Outage) {
 			continue
 		}
 		mayWrite := d.writesUnclaimed(o, old)
-		if mayWrite {
-			d.unproven[old.Job] = true
-		} else if !d.volumesAreReady(old) {
+		if !mayWrite && !d.volumesAreReady(old) {
 			if d.isSucceeded(old) {
 				d.retire(o, old)
 			}
@@ -55,6 +60,7 @@ func (d *decider) followUp(o outage.Outage) {
 		case successor.Stopping || successor.CreateIndex <= old.CreateIndex:
 		case mayWrite:
 			d.fenceOvertaken(o)
+		case d.unproven[old.Job]: // it has moved on since, and been lost again
 		case successor.FailedOnClaim && !failedOtherwise(newest):
 			d.reschedule(o.Node, old)
 		case successor.Status == structs.AllocPending:

@@ -213,6 +213,13 @@ func TestSleeper(t *testing.T) {
 			r.claim("db", "n2", structs.AllocPending, manyWriters, func(_ *structs.Volume, c *structs.Claim) { c.AllocID = "next" })
 		}, "awake"},
 		{"its own node is silent", func(r *region) { r.set(structs.NodeDown, "n2") }, "awake"},
+		{"a later predecessor may write elsewhere", func(r *region) {
+			r.fileShare()
+			r.mark("n1")
+			r.set(structs.NodeDown, "n3")
+			lost := with(user("later", "db", structs.AllocLost), func(a *structs.Alloc) { a.NodeID, a.ModifyIndex = "n3", 1<<40 })
+			r.allocs("n3", lost, user("earlier", "db", structs.AllocComplete))
+		}, "awake"},
 		{"a batch job", oldIs(func(a *structs.Alloc) { a.Batch = true }), "left"},
 		{"a system job", oldIs(func(a *structs.Alloc) { a.System = true }), "left"},
 		{"no node could take it", oldIs(func(a *structs.Alloc) { a.Group.Placement.Datacenters = []string{"far"} }), "left"},

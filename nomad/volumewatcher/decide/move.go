@@ -73,11 +73,16 @@ func (m Move) ID() MoveID {
 // our own doing, or asks fences and observers.
 func (d *decider) planMoves() {
 	detachedFrom := d.detachedLately()
+	var followed []outage.Outage
 	for id := range d.view.Nodes {
 		o := d.outages.Of(id)
 		if d.hurryNomad(o); !o.Unnoticed() && (d.failedLately(o) || detachedFrom[id]) {
-			d.followUp(o)
+			followed = append(followed, o)
+			d.noteUnproven(o)
 		}
+	}
+	for _, o := range followed {
+		d.followUp(o)
 	}
 	if d.order == nil {
 		d.unstall()

@@ -114,6 +114,21 @@ func TestWhatAnObserverProvesOfAStray(t *testing.T) {
 	})
 }
 
+func TestADetachThatIgnoresItsHostWaitsForAListingAfterEachRelease(t *testing.T) {
+	wanted := func(r *region) {
+		r.provider("csi.scaleway.com")
+		r.claim("db", "n3", structs.AllocPending, manyWriters)
+		strayOnN1(r)
+		r.answers("n1")
+		r.wait(StallAfter)
+		r.listing("h1")
+	}
+	vary(t, wanted, says, variants{
+		{"none since", asItIs, "db: detach-only on observer"},
+		{"one on another host", func(r *region) { r.wait(time.Second); r.free("db", "n3") }, "db: needs-listing"},
+	})
+}
+
 func TestAReinstalledMachineSpeaksForItsOldNode(t *testing.T) {
 	const timer = "db: release-after"
 	reinstalled := func(r *region) {
