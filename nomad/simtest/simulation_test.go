@@ -356,7 +356,7 @@ func TestNeverLaterThanStock(t *testing.T) {
 		ours, lastWrite, h := outage(true)
 		// Where calls wait in the lock, their order is luck, and one that misses a client's retry waits for the next.
 		luck := time.Duration(0)
-		if slices.ContainsFunc(h.plugins, func(p *Plugin) bool { return p.DetachTime+p.Lag > 0 }) {
+		if slices.ContainsFunc(h.plugins, func(p *Plugin) bool { return p.DetachTime+p.AttachTime+p.Lag > 0 }) {
 			luck = time.Minute + 5*time.Second
 		}
 		// Stock can win by taking the volume of a live writer. Then our replacement comes at its next retry.

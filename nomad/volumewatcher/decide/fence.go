@@ -88,7 +88,7 @@ func (d *decider) installsOn(node *structs.Node, machine structs.Machine) (insta
 
 func (d *decider) mayPowerOff(node *structs.Node, fence *outage.Fence) bool {
 	// The delay costs nothing only while a claim keeps the next writer out.
-	if d.within(PowerOffDelay, node.Seen.Since) && !d.overtaken[node.ID] {
+	if !node.Silent() || d.within(PowerOffDelay, node.Seen.Since) && !d.overtaken[node.ID] {
 		return false
 	}
 	for plugin := range d.view.Hosts(node) {
