@@ -145,7 +145,7 @@ func (w *World) SetStopped(job *Job, stopped bool) {
 // Purge purges a job and submits it again. A client that misses that leaves its task running.
 func (w *World) Purge(job *Job, missed bool) {
 	w.eachAlloc("purge", job, func(a *alloc) {
-		a.purged, a.unaware = true, missed && a.writing && !a.stopping
+		a.purged, a.purgedAt, a.unaware = true, time.Now(), missed && a.writing && !a.stopping
 		if w.touch(structs.TableAllocs); a.endedAt.IsZero() {
 			a.endedAt = time.Now()
 		}

@@ -56,7 +56,7 @@ func (w *World) judgeWrite(by *conn, what string, freed *claim) {
 		w.judgeFree(freed)
 	}
 	for _, c := range w.claims() {
-		if c == freed || c.phase != "" || !w.swept(c) {
+		if c == freed || c.phase != "" || !w.swept(c) || w.tooLateToKnow(c.alloc) {
 			continue
 		}
 		d, n := c.volume.disk, c.alloc.node
@@ -71,6 +71,11 @@ func (w *World) judgeWrite(by *conn, what string, freed *claim) {
 			w.requireRecord(c)
 		}
 	}
+}
+
+// tooLateToKnow reports whether the allocation has changed while the calls of one step were on their way.
+func (w *World) tooLateToKnow(a *alloc) bool {
+	return time.Since(structs.Latest(a.modified, a.purgedAt)) < 10*w.CallTime
 }
 
 func (w *World) judgeFree(c *claim) {
@@ -111,18 +116,19 @@ func (w *World) judgeDetach(by *conn, op *call) {
 			w.require(c.tries > 1 || time.Since(c.begunAt) >= 5*time.Minute, "12: we queued a detach behind Nomad's for %s", c.alloc.id)
 		}
 	}
-	// A pause can keep the watcher from freeing the claim whose detach was just answered.
+	// A pause can keep the watcher from freeing the claim whose detach was just answered. One whose answer is lost may have failed.
 	_, paused := w.variables[structs.PausePath]
-	w.require(paused || !slices.ContainsFunc(p.lagging, func(late *call) bool { return late.answer != nil && late.disk == op.disk && late.host == op.host }),
+	w.require(paused || !slices.ContainsFunc(p.lagging, func(late *call) bool {
+		return late.answer != nil && !late.answerLost && late.disk == op.disk && late.host == op.host
+	}),
 		"12: we sent a second detach while the storage was at work on the first")
 	target := w.host(op.host).node
 	w.require(p.Kind != Scaleway || slices.Contains(op.disk.hosts, op.host), "4: we sent a detach that ignores its host, which does not have the disk")
 	claimed := func(where func(*claim) bool) bool {
 		return slices.ContainsFunc(w.claims(), func(c *claim) bool { return c.volume.disk == op.disk && where(c) })
 	}
-	// What changes while the detach is on its way cannot be known.
 	nomadWillToo := !target.silent() && claimed(func(c *claim) bool {
-		return c.alloc.node == target && w.swept(c) && time.Since(c.alloc.modified) >= 10*w.CallTime
+		return c.alloc.node == target && w.swept(c) && !w.tooLateToKnow(c.alloc)
 	})
 	w.require(!nomadWillToo || w.forced(), "12: we sent a detach to a ready node, where Nomad will send its own")
 	if by.watcher && !claimed(func(c *claim) bool { return c.alloc.node.host.ID == op.host }) {

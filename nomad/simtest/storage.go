@@ -20,6 +20,8 @@ type call struct {
 	attachFor *alloc
 	claim     *claim
 	answer    chan error
+	// answerLost means that we were told of a failure while it went on.
+	answerLost bool
 	// through is the volume that a detach of ours names.
 	through *volume
 	sentAt  time.Time

@@ -184,6 +184,7 @@ type alloc struct {
 	endedAt            time.Time
 	// purged is as the servers have it. The client has missed that if unaware.
 	purged, unaware bool
+	purgedAt        time.Time
 	// lostTrack means that the client takes its task for dead.
 	lostTrack bool
 	started   bool

@@ -87,7 +87,7 @@ func (w *World) arrive(op *call) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.sent = slices.DeleteFunc(w.sent, func(other *call) bool { return other == op })
-	if w.LosesAnswers {
+	if op.answerLost = w.LosesAnswers || w.FollowerFails; w.LosesAnswers {
 		op.reply(errNoAnswer)
 	} else if w.FollowerFails {
 		op.reply(errFollower)

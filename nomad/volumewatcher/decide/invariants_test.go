@@ -272,8 +272,16 @@ func TestInvariant7PowerOffWithCare(t *testing.T) {
 	require.Empty(t, offs(due(readOnly)), "only a reader")
 
 	for name, objection := range map[string]func(*region){
-		"same name":            func(r *region) { r.install("n1b", "worker-1", "h9") },
-		"same host":            func(r *region) { r.install("n1b", "renamed", "h1") },
+		"same name": func(r *region) { r.install("n1b", "worker-1", "h9") },
+		"same host": func(r *region) { r.install("n1b", "renamed", "h1") },
+		"one that reads ready and is off": func(r *region) {
+			r.install("n1b", "worker-1", "h9")
+			r.wait(PowerOffDelay)
+			r.update(func(txn *state.Txn) { txn.NoteProbe(r.node("n1b"), structs.Machine{}, r.now, false) })
+			r.powerIsOff("n1b")
+			r.allocs("n1")
+			r.allocs("n1b")
+		},
 		"same plug":            func(r *region) { r.config.Fences[0].Plugs = map[string]string{"worker-2": "worker-1"} },
 		"unknown allocation":   func(r *region) { r.allocs("n1", &structs.Alloc{Status: structs.AllocUnknown}) },
 		"allocations not read": func(r *region) { r.wait(2 * time.Minute); r.allocs("n2") },
