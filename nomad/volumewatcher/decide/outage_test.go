@@ -74,6 +74,15 @@ func TestOutageOutlastsARestart(t *testing.T) {
 	})
 }
 
+func TestAWatcherThatIsBehindKeepsAnothersRecordOfAnOutage(t *testing.T) {
+	kept := func(r *region) bool {
+		r.remember(structs.NodeRecord{NodeID: "n1", Name: "worker-1", SilentSince: r.now, Outage: structs.OutageID(r.node("n1").ModifyIndex + 1)})
+		r.keepRecords()
+		return !r.plan().View.Memory.Nodes["n1"].SilentSince.IsZero()
+	}
+	vary(t, asItIs, kept, truths{{"the node still reads ready", asItIs, true}})
+}
+
 func TestTrustInAFence(t *testing.T) {
 	saidOn := func(r *region) { r.fence(false); r.fenceSays("n1", false); r.keepRecords() }
 	vary(t, asItIs, ofN1(func(o outage.Outage) outage.Trust { return o.Fence }), []variant[outage.Trust]{

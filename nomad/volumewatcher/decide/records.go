@@ -39,8 +39,9 @@ func (d *decider) recordOf(o outage.Outage) structs.NodeRecord {
 	if o.Fence == outage.Believed {
 		record.SaidOn = fence.Signature(machine)
 	}
-	// Watchers differ by a moment in when they saw a node fall, so the first one's time stands.
-	if old := d.view.Memory.Nodes[o.Node.ID]; o.Dated {
+	// Watchers differ by a moment in when they saw a node fall, so the first one's time stands. Its record can arrive before the node's change.
+	old := d.view.Memory.Nodes[o.Node.ID]
+	if behind := !o.Node.Silent() && uint64(old.Outage) > o.Node.ModifyIndex; o.Dated || behind {
 		record.SilentSince, record.Outage = old.SilentSince, old.Outage
 	} else if o.Node.Silent() {
 		record.SilentSince, record.Outage = o.Since.UTC().Truncate(time.Second), o.Node.Outage

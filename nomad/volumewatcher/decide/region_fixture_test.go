@@ -54,7 +54,7 @@ func (r *region) set(status structs.NodeStatus, ids ...structs.NodeID) {
 	for _, id := range ids {
 		node := *r.node(id)
 		wasSilent := node.Silent()
-		node.Status, node.StatusTime = status, r.now
+		node.Status, node.StatusTime, node.ModifyIndex = status, r.now, r.index
 		if !node.Silent() {
 			node.Outage = 0
 		} else if !wasSilent {
