@@ -20,7 +20,9 @@ func TestNextLeadersWatcherFinishesTheWork(t *testing.T) {
 		c.Inject(storage.Detach, storage.Fault{Delay: 5 * time.Second, Times: 1})
 		first := c.Leader()
 		c.PowerOff(victim)
-		c.AwaitLog(c.Server(first), "releasing a claim")
+		// Nothing shows the end of a detach that never reached the plugin, so the next watcher would wait out Nomad's limit for it.
+		c.Await("the plugin to get the detach", func() bool { return !c.Storage.IsPending(storage.Detach) })
+		c.Contains(c.Server(first).Log(), "releasing a claim")
 		c.KillServer(first)
 		// The job itself may stay down: its one replacement fails if its claim call dies with the leader.
 		c.AwaitLog(c.Server(c.Leader()), "released a claim")

@@ -108,6 +108,13 @@ func (a Array) TakeFault(method Method, disk string) (Fault, error) {
 	return hit, err
 }
 
+// IsPending reports whether the method's fault has calls left to hit.
+func (a Array) IsPending(method Method) bool {
+	var fault Fault
+	text, err := os.ReadFile(a.faultPath(method))
+	return errors.Join(err, json.Unmarshal(text, &fault)) != nil || fault != Fault{}
+}
+
 func (a Array) faultPath(method Method) string { return a.path("fault-" + string(method)) }
 
 func (a Array) writeFault(method Method, fault Fault) error {
