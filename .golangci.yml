@@ -40,7 +40,7 @@ linters:
         lease:
           list-mode: strict
           files: ["${base-path}/client/guard/lease/*.go", "!$test"]
-          allow: [cmp, fmt, slices, time, github.com/nomad-csi/nomad-csi/nomad/structs]
+          allow: [cmp, fmt, maps, slices, time, github.com/nomad-csi/nomad-csi/nomad/structs]
         guard:
           list-mode: lax
           files: ["${base-path}/client/**", "!$test"]

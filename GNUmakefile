@@ -6,10 +6,12 @@ export NOMAD_VERSION ?= 1.11.3
 PARALLEL ?= 10
 RUN ?= .
 TIMES ?= 20
+EVENTS ?= 100
+GUESTS ?= 4
 RELEASES := 1.3.14 1.4.9 1.5.6 1.6.3 1.7.7 1.9.7 1.11.3
 E2E = go test ./e2e -count=1 -parallel $(PARALLEL)
 
-.PHONY: build test test-unit test-e2e test-bed bench-bed test-guest test-upgrade test-package lint lint-ui ui demo dev sim sim-mutants sim-guards soak compare repeat bench e2e-matrix e2e-stock dist clean
+.PHONY: build test test-unit test-e2e test-bed bench-bed test-guest soak-guard test-upgrade test-package lint lint-ui ui demo dev sim sim-mutants sim-guards soak compare repeat bench e2e-matrix e2e-stock dist clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o bin/nomad-csi .
@@ -38,7 +40,14 @@ bench-bed:
 # Each guest takes a core while it boots.
 test-guest: PARALLEL = 2
 test-guest:
-	$(E2E) -tags guest -timeout 1h -run 'TestGuest.*$(RUN)'
+	@scripts/setup.sh test && scripts/setup.sh test-guest
+	$(E2E) -tags guest -timeout 1h -run 'TestGuest.*($(RUN))'
+
+# EVENTS faults and as many harmless events, in GUESTS guests for each kind.
+soak-guard: PARALLEL = 2
+soak-guard:
+	@scripts/setup.sh test && scripts/setup.sh test-guest
+	EVENTS=$(EVENTS) GUESTS=$(GUESTS) $(E2E) -tags guest -timeout 12h -run 'TestGuardSoak.*($(RUN))' -v
 
 test-package:
 	@scripts/setup.sh test && scripts/setup.sh test-package

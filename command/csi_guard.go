@@ -1,21 +1,18 @@
 package command
 
 import (
-	"context"
 	"flag"
-	"runtime"
 
 	"github.com/hashicorp/go-hclog"
 
 	guard "github.com/nomad-csi/nomad-csi/client/guard/service"
-	"github.com/nomad-csi/nomad-csi/client/observer"
 	"github.com/nomad-csi/nomad-csi/command/agent/config"
 	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 )
 
 type csiGuard struct {
 	meta
-	logJSON bool
+	logJSON, testReset, yes bool
 }
 
 func (*csiGuard) Synopsis() string      { return "Stop this node's writes before its volumes can move" }
@@ -27,7 +24,8 @@ Usage: nomad-csi csi guard [options]
 
   Run the guard on a Nomad client, as root. If the node loses the servers, it
   pauses the tasks that write to CSI volumes before Nomad can give those volumes
-  to another node. If it cannot, its watchdog RESETS THE MACHINE.
+  to another node. If nothing milder can stop their writes, its watchdog RESETS
+  THE MACHINE.
 
   It finds the agent and its certificates in /etc/nomad.d, and writes a mark for
   the agent's config. Restart Nomad once after the guard has started.
@@ -43,12 +41,22 @@ Guard Options:
 
   -log-json
     Log in JSON.
+
+  -test-reset
+    Prove the watchdog by letting it RESET THE MACHINE. It asks first, and
+    refuses while a CSI volume is mounted. Once the machine is back, the guard
+    logs how long the reset took, and adds that to the node's events.
+
+  -yes
+    Do not ask before a test reset.
 `)
 }
 
 func (c *csiGuard) flags() *flag.FlagSet {
 	flags := c.writerFlagSet()
 	flags.BoolVar(&c.logJSON, "log-json", false, "")
+	flags.BoolVar(&c.testReset, "test-reset", false, "")
+	flags.BoolVar(&c.yes, "yes", false, "")
 	return flags
 }
 
@@ -60,18 +68,23 @@ func (c *csiGuard) Run(args []string) int {
 	if err != nil {
 		return c.ui.fail(err)
 	}
-	settings, err := file.Guard.Settings()
+	settings, err := c.settings(file, nil)
 	if err != nil {
 		return c.ui.fail(err)
 	}
-	// NOMAD_ADDR often names a server, and the guard must reach this machine's agent.
-	settings.Connection, settings.DryRun = c.connection.Or(file.Nomad).Or(settings.Connection).Or(rpc.FromEnvironment()), c.dryRun
+	if c.testReset {
+		return c.ui.exit(0, guard.TestReset(settings, guard.Asker{Say: c.ui.say, Confirm: func(question string) error { return c.ui.confirm(question, c.yes) }}))
+	}
 	log := newLog(c.ui, c.logJSON).Named("guard")
 	log.Info("starting", "config", hclog.Quote(file.Source()))
-	if !c.dryRun && runtime.GOOS == "linux" {
-		go observer.Beside(context.Background(), observer.Settings{
-			StateDir: settings.StateDir, AllocDir: settings.AllocDir, Connection: settings.Connection, LogJSON: c.logJSON,
-		}, log)
-	}
 	return c.ui.exit(0, guard.Run(settings, log))
+}
+
+// settings reads the agent's config each time.
+func (c *csiGuard) settings(file *config.Config, agentArgs []string) (guard.Settings, error) {
+	settings, err := file.Guard.SettingsFor(agentArgs)
+	// NOMAD_ADDR often names a server, and the guard must reach this machine's agent.
+	settings.Connection = c.connection.Or(file.Nomad).Or(settings.Connection).Or(rpc.FromEnvironment())
+	settings.DryRun, settings.LogJSON, settings.Reread = c.dryRun, c.logJSON, func(args []string) (guard.Settings, error) { return c.settings(file, args) }
+	return settings, err
 }

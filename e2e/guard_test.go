@@ -170,9 +170,7 @@ func TestGuardOnABusyCluster(t *testing.T) {
 }
 
 func TestGuardPausesForLessThanTheServersWait(t *testing.T) {
-	// The servers wait far longer than the guard assumes, so a partition can heal after the pause with the claim intact.
-	options := guarded(func(o *cluster.Options) { o.Heartbeats[1], o.GuardWindow = time.Minute, 10*time.Second })
-	scenario(t, options, func(c *lab) {
+	scenario(t, guarded(patientServers), func(c *lab) {
 		c.startOnShare(db)
 		c.Watch("")
 		before := c.lastLine()
@@ -284,7 +282,7 @@ func TestGuardKillsATaskThatOutlivesItsMount(t *testing.T) {
 	scenario(t, guarded(), func(c *lab) {
 		c.startOnShare(db)
 		alloc := c.lastLine().Alloc
-		c.succeeds(c.Run(cluster.Command{Argv: c.On(victim, "sh", "-c", `umount "$(grep -o '/[^ ]*/per-alloc/[^ ]*' /proc/self/mountinfo)"`)}))
+		c.succeeds(c.Run(cluster.Command{Argv: c.On(victim, "umount", c.mountOn(victim))}))
 		c.awaitNodeEvent(c.NodeID(victim), saysKilled+" of allocation "+alloc[:8])
 		c.AwaitAlloc("db", "failed")
 	})

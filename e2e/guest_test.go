@@ -3,128 +3,19 @@
 package e2e
 
 import (
-	"bytes"
-	"crypto/sha256"
 	"fmt"
-	"maps"
-	"os"
-	"slices"
-	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
 
-	nomad "github.com/hashicorp/nomad/api"
-	"github.com/stretchr/testify/require"
-
 	"github.com/nomad-csi/nomad-csi/e2e/cluster"
 	"github.com/nomad-csi/nomad-csi/e2e/guest"
-	"github.com/nomad-csi/nomad-csi/e2e/jobs"
-	"github.com/nomad-csi/nomad-csi/e2e/sandbox"
-	"github.com/nomad-csi/nomad-csi/e2e/storage"
 )
-
-// The guard's promise, with Nomad's default heartbeats.
-const resetWithin = 18 * time.Second
-
-var buildGuest = sync.OnceValue(func() error { return guest.Build(tools, "../deploy") })
-
-// rig is a server, file servers, and a guest whose jobs write to real storage without flushing.
-type rig struct {
-	*lab
-	*guest.Guest
-	nfs    *cluster.Process
-	nodeID string
-}
-
-func inGuest(t *testing.T, options guest.Options, body func(r *rig)) {
-	if !sandbox.Inside() {
-		require.NoError(t, buildGuest())
-	}
-	scenario(t, cluster.Options{Heartbeats: defaultHeartbeats}, func(c *lab) {
-		options.Disks = guest.Disks
-		r := &rig{lab: c, nfs: guest.Serve(t, c.Cluster), Guest: guest.Start(t, options)}
-		defer func() { t.Logf("the guest's console:\n%s", r.Console.Log()) }()
-		r.awaitGuest(func(*nomad.Node) bool { return true })
-		c.Submit(jobs.Plugin{Name: "san", ID: cluster.Plugin, Type: jobs.Monolith, Args: []string{storage.Share.Flag()}})
-		c.AwaitPlugin(cluster.Plugin, 1, 1)
-		body(r)
-	})
-}
-
-func (r *rig) sh(line string) string { return r.Run(line) }
-
-func (r *rig) awaitGuest(wanted func(*nomad.Node) bool) {
-	r.Await("the guest's node", func() bool {
-		nodes, _, err := r.API.Nodes().List(nil)
-		if err != nil || len(nodes) == 0 {
-			return false
-		}
-		r.nodeID = nodes[0].ID
-		node, _, err := r.API.Nodes().Info(r.nodeID, nil)
-		return err == nil && node.Status == nomad.NodeStatusReady && wanted(node)
-	})
-}
-
-func (r *rig) awaitMark(mark string) {
-	r.awaitGuest(func(node *nomad.Node) bool { return node.Meta["nomad-csi.guard"] == mark })
-}
-
-// setUp is the set-up of docs/guard.md.
-func (r *rig) setUp() {
-	r.sh("systemctl enable --now nomad-csi-guard && systemctl restart nomad && sync")
-	r.awaitMark("mode=watchdog window=20s")
-	r.AwaitPlugin(cluster.Plugin, 1, 1)
-}
-
-func (r *rig) runOn(strict bool, disks ...string) {
-	for _, disk := range disks {
-		r.Register(cluster.Volume{ID: disk})
-		r.Submit(jobs.Writer{Name: disk, Volume: disk, Keeps: true, Strict: strict})
-		r.AwaitAlloc(disk, "running")
-		r.awaitWrites(disk)
-	}
-}
-
-// written is how many lines the guest's tasks believe that they have written to a disk.
-func (r *rig) written(disk string) int {
-	output, _ := r.Try(fmt.Sprintf(`cat /data/journal/* | grep -c '"%s" .* false'`, disk))
-	n, _ := strconv.Atoi(strings.TrimSpace(output))
-	return n
-}
-
-func (r *rig) awaitWrites(disk string) {
-	before := r.written(disk)
-	r.Await("writes to "+disk, func() bool { return r.written(disk) > before })
-}
-
-func (r *rig) stored(disk string) int {
-	data, err := guest.Stored(disk)
-	r.NoError(err)
-	return bytes.Count(data, []byte("\n"))
-}
-
-func (r *rig) awaitSaid(text string, times int) {
-	r.Await(text, func() bool { return strings.Count(r.Console.Log(), text) >= times })
-}
-
-// resetsInTime cuts the guest off along with a fault, and requires a reset before the leader could give a volume away.
-func (r *rig) resetsInTime(fault func()) {
-	cut := time.Now()
-	r.Link.Set(cluster.Silent)
-	fault()
-	silent := r.AwaitSilent(r.nodeID)
-	r.Len(r.Fired(), 1)
-	reportTime("from the cut to the reset", r.Fired()[0].Sub(cut))
-	r.Less(r.Fired()[0].Sub(cut), resetWithin+time.Second/2)
-	r.True(r.Fired()[0].Before(silent))
-}
 
 func TestGuestPausesRealStorage(t *testing.T) {
 	inGuest(t, guest.Options{}, func(r *rig) {
-		disks := slices.Sorted(maps.Keys(guest.Disks))
+		disks := allDisks
 		r.setUp()
 		r.runOn(false, disks...)
 		flushed := func() {
@@ -152,24 +43,34 @@ func TestGuestPausesRealStorage(t *testing.T) {
 		r.Link.Set(cluster.Silent)
 		r.awaitSaid(saysProven, 2)
 		flushed()
-		state := func() string {
-			image, err := os.ReadFile(guest.Ext4Image)
-			r.NoError(err)
-			return fmt.Sprint(sha256.Sum256(image), r.stored("smb"), r.stored("nfs"))
-		}
-		paused := state()
+		paused := r.state()
 		r.AwaitSilent(r.nodeID)
+		r.setEligible(false)
 		r.sh("sync")
-		r.Empty(r.Fired())
-		for _, disk := range disks {
-			r.StopJob(disk)
-		}
 
 		// The ext4 cannot be unmounted without a write, and may be another node's by now.
 		r.Link.Set(cluster.Up)
+		r.awaitNodeEvent(r.nodeID, `volume "ext4" lost its claim`)
+		r.awaitUnmounted()
+		r.sh("sync")
+		r.Equal(paused, r.state())
+
+		// No other machine has had the disk, so it can come back.
+		r.setEligible(true)
+		r.awaitWrites(disks...)
+		r.Empty(r.Fired())
+
+		r.Link.Set(cluster.Silent)
+		r.AwaitSilent(r.nodeID)
+		r.setEligible(false)
+		r.Link.Set(cluster.Up)
+		r.awaitUnmounted()
+		r.succeeds(cluster.Command{Argv: []string{"tune2fs", "-C", "9", guest.Ext4Image}}.Run())
+		writes := r.Ext4Writes()
+		r.setEligible(true)
 		r.Await("the reset", func() bool { return len(r.Fired()) > 0 })
-		r.awaitNodeEvent(r.nodeID, `guard reset this machine: volume "ext4" lost its claim`)
-		r.Equal(paused, state())
+		r.Equal(writes, r.Ext4Writes())
+		r.awaitNodeEvent(r.nodeID, "has come back after another machine wrote to it")
 	})
 }
 
@@ -219,24 +120,115 @@ func TestGuestIsResetIfItsGuardIsKilled(t *testing.T) {
 }
 
 func TestGuestIsResetBySoftdogIfItsGuardIsStopped(t *testing.T) {
-	inGuest(t, guest.Options{NoDevice: true}, func(r *rig) {
+	t.Parallel()
+	for name, options := range map[string]guest.Options{"no device": {NoDevice: true}, "one that never fires": {Q35: true}} {
+		t.Run(name, func(t *testing.T) {
+			inGuest(t, options, func(r *rig) {
+				if options.Q35 {
+					failed, _ := r.Try("nomad-csi csi guard -test-reset -yes")
+					r.Contains(failed, `"iTCO_wdt" did not reset the machine`)
+				}
+				r.setUp()
+				r.runOn(false, "ext4")
+				r.resetsInTime(func() { r.sh("killall -STOP nomad-csi") })
+				r.Link.Set(cluster.Up)
+				r.awaitNodeEvent(r.nodeID, "guard may have reset this machine")
+			})
+		})
+	}
+}
+
+func TestGuestProvesItsWatchdog(t *testing.T) {
+	inGuest(t, guest.Options{}, func(r *rig) {
 		r.setUp()
-		r.runOn(false, "ext4")
-		r.resetsInTime(func() { r.sh("killall -STOP nomad-csi") })
-		r.Link.Set(cluster.Up)
-		r.awaitNodeEvent(r.nodeID, "guard may have reset this machine")
+		r.runOn(false, "smb")
+		refused, _ := r.Try("nomad-csi csi guard -test-reset -yes")
+		r.Contains(refused, `volume "smb" is mounted here`)
+		r.StopJob("smb")
+		r.awaitUnmounted()
+		r.Await("the guard to rest", func() bool { return r.sh("cat /sys/class/watchdog/*/state") == "inactive\ninactive\n" })
+
+		// With no volume, a guard that is killed resets nothing.
+		r.sh(`timeout 25 sh -c 'while :; do killall -9 nomad-csi; sleep 0.3; done' || true`)
+		refused, _ = r.Try("nomad-csi csi guard -test-reset")
+		r.Contains(refused, "needs a confirmation")
+		r.Empty(r.Fired())
+
+		r.Try("nomad-csi csi guard -test-reset -yes >/dev/null 2>&1 &")
+		r.Await("the reset", func() bool { return len(r.Fired()) > 0 })
+		r.awaitNodeEvent(r.nodeID, `the watchdog "i6300ESB timer" reset the machine after`)
+		r.Regexp(`after (4\.[5-9]|5(\.[0-4])?)s, with a timeout of 5s`, r.Console.Log())
 	})
 }
 
-func TestGuestIsResetIfItCannotFlush(t *testing.T) {
+// The shares' servers hang, and the disk is far too slow for what its task has written.
+func TestGuestIsNotResetForVolumesThatCannotBeFlushed(t *testing.T) {
 	inGuest(t, guest.Options{}, func(r *rig) {
 		r.setUp()
-		r.runOn(false, "nfs")
-		r.resetsInTime(func() { r.nfs.Signal(syscall.SIGSTOP) })
-		r.nfs.Signal(syscall.SIGCONT)
+		r.runOn(false, allDisks...)
+		stall := func(signal syscall.Signal) {
+			for _, server := range r.files {
+				server.SignalAll(signal)
+			}
+		}
+		running := r.running()
+		stall(syscall.SIGSTOP)
+		r.KillServer(0)
+		r.awaitSaid("lets nothing reach", 1)
+		r.awaitSaid(saysProven, 1)
+		stall(syscall.SIGCONT)
+		r.StartServer(0)
+		r.Leader()
+		r.awaitSaid(saysResumed, 1)
+		r.awaitWrites(allDisks...)
+		r.Equal(running, r.running(), "the claims held, so no task has paid")
+
+		r.sh("touch /data/nomad/alloc/" + r.AwaitAlloc("ext4", "running").ID + "/alloc/heavy")
+		time.Sleep(5 * time.Second)
+		r.SlowExt4(3)
+		stall(syscall.SIGSTOP)
+		r.Link.Set(cluster.Silent)
+		r.awaitSaid(saysProven, 2)
+		r.Contains(r.Console.Log(), `volume "ext4" could not be flushed in time`)
+		stall(syscall.SIGCONT)
+		r.SlowExt4(1)
+		r.AwaitSilent(r.nodeID)
+		r.setEligible(false)
+		paused := r.state()
 		r.Link.Set(cluster.Up)
-		r.awaitNodeEvent(r.nodeID, "could not freeze the tasks and flush")
+		r.awaitUnmounted()
+		time.Sleep(quiet)
+		r.Equal(paused, r.state())
+		r.setEligible(true)
+		r.awaitWrites(allDisks...)
+		r.Empty(r.Fired())
 	})
+}
+
+func TestGuestStaysOffAfterAShutdownWithNoServer(t *testing.T) {
+	t.Parallel()
+	for name, slow := range map[string]bool{"healthy disk": false, "hung disk": true} {
+		t.Run(name, func(t *testing.T) {
+			inGuest(t, guest.Options{}, func(r *rig) {
+				r.setUp()
+				r.runOn(false, "ext4")
+				if slow {
+					r.weigh(true)
+					r.SlowExt4(1000)
+				}
+				// The task cannot end when it is asked to.
+				r.sh("killall -STOP writer")
+				r.KillServer(0)
+				r.Try("systemctl poweroff")
+				if slow {
+					r.awaitSaid("powering off at once", 1)
+					r.SlowExt4(1)
+				}
+				r.Await("the power to go", func() bool { return r.PowerOffs() > 0 })
+				r.Empty(r.Fired())
+			})
+		})
+	}
 }
 
 func TestGuestIsNotResetByUpkeep(t *testing.T) {
@@ -249,7 +241,7 @@ func TestGuestIsNotResetByUpkeep(t *testing.T) {
 		r.Contains(taken, "No such file")
 
 		r.setUp()
-		r.Equal("active\n", r.sh(state))
+		r.Await("the watchdog", func() bool { return r.sh(state) == "active\n" })
 		for _, upkeep := range []string{
 			"cp /usr/bin/nomad-csi /usr/bin/new && mv /usr/bin/new /usr/bin/nomad-csi && systemctl restart nomad-csi-guard",
 			"killall -9 nomad-csi",

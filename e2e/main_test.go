@@ -70,7 +70,7 @@ func addOutsideChecks(dir string) error {
 	if _, err := exec.LookPath("chromium"); err != nil {
 		return errors.New("the tests need a browser: install the chromium package")
 	}
-	if err := cluster.GetDocker(); err != nil {
+	if err := errors.Join(cluster.GetDocker(), cluster.GetPodman()); err != nil {
 		return err
 	}
 	cache, err := os.UserCacheDir()

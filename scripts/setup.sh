@@ -19,6 +19,10 @@ test)
     systemd-analyze:systemd chromium:chromium)
   ;;
 test-bed) needs+=(/lib/systemd/systemd:systemd /sbin/mkfs.ext4:e2fsprogs setpriv:util-linux) ;;
+test-guest)
+  needs+=(qemu-system-x86_64:qemu-system-x86 smbd:samba ganesha.nfsd:nfs-ganesha cpio:cpio depmod:kmod debugfs:e2fsprogs
+    /usr/lib/x86_64-linux-gnu/ganesha/libfsalvfs.so:nfs-ganesha-vfs)
+  ;;
 test-package) needs+=(qemu-aarch64:qemu-user rpm:rpm) ;;
 esac
 missing=()
@@ -31,9 +35,9 @@ if ! [[ $(cd / && go version 2>/dev/null) =~ go1\.([0-9]+) ]] || ((BASH_REMATCH[
   echo "This needs Go 1.21 or later on PATH. Debian 13 has it as golang-go, and Debian 12 in its backports." >&2
   exit 1
 fi
-# The tests unpack Docker from Debian's packages, which takes current lists.
+# The tests unpack Docker and Podman from Debian's packages, which takes current lists.
 lacks_docker=
-[ "$purpose" != test ] || [ -d "$cache/debian/docker" ] || lacks_docker=Docker
+[ "$purpose" != test ] || [ -d "$cache/debian/podman" ] || lacks_docker="Docker Podman"
 [ -n "${missing[*]}$lacks_docker" ] || exit 0
 
 if ! command -v apt-get >/dev/null; then

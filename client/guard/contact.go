@@ -1,10 +1,9 @@
 package guard
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/nomad-csi/nomad-csi/client/guard/lease"
@@ -14,14 +13,18 @@ import (
 
 // Nomad is the local agent, and the servers as an rpc.Self reaches them.
 type Nomad interface {
-	AgentAnswers(context.Context) error
+	// AgentAnswers also tells whether the agent is a server. AgentReaches has it call one.
+	AgentAnswers(context.Context) (isServer bool, err error)
+	AgentReaches(context.Context) error
 	// FindServers gives addresses to begin with. The servers name the rest.
 	FindServers(context.Context) ([]string, error)
 	Heartbeat(ctx context.Context, server string) (rpc.Beat, error)
 	Poll(ctx context.Context, server string) (rpc.Ballot, error)
 	Node(ctx context.Context, server string, after uint64, wait time.Duration) (*structs.Node, error)
 	Standing(ctx context.Context, server, allocID, volumeID string) (rpc.Standing, error)
-	Announce(ctx context.Context, server string, at time.Time, message string) error
+	Allocs(ctx context.Context, server string, after uint64, wait time.Duration) ([]string, uint64, error)
+	ReadAllocs(ctx context.Context, server string, ids []string, after uint64, wait time.Duration) ([]*structs.Alloc, uint64, error)
+	Announce(ctx context.Context, server string, at time.Time, message string, duty structs.Duty) error
 }
 
 // contacts is who can be called, and when next.
@@ -30,6 +33,10 @@ type contacts struct {
 	servers, found []string
 	// favourite took the last heartbeat, or leads.
 	favourite string
+	// reached is the last that gave the leader's answer to anything, at reachedAt.
+	reached       string
+	reachedAt     lease.Instant
+	agentIsServer bool
 	// awaited is the index at which the node was last seen not to be ready.
 	awaited uint64
 	turns   map[errand]*turn
@@ -47,8 +54,21 @@ type turn struct {
 	next lease.Instant
 }
 
+// job makes a call, and returns what the loop is to do with the outcome.
+type job func(ctx context.Context, sent lease.Instant) func(now lease.Instant)
+
 // call runs an errand, unless the last is still out or began within the pause. The result may cut that short.
-func (g *Guard) call(ctx context.Context, e errand, pause time.Duration, job func(context.Context, lease.Instant) func(lease.Instant)) {
+func (g *Guard) call(ctx context.Context, e errand, pause time.Duration, run job) {
+	// The deadline ends within the window even for a heartbeat sent as the lease ends.
+	g.send(ctx, e, pause, 2*g.machine.Beat(), func() job { return run })
+}
+
+// callFor is for an errand that waits at the server, and is prepared only when it is due. There may be none.
+func (g *Guard) callFor(ctx context.Context, e errand, timeout time.Duration, prepare func() job) {
+	g.send(ctx, e, 3*g.tick()/4, timeout, prepare)
+}
+
+func (g *Guard) send(ctx context.Context, e errand, pause, timeout time.Duration, prepare func() job) {
 	if g.turns[e] == nil {
 		g.turns[e] = &turn{}
 	}
@@ -56,12 +76,15 @@ func (g *Guard) call(ctx context.Context, e errand, pause time.Duration, job fun
 	if t.busy || sent < t.next {
 		return
 	}
+	run := prepare()
+	if run == nil {
+		return
+	}
 	t.busy, t.next = true, sent+lease.Instant(pause-g.tick()/2)
-	// The deadline ends within the window even for a heartbeat sent as the lease ends.
-	bounded, cancel := context.WithTimeout(ctx, 2*g.machine.Beat())
+	bounded, cancel := context.WithTimeout(ctx, timeout)
 	g.start(ctx, func() func(lease.Instant) {
 		defer cancel()
-		result := job(bounded, sent)
+		result := run(bounded, sent)
 		return func(now lease.Instant) {
 			t.busy = false
 			result(now)
@@ -69,7 +92,7 @@ func (g *Guard) call(ctx context.Context, e errand, pause time.Duration, job fun
 	})
 }
 
-func (g *Guard) contact(ctx context.Context, now lease.Instant) {
+func (g *Guard) contact(ctx context.Context, now lease.Instant, covered bool) {
 	m := g.machine
 	g.probeAgent(ctx, now)
 	age := now.Sub(m.Renewed)
@@ -82,41 +105,24 @@ func (g *Guard) contact(ctx context.Context, now lease.Instant) {
 		}
 	case mayBeat && age >= m.Beat()-g.tick()/2 && g.favourite != "":
 		g.beat(ctx, g.favourite)
-	case !mayBeat && m.HasAgent(now):
+	case !mayBeat:
 		for _, server := range g.everyServer(ctx) {
 			g.awaitReady(ctx, server)
 		}
 	}
-	if !m.Holds(now) || g.favourite == "" {
+	// What follows needs a server, and no lease.
+	server := g.reached
+	if server == "" || now.Sub(g.reachedAt) > 3*m.Beat() {
 		return
 	}
-	if m.WantsAudit(now) {
-		g.audit(ctx, g.favourite)
+	if m.WantsAudit() {
+		g.audit(ctx, server, now)
 	}
-	g.look(ctx, g.favourite)
-	g.announce(ctx, g.favourite)
-}
-
-func (g *Guard) probeAgent(ctx context.Context, now lease.Instant) {
-	pause := g.machine.Beat()
-	if !g.machine.HasAgent(now) {
-		pause = g.tick()
+	g.look(ctx, server)
+	g.followAllocs(ctx, server)
+	if covered {
+		g.announce(ctx, server, now)
 	}
-	g.call(ctx, errand{what: "probe"}, pause, func(bounded context.Context, sent lease.Instant) func(lease.Instant) {
-		err := g.Nomad.AgentAnswers(bounded)
-		return func(lease.Instant) {
-			agent := lease.AgentAnswers
-			if errors.Is(err, syscall.ECONNREFUSED) {
-				agent = lease.AgentAbsent
-			} else if err != nil {
-				agent = lease.AgentHangs
-			}
-			g.complain("the agent does not answer", err)
-			if g.machine.Probed(agent, sent); g.machine.Withdrawn != 0 && !g.asking {
-				g.askShutdown(ctx, func() {})
-			}
-		}
-	})
 }
 
 // everyServer also looks for more, since those that are known have not served.
@@ -151,6 +157,8 @@ func (g *Guard) beat(ctx context.Context, server string) {
 			if server == beat.Leader || sent > g.machine.Renewed {
 				g.favourite = server
 			}
+			g.reached, g.reachedAt = cmp.Or(g.favourite, server), now
+			g.machine.Alone = len(beat.Servers) == 1 && g.agentIsServer
 			g.servers, g.found = slices.Sorted(slices.Values(beat.Servers)), []string{server}
 			g.machine.Accepted(beat.Node, sent, now)
 		}
@@ -171,13 +179,18 @@ func (g *Guard) poll(ctx context.Context, server string) {
 // awaitReady waits at the server, so that the mounts are open again before a new allocation needs one.
 func (g *Guard) awaitReady(ctx context.Context, server string) {
 	e, after, wait := errand{"await", server}, g.awaited, g.machine.Beat()/2
-	g.call(ctx, e, g.tick(), func(ctx context.Context, sent lease.Instant) func(lease.Instant) {
+	pause := g.tick()
+	if !g.machine.HasAgent(g.Host.Now()) {
+		pause = g.machine.Beat()
+	}
+	g.call(ctx, e, pause, func(ctx context.Context, sent lease.Instant) func(lease.Instant) {
 		node, err := g.Nomad.Node(ctx, server, after, wait)
 		return func(now lease.Instant) {
 			if g.told.lastFault = err; g.complain("cannot read the node", err) {
 				return
 			}
 			g.machine.Saw(asLease(node), sent, now)
+			g.reached, g.reachedAt = server, now
 			if g.awaited = 0; node.Status != structs.NodeReady {
 				g.awaited = node.ModifyIndex
 			}
@@ -189,12 +202,12 @@ func (g *Guard) awaitReady(ctx context.Context, server string) {
 }
 
 func asLease(node *structs.Node) lease.Node {
-	return lease.Node{Ready: node.Status == structs.NodeReady, Marked: node.Guard.Mode != "", Stamp: node.StatusTime.Unix()}
+	return lease.Node{Ready: node.Status == structs.NodeReady, Marked: node.Guard.Mode != "" || node.MarkInMeta, Stamp: node.StatusTime.Unix()}
 }
 
-// look keeps up with the mark on the servers.
+// look keeps up with the mark and the duty on the servers.
 func (g *Guard) look(ctx context.Context, server string) {
-	e, pause := errand{what: "look"}, g.machine.Window
+	e, pause := errand{what: "look"}, 3*g.machine.Beat()
 	if g.machine.Withdrawn != 0 {
 		e, pause = errand{what: "look for the mark to go"}, g.machine.Beat()
 	}
@@ -204,6 +217,7 @@ func (g *Guard) look(ctx context.Context, server string) {
 			if err == nil {
 				g.machine.Saw(asLease(node), sent, now)
 				g.tellMark(node.Guard)
+				g.checkDuty(node, sent)
 			}
 		}
 	})

@@ -19,10 +19,22 @@ type Host interface {
 	// Holdings touches no storage, so it cannot hang. Changed signals that they may have changed.
 	Holdings() ([]lease.Holding, error)
 	Changed() <-chan struct{}
-	// Do may hang for as long as the storage does.
+	// Do may hang for as long as the storage does. Several run at once.
 	Do(lease.Work) (lease.Survey, error)
-	ShuttingDown(context.Context) bool
+	Stopping(context.Context) Stopping
+	// PowerOff writes nothing out first.
+	PowerOff() error
 }
+
+// Stopping says whether the whole machine is, and to what end.
+type Stopping int
+
+// The ways of stopping.
+const (
+	Runs Stopping = iota
+	Reboots
+	PowersOff
+)
 
 // Watchdog resets the machine unless it is fed in time. The first feed arms it.
 type Watchdog interface {
@@ -35,8 +47,8 @@ type Files interface {
 	Save(Saved) error
 	SetMark(lease.Terms) error
 	RemoveMark() error
-	// Note says what a reset would be for, if one came now. It must not wait for a disk.
-	Note(why string)
+	// Note says whether the watchdog runs, and what a reset would be for if one came now. It must not wait for a disk.
+	Note(armed bool, why string)
 	// Clear removes all but the mark.
 	Clear() error
 }
@@ -45,10 +57,10 @@ type Files interface {
 type Saved struct {
 	Terms lease.Terms
 	State lease.State
-	// Device is the watchdog that is running.
-	Device  string
-	Servers []string
-	Notices []Notice
+	// Device is the watchdog that the promise rests on, and Spare one that is fed beside it.
+	Device, Spare string
+	Servers       []string
+	Notices       []Notice
 }
 
 // Guard is one run of the guard. Only Run's goroutine touches it once that has begun.
@@ -68,12 +80,14 @@ type Guard struct {
 	saved   Saved
 	machine *lease.Machine
 	events  chan func(lease.Instant)
+	feeder  *feeder
 	contacts
-	told told
-	// working is set while a step is under way, and none begins before restUntil.
-	working        bool
-	restUntil      lease.Instant
-	marked, asking bool
+	allocs allocs
+	told   told
+	marked bool
+	// asking is set while systemd is asked whether the machine is stopping.
+	asking   bool
+	stopping Stopping
 }
 
 // Run guards until the guard has stood down. If the context ends first, the watchdog runs on for a successor.
@@ -83,12 +97,16 @@ func (g *Guard) Run(ctx context.Context, from Saved) error {
 	g.saved, g.machine, g.events = from, lease.New(from.Terms, from.State), make(chan func(lease.Instant))
 	g.contacts, g.told = newContacts(from.Servers), told{notices: from.Notices, complaints: map[string]lease.Instant{},
 		paused: from.State.Pause != nil && len(from.State.Holdings) > 0}
-	ticker := time.NewTicker(g.tick())
-	defer ticker.Stop()
+	g.feeder = &feeder{watchdog: g.Watchdog, now: g.Host.Now, lock: make(chan struct{}, 1)}
+	go g.feeder.run(ctx, g.tick()/2)
 	for {
 		g.step(ctx)
-		if g.machine.MayLeave() && !g.working {
+		if g.machine.MayLeave() {
 			return g.leave()
+		}
+		wait := g.tick()
+		if now := g.Host.Now(); g.machine.MissesHeartbeat(now) && !g.machine.Proven(now) {
+			wait /= 4
 		}
 		select {
 		case <-ctx.Done():
@@ -96,9 +114,21 @@ func (g *Guard) Run(ctx context.Context, from Saved) error {
 		case <-g.Withdraw:
 			g.withdraw(ctx)
 		case event := <-g.events:
-			event(g.Host.Now())
+			g.takeEvents(event)
 		case <-g.Host.Changed():
-		case <-ticker.C:
+		case <-time.After(wait):
+		}
+	}
+}
+
+// takeEvents takes all that are waiting, since each volume's step ends with one.
+func (g *Guard) takeEvents(event func(lease.Instant)) {
+	for {
+		event(g.Host.Now())
+		select {
+		case event = <-g.events:
+		default:
+			return
 		}
 	}
 }
@@ -116,39 +146,46 @@ func (g *Guard) start(ctx context.Context, job func() func(now lease.Instant)) {
 	}()
 }
 
-// step waits for nothing. A guard that cannot see the mounts proves nothing, and so does not feed.
+// step waits for no storage and no server. A guard that cannot see the mounts renews and proves nothing.
 func (g *Guard) step(ctx context.Context) {
 	holdings, err := g.Host.Holdings()
 	if g.complain("cannot read the mounts", err) {
 		return
 	}
-	now := g.Host.Now()
-	g.machine.Observe(holdings, now)
-	var work lease.Work
-	if !g.working && now >= g.restUntil {
-		work = g.machine.Begin(now)
-	}
+	m, now := g.machine, g.Host.Now()
+	m.Observe(holdings, now)
+	steps := m.Begin(now)
 	g.tell(now)
 	// A successor knows of a running watchdog only from what is saved.
 	saveErr := g.save()
 	var feedErr error
-	if timeout := g.machine.Feed(g.Host.Now()); timeout > 0 && (saveErr == nil || g.saved.State.Armed) {
-		feedErr = g.Watchdog.Feed(timeout)
+	feeding := m.Feeding(now)
+	if saveErr == nil || g.saved.State.Armed {
+		feedErr = g.feeder.take(feeding)
 		g.complain("cannot feed the watchdog", feedErr)
 	}
-	// Tasks may run, and the mark go up, only with a reset in time behind them.
+	// Tasks may run, and the servers have the guard's word, only with a reset in time behind that.
 	covered := saveErr == nil && feedErr == nil
-	if covered && g.machine.Armed && g.machine.Withdrawn == 0 && !g.marked {
+	if covered && m.Armed && m.Withdrawn == 0 && !g.marked {
 		g.mark()
 	}
-	if work.Verb != "" && (covered || work.Verb != lease.Thaw) {
-		g.do(ctx, work)
+	for _, work := range steps {
+		if covered || work.Verb != lease.Thaw {
+			g.do(ctx, work)
+		} else {
+			m.Done(work, lease.Survey{}, true, now)
+		}
 	}
-	g.contact(ctx, now)
+	if g.stopping == PowersOff && m.ResetIsDue(now) {
+		g.Log.Error("powering off at once, since the watchdog would boot the machine again")
+		g.complain("cannot power off", g.Host.PowerOff())
+	}
+	g.contact(ctx, now, covered && (m.Reported.Binds() || feeding.Rests || feeding.Timeout(now) > 0))
 }
 
 func (g *Guard) save() error {
-	next := Saved{Terms: g.saved.Terms, Device: g.saved.Device, State: g.machine.Snapshot(), Servers: g.servers, Notices: g.told.notices}
+	next := g.saved
+	next.State, next.Servers, next.Notices = g.machine.Snapshot(), g.servers, g.told.notices
 	if reflect.DeepEqual(next, g.saved) {
 		return nil
 	}
@@ -162,21 +199,16 @@ func (g *Guard) save() error {
 func (g *Guard) mark() {
 	if g.marked = !g.complain("cannot set the mark", g.Files.SetMark(g.machine.Terms)); g.marked {
 		g.Log.Info("guarding this node", "mode", g.machine.Mode, "window", g.machine.Window, "volumes", len(g.machine.Holdings))
-		g.Files.Note(g.resetCause())
 		g.Marked()
 	}
 }
 
 func (g *Guard) do(ctx context.Context, work lease.Work) {
-	g.working = true
 	g.start(ctx, func() func(lease.Instant) {
 		found, err := g.Host.Do(work)
 		return func(now lease.Instant) {
-			g.machine.Done(work, found, err != nil)
-			g.working = false
-			if g.complain(fmt.Sprintf("cannot %s", work.Verb), err) || work.Verb == lease.Await {
-				g.restUntil = now + lease.Instant(g.tick()/2)
-			}
+			g.machine.Done(work, found, err != nil, now)
+			g.complain(fmt.Sprintf("cannot %s", work.Verb), err)
 			g.tellDone(work, found, err)
 		}
 	})
@@ -196,9 +228,9 @@ func (g *Guard) withdraw(ctx context.Context) {
 func (g *Guard) askShutdown(ctx context.Context, otherwise func()) {
 	g.asking = true
 	g.start(ctx, func() func(lease.Instant) {
-		stopping := g.Host.ShuttingDown(ctx)
+		stopping := g.Host.Stopping(ctx)
 		return func(now lease.Instant) {
-			if g.asking = stopping; stopping {
+			if g.stopping, g.asking = stopping, stopping != Runs; g.asking {
 				g.Log.Info("the machine is shutting down: stopping the tasks that write to volumes")
 				g.machine.ShutDown(now)
 			} else {
@@ -210,10 +242,10 @@ func (g *Guard) askShutdown(ctx context.Context, otherwise func()) {
 
 func (g *Guard) leave() error {
 	if g.machine.Pause != nil {
-		_, err := g.Host.Do(lease.Work{Verb: lease.Thaw})
-		g.complain("cannot uncover the mounts", err)
+		_, err := g.Host.Do(lease.Work{Verb: lease.Thaw, Servers: g.machine.Pause.Barring, Refuses: true})
+		g.complain("cannot open the gates", err)
 	}
-	if err := g.Watchdog.Disarm(); err != nil {
+	if err := g.feeder.take(lease.Feeding{Rests: true}); err != nil {
 		return fmt.Errorf("disarming the watchdog: %w", err)
 	}
 	g.Log.Info("stood down: this node is no longer guarded")

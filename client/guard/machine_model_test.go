@@ -23,9 +23,10 @@ type machine struct {
 	bootedAt        time.Time
 	off             bool
 	covered, marked bool
-	flushTime       time.Duration
-	storageHangs    bool
-	pauseLimit      time.Duration
+	// backlog is the most that a task leaves for its storage to do.
+	backlog              time.Duration
+	storageHangs, barred bool
+	pauseLimit           time.Duration
 
 	timeout time.Duration
 	resetAt time.Time
@@ -33,7 +34,7 @@ type machine struct {
 	guard   *process
 	running sync.WaitGroup
 
-	boots, resets, pauses, placed int
+	boots, resets, pauses, kills, placed int
 }
 
 // process is one run of the guard, and every edge that it has.
@@ -56,7 +57,7 @@ func (w *world) reset() {
 	w.killGuard()
 	w.resets++
 	w.boots++
-	w.off, w.agentUp, w.covered, w.marked, w.saved, w.resetAt = true, false, false, false, nil, time.Time{}
+	w.off, w.agentUp, w.covered, w.marked, w.barred, w.saved, w.resetAt = true, false, false, false, false, nil, time.Time{}
 	for _, a := range w.allocs {
 		*a = alloc{Holding: a.Holding, status: structs.AllocFailed}
 	}
@@ -85,6 +86,11 @@ func (w *world) killGuard() {
 	if p := w.guard; p != nil {
 		if p.end(); p.opened {
 			w.feed(w.timeout)
+		}
+		for _, a := range w.allocs {
+			if a.waits && w.covered {
+				w.letIn(a, false)
+			}
 		}
 	}
 	w.guard = nil
@@ -135,8 +141,9 @@ func (p *process) Holdings() (holdings []lease.Holding, _ error) {
 	return holdings, nil
 }
 
-func (p *process) Changed() <-chan struct{}          { return nil }
-func (p *process) ShuttingDown(context.Context) bool { return false }
+func (p *process) Changed() <-chan struct{}                { return nil }
+func (p *process) Stopping(context.Context) guard.Stopping { return guard.Runs }
+func (p *process) PowerOff() error                         { return errors.New("no history shuts down") }
 
 func (p *process) Do(work lease.Work) (found lease.Survey, err error) {
 	w := p.w
@@ -144,52 +151,99 @@ func (p *process) Do(work lease.Work) (found lease.Survey, err error) {
 		p.sleep(20 * time.Millisecond) // a guard can die between any two of these
 		p.act(func() {
 			for _, a := range w.allocs {
-				if slices.Contains(work.Holdings, a.Holding) {
+				if slices.ContainsFunc(work.Holdings, func(h lease.Holding) bool { return h.Path == a.Path }) {
 					change(a)
 				}
 			}
 		})
 	}
+	end := func(a *alloc) {
+		if a.running {
+			mayEnd := a.givenAway || !a.unknownAt.IsZero() || a.outlives || w.pauseLimit > 0 || work.Verb == lease.Abandon
+			w.require(mayEnd, "the guard killed %s, which has its claim", a.Alloc)
+			w.tell("%s: %s", work.Verb, a.Alloc)
+			w.kills++
+			a.running, a.frozen, a.status = false, false, structs.AllocFailed
+		}
+	}
 	switch work.Verb {
-	case lease.Freeze:
-		p.act(func() { w.covered = true })
+	case lease.Freeze, lease.Hold:
+		p.act(func() { w.covered = w.covered || work.Verb == lease.Freeze })
 		each(func(a *alloc) {
 			if a.running {
-				found.Occupied = append(found.Occupied, a.Alloc)
+				found.Occupied = append(found.Occupied, a.Path)
 			}
 			if a.running && !a.frozen {
-				found.Stirring, a.frozen = append(found.Stirring, a.Alloc), true
-				w.pauses++
-				w.tell("%s is frozen", a.Alloc)
+				found.Stirring, a.frozen = append(found.Stirring, a.Path), true
+				if w.tell("%s: %s", work.Verb, a.Alloc); work.Verb == lease.Freeze {
+					w.pauses++
+				}
 			}
 		})
+	case lease.WriteBack:
+		p.sync(each)
 	case lease.Flush:
-		var takes time.Duration
-		p.act(func() { takes = w.upTo(w.flushTime) })
-		p.sleep(takes)
+		p.sync(each)
+		each(func(a *alloc) { a.sealed = a.Kind == lease.Block })
+	case lease.Unseal:
+		each(func(a *alloc) { a.sealed = false })
+	case lease.Bar:
+		p.act(func() { w.barred = true })
+	case lease.Release:
+		each(func(a *alloc) { a.frozen = false })
+	case lease.Thaw:
+		p.act(func() {
+			w.tell("thaw")
+			for _, a := range w.allocs {
+				if a.waits && w.covered {
+					w.letIn(a, !work.Refuses)
+				}
+			}
+			w.covered, w.barred = false, w.barred && len(work.Servers) == 0
+		})
+		each(func(a *alloc) { a.frozen = false })
+	case lease.Kill:
+		each(end)
+		p.sync(func(change func(*alloc)) {
+			each(func(a *alloc) {
+				if !w.storageHangs {
+					change(a)
+				}
+			})
+		})
+	case lease.Evict, lease.Abandon:
+		each(end)
 		each(func(a *alloc) {
-			if w.storageHangs {
+			// An unmount of a block file system writes unless that is frozen, and only a barred share can be discarded.
+			silent := a.dirty == 0 && (a.Kind != lease.Block || a.sealed || !a.ran) || w.barred && slices.Contains(work.Servers, a.Server)
+			w.require(silent || work.Verb == lease.Abandon, "dropping the mount of %s writes", a.Alloc)
+			if !silent && a.Kind != lease.Block && a.Server == "" && w.storageHangs {
 				err = errors.New("the storage does not answer")
 			} else {
-				a.dirty, a.fileSystemFrozen = false, a.Kind == lease.Block
+				a.mounted, a.waits, a.dirty, a.status = false, false, 0, structs.AllocFailed
 			}
-		})
-	case lease.Thaw:
-		each(func(a *alloc) { a.fileSystemFrozen = false })
-		p.act(func() { w.covered = false })
-		each(func(a *alloc) { a.frozen = false })
-	case lease.Kill, lease.Evict:
-		each(func(a *alloc) {
-			w.require(!a.running || a.givenAway || a.wasUnknown || w.pauseLimit > 0, "the guard killed %s, which has its claim", a.Alloc)
-			w.tell("%s: %s", work.Verb, a.Alloc)
-			a.running, a.frozen, a.status = false, false, structs.AllocFailed
-		})
-		each(func(a *alloc) {
-			w.require(!a.mounted || work.Verb == lease.Kill || a.Kind == lease.Share && !a.dirty, "dropping the mount of %s writes", a.Alloc)
-			a.mounted = a.mounted && work.Verb == lease.Kill
 		})
 	}
 	return found, err
+}
+
+// sync returns once the storage has taken as much as was dirty at its start.
+func (p *process) sync(each func(func(*alloc))) {
+	goals := map[*alloc]time.Duration{}
+	each(func(a *alloc) { goals[a], a.syncs = a.drained+a.dirty, a.syncs+1 })
+	for done := false; !done && p.life.Err() == nil; p.sleep(step / 2) {
+		p.w.locked(func() {
+			done = true
+			for a, goal := range goals {
+				done = done && (a.drained >= goal || a.dirty == 0)
+			}
+		})
+	}
+	p.w.locked(func() {
+		for a := range goals {
+			a.syncs = max(0, a.syncs-1)
+		}
+	})
 }
 
 func (p *process) Feed(timeout time.Duration) error {
@@ -200,7 +254,10 @@ func (p *process) Feed(timeout time.Duration) error {
 	return nil
 }
 
-func (p *process) Disarm() error { return errors.New("no history takes the guard off") }
+func (p *process) Disarm() error {
+	p.act(func() { p.opened, p.w.resetAt = false, time.Time{} })
+	return nil
+}
 
 func (p *process) Save(saved guard.Saved) (err error) {
 	p.w.locked(func() {
@@ -221,5 +278,5 @@ func (p *process) SetMark(lease.Terms) error {
 }
 
 func (p *process) RemoveMark() error { return nil }
-func (p *process) Note(string)       {}
+func (p *process) Note(bool, string) {}
 func (p *process) Clear() error      { return nil }

@@ -34,20 +34,26 @@ type server struct {
 // alloc is an allocation with one volume, as it truly is.
 type alloc struct {
 	lease.Holding
-	strict     bool
-	status     structs.AllocStatus
-	wasUnknown bool
-	// givenAway means that another node may be writing to its volume.
-	givenAway bool
+	strict    bool
+	status    structs.AllocStatus
+	unknownAt time.Time
+	// givenAway means that another node may be writing to its volume, and promised that this rested on the guard's word.
+	givenAway, promised bool
 
 	mounted, running, frozen bool
-	dirty, fileSystemFrozen  bool
-	ran                      bool
+	// waits is for a mount or a task that stands at the gate.
+	waits bool
+	// dirty is how long its storage needs for what it has yet to write, and drained how much that has taken in all.
+	dirty, drained time.Duration
+	syncs          int
+	sealed, ran    bool
+	// outlives means that Nomad takes its task for ended.
+	outlives bool
 }
 
-func (a *alloc) writes() bool {
-	journals := a.Kind == lease.Block && a.mounted && a.ran && !a.fileSystemFrozen
-	return a.running && !a.frozen || a.dirty || journals
+func (w *world) writes(a *alloc) bool {
+	journals := a.Kind == lease.Block && a.mounted && a.ran && !a.sealed
+	return (a.running && !a.frozen || a.dirty > 0 || journals) && !(w.barred && a.Server != "")
 }
 
 type world struct {
@@ -65,14 +71,25 @@ type world struct {
 	claimsHidden bool
 	terms        int
 	stragglers   bool
+	// isServer means that the guarded machine is one of the servers.
+	isServer bool
+
+	// log is what the leader has yet to apply. Its disk is stalled until logStalls.
+	log       []func()
+	logStalls time.Time
+	// onTimeout is called once, when the leader's timer runs out.
+	onTimeout func()
+	duty      structs.Duty
 
 	status   structs.NodeStatus
 	stamp    time.Time
 	deadline time.Time
-	agentUp  bool
+	// An agent that is stuck answers, and reaches no server.
+	agentUp, agentStuck bool
 	// answeredAt is when a server last gave an answer that can renew a lease.
 	agentUpAt, answeredAt time.Time
 	allocs                []*alloc
+	wanted                int
 	// slowMounts is the longest that a mount takes.
 	slowMounts time.Duration
 	machine
@@ -127,16 +144,38 @@ func (w *world) advance() {
 	if !w.resetAt.IsZero() && !time.Now().Before(w.resetAt) {
 		w.reset()
 	}
-	if w.leader != nil && w.status == structs.NodeReady && !time.Now().Before(w.deadline) {
-		w.markSilent()
+	if w.leader != nil && w.status == structs.NodeReady && !w.deadline.IsZero() && !time.Now().Before(w.deadline) {
+		w.deadline = time.Time{}
+		w.tell("the leader's timer runs out")
+		if hook := w.onTimeout; hook != nil {
+			w.onTimeout = nil
+			hook()
+		}
+		w.write(w.markSilent)
 	}
-	if w.agentUp {
+	w.write()
+	if w.agentUp && !w.agentStuck {
 		w.agentUpAt = time.Now()
 	}
 	w.runAgent()
 	for _, a := range w.allocs {
-		a.dirty = a.dirty || a.running && !a.frozen
-		w.require(!a.givenAway || !a.writes(), "%s writes to a volume that was given away: %+v", a.Alloc, *a)
+		if a.running && !a.frozen {
+			a.dirty = min(a.dirty+3*step, max(w.backlog, step))
+		}
+		if a.syncs > 0 && !w.storageHangs && !(w.barred && a.Server != "") {
+			a.dirty, a.drained = max(0, a.dirty-step), a.drained+step
+		}
+		w.require(!a.promised || !w.writes(a), "%s writes to a volume that was given away: %+v", a.Alloc, *a)
+	}
+}
+
+// write adds to the leader's log, and applies that in order unless its disk is stalled.
+func (w *world) write(entries ...func()) {
+	w.log = append(w.log, entries...)
+	for len(w.log) > 0 && w.leader != nil && time.Now().After(w.logStalls) {
+		entry := w.log[0]
+		w.log = w.log[1:]
+		entry()
 	}
 }
 
@@ -145,35 +184,40 @@ func (w *world) setStatus(status structs.NodeStatus) {
 	w.tell("the node is %s", status)
 }
 
-// markSilent gives the claims away. A release that was decided now lands even if the node has returned by then.
+// markSilent gives the claims away, by an evaluation and then a plan. That lands even if the node has returned by then.
 func (w *world) markSilent() {
 	w.setStatus(structs.NodeDown)
 	for _, a := range w.allocs {
 		if a.strict && a.status == structs.AllocRunning {
-			a.status, a.wasUnknown = structs.AllocUnknown, true
+			a.status, a.unknownAt = structs.AllocUnknown, time.Now()
 			if w.random.IntN(2) == 0 {
 				continue // no watcher runs
 			}
 		}
-		w.after(w.upTo(3*time.Second)*time.Duration(w.random.IntN(2)), func() {
-			if a.givenAway = true; !a.wasUnknown {
+		boot, binds := w.boots, w.duty.Binds()
+		plan := func() {
+			if a.givenAway, a.promised = true, binds && w.boots == boot; a.unknownAt.IsZero() {
 				a.status = structs.AllocLost
 			}
-		})
+		}
+		if w.random.IntN(2) == 0 {
+			plan()
+			continue
+		}
+		w.write(func() { w.after(w.upTo(1500*time.Millisecond), func() { w.write(plan) }) })
 	}
 }
 
 // runAgent is the Nomad client, which takes its time over everything.
 func (w *world) runAgent() {
-	reaches := w.agentUp && w.leader != nil && slices.ContainsFunc(w.servers, func(s *server) bool {
+	reaches := w.agentUp && !w.agentStuck && w.leader != nil && slices.ContainsFunc(w.servers, func(s *server) bool {
 		return !s.down && !s.losesRequests && !s.losesReplies && s.knows == w.leader
 	})
 	if !reaches || w.random.IntN(10) != 0 {
 		return
 	}
 	if w.status != structs.NodeReady {
-		w.setStatus(structs.NodeReady)
-		w.deadline = time.Now().Add(window)
+		w.write(w.revive)
 	} else if w.random.IntN(10) == 0 {
 		w.deadline = time.Now().Add(window)
 	}
@@ -183,38 +227,51 @@ func (w *world) runAgent() {
 		switch {
 		case a.status == structs.AllocUnknown:
 			a.status = structs.AllocRunning
-		case a.givenAway && !a.running && !a.writes():
-			a.status, a.mounted = structs.AllocComplete, a.mounted && (w.covered || a.fileSystemFrozen)
+		case a.givenAway && !a.promised && !w.covered && !a.sealed:
+			a.running, a.frozen, a.dirty, a.mounted, a.status = false, false, 0, false, structs.AllocComplete
+		case a.givenAway && !a.running && !w.writes(a), a.status.Ended() && !a.running && a.dirty == 0:
+			a.status, a.mounted = structs.AllocComplete, a.mounted && w.covered
 		case !a.givenAway && !a.status.Ended():
 			live++
 		}
 	}
-	if live < 2 && w.marked && w.random.IntN(5) == 0 {
+	if live < w.wanted && w.marked && w.random.IntN(5) == 0 {
 		w.place()
+	}
+}
+
+func (w *world) revive() {
+	if w.deadline = time.Now().Add(window); w.status != structs.NodeReady {
+		w.setStatus(structs.NodeReady)
 	}
 }
 
 func (w *world) place() {
 	w.placed++
 	name := fmt.Sprint("alloc-", w.placed)
-	a := &alloc{status: structs.AllocRunning, strict: w.random.IntN(3) == 0,
-		Holding: lease.Holding{Path: "/" + name, Alloc: name, Volume: name, Kind: []lease.Kind{lease.Share, lease.Share, lease.Block}[w.random.IntN(3)]}}
+	a := &alloc{status: structs.AllocRunning, strict: w.random.IntN(3) == 0, Holding: pick(w, lease.Holding{Kind: lease.Share},
+		lease.Holding{Kind: lease.Share, Server: "nas:445"}, lease.Holding{Kind: lease.Block})}
+	a.Path, a.Alloc, a.Volume, a.Device = "/"+name, name, name, lease.DeviceID(name)
 	w.allocs = append(w.allocs, a)
 	boot, open := w.boots, !w.covered
 	w.after(w.upTo(w.slowMounts), func() {
-		if a.mounted = w.boots == boot && open; !a.mounted {
+		// A mount that began before the gate closed ends beneath it.
+		if a.mounted, a.waits = w.boots == boot && open, w.boots == boot; !a.waits {
 			a.status = structs.AllocFailed
-			return
+		} else if !w.covered {
+			heardOfLoss := w.status == structs.NodeReady && (a.givenAway || time.Since(w.stamp) < 4*time.Second)
+			w.letIn(a, !heardOfLoss)
 		}
-		heardOfLoss := w.status == structs.NodeReady && (a.givenAway || time.Since(w.stamp) < 4*time.Second)
-		if a.running = !w.covered && !heardOfLoss; a.running {
-			a.ran = true
-		} else {
-			a.status = structs.AllocFailed
-			w.after(5*time.Second, func() { a.mounted = a.mounted && (w.covered || a.fileSystemFrozen) })
-		}
-		w.tell("%s (%s) is mounted, and runs: %t", name, a.Kind, a.running)
 	})
+}
+
+func (w *world) letIn(a *alloc, passes bool) {
+	if a.waits, a.running = false, passes; passes {
+		a.mounted, a.ran = true, true
+	} else {
+		a.status = structs.AllocFailed
+	}
+	w.tell("%s (%s) runs: %t", a.Alloc, a.Kind, a.running)
 }
 
 // elect ends the leader's term. The others notice later, and then choose one of those that are up, if they are enough.
@@ -299,26 +356,91 @@ func (w *world) names() (names []string) {
 
 func (p *process) FindServers(context.Context) ([]string, error) { return p.w.names(), nil }
 
-func (p *process) AgentAnswers(context.Context) (err error) {
+// askToWrite is a call that is answered once its entry has been applied.
+func askToWrite(ctx context.Context, p *process, name string, entry func()) error {
+	applied, err := ask(ctx, p, name, true, func(*server) chan struct{} {
+		applied := make(chan struct{})
+		p.w.write(entry, func() { close(applied) })
+		return applied
+	})
+	if err != nil {
+		return err
+	}
+	select {
+	case <-applied:
+		return nil
+	case <-ctx.Done():
+		return rpc.ErrUnreachable
+	}
+}
+
+func (p *process) AgentAnswers(context.Context) (isServer bool, err error) {
 	p.w.locked(func() {
 		if !p.w.agentUp {
 			err = syscall.ECONNREFUSED
 		}
 	})
+	return p.w.isServer, err
+}
+
+func (p *process) AgentReaches(ctx context.Context) error {
+	var name string
+	p.w.locked(func() {
+		// The agent goes on to the next server when a call fails.
+		name = p.w.servers[max(0, slices.IndexFunc(p.w.servers, func(s *server) bool { return !s.down && !s.losesRequests && !s.losesReplies }))].name
+	})
+	works, err := ask(ctx, p, name, false, func(*server) bool { return p.w.agentUp && !p.w.agentStuck })
+	if err == nil && !works {
+		err = rpc.ErrUnreachable
+	}
 	return err
 }
 
 func (p *process) Heartbeat(ctx context.Context, name string) (rpc.Beat, error) {
-	return ask(ctx, p, name, true, func(*server) rpc.Beat {
-		if p.w.status != structs.NodeReady {
+	beat, err := ask(ctx, p, name, true, func(*server) rpc.Beat {
+		w := p.w
+		w.require(time.Since(w.agentUpAt) < 3*window, "the guard hides an agent that does no work")
+		if w.status != structs.NodeReady {
 			// A read that said "ready" can be overtaken, but not by much.
-			p.w.require(time.Since(p.w.stamp) < 9*time.Second, "the guard revived the node")
-			p.w.setStatus(structs.NodeReady)
+			w.require(time.Since(w.stamp) < window, "the guard revived the node")
+			if w.write(w.revive); w.status != structs.NodeReady {
+				return rpc.Beat{}
+			}
 		}
-		p.w.require(time.Since(p.w.agentUpAt) < 3*window, "the guard hides a dead agent")
-		p.w.deadline, p.w.answeredAt = time.Now().Add(window), time.Now()
-		return rpc.Beat{Node: nodeID, Leader: p.w.leader.name, Servers: p.w.names()}
+		// For a node that is ready this needs no write, whatever waits in the log.
+		w.deadline, w.answeredAt = time.Now().Add(window), time.Now()
+		return rpc.Beat{Node: nodeID, Leader: w.leader.name, Servers: w.names()}
 	})
+	if beat.Node == "" {
+		return beat, rpc.ErrUnreachable
+	}
+	return beat, err
+}
+
+func (p *process) Allocs(ctx context.Context, name string, _ uint64, _ time.Duration) ([]string, uint64, error) {
+	ids, err := ask(ctx, p, name, true, func(*server) (ids []string) {
+		for _, a := range p.w.allocs {
+			ids = append(ids, a.Alloc)
+		}
+		return ids
+	})
+	return ids, 0, err
+}
+
+func (a *alloc) onRecord() *structs.Alloc {
+	return &structs.Alloc{ID: a.Alloc, NodeID: nodeID, Status: a.status, Group: structs.Group{Volumes: make([]structs.VolumeRequest, 1)}}
+}
+
+func (p *process) ReadAllocs(ctx context.Context, name string, ids []string, _ uint64, _ time.Duration) ([]*structs.Alloc, uint64, error) {
+	read, err := ask(ctx, p, name, true, func(*server) (read []*structs.Alloc) {
+		for _, a := range p.w.allocs {
+			if slices.Contains(ids, a.Alloc) {
+				read = append(read, a.onRecord())
+			}
+		}
+		return read
+	})
+	return read, 0, err
 }
 
 func (p *process) Poll(ctx context.Context, name string) (rpc.Ballot, error) {
@@ -333,18 +455,19 @@ func (p *process) Poll(ctx context.Context, name string) (rpc.Ballot, error) {
 
 func (p *process) Node(ctx context.Context, name string, _ uint64, _ time.Duration) (*structs.Node, error) {
 	return ask(ctx, p, name, true, func(*server) *structs.Node {
-		return &structs.Node{ID: nodeID, Status: p.w.status, StatusTime: p.w.stamp, Guard: structs.Guard{Mode: structs.GuardWatchdog, Window: window}}
+		return &structs.Node{ID: nodeID, Status: p.w.status, StatusTime: p.w.stamp, Duty: p.w.duty,
+			Guard: structs.Guard{Mode: structs.GuardWatchdog, Window: window}}
 	})
 }
 
-func (p *process) Standing(ctx context.Context, name, allocID, _ string) (rpc.Standing, error) {
+func (p *process) Standing(ctx context.Context, name, allocID, volumeID string) (rpc.Standing, error) {
 	return ask(ctx, p, name, true, func(*server) rpc.Standing {
 		i := slices.IndexFunc(p.w.allocs, func(a *alloc) bool { return a.Alloc == allocID })
 		if i < 0 {
 			return rpc.Standing{}
 		}
 		a := p.w.allocs[i]
-		standing := rpc.Standing{Alloc: &structs.Alloc{NodeID: nodeID, Status: a.status}, WasUnknown: a.wasUnknown, Hidden: p.w.claimsHidden}
+		standing := rpc.Standing{Alloc: a.onRecord(), UnknownAt: a.unknownAt, Hidden: p.w.claimsHidden || volumeID == ""}
 		if !standing.Hidden && !a.givenAway {
 			standing.Claim = &structs.Claim{Phase: structs.PhaseTaken}
 		}
@@ -352,7 +475,6 @@ func (p *process) Standing(ctx context.Context, name, allocID, _ string) (rpc.St
 	})
 }
 
-func (p *process) Announce(ctx context.Context, name string, _ time.Time, _ string) error {
-	_, err := ask(ctx, p, name, true, func(*server) bool { return true })
-	return err
+func (p *process) Announce(ctx context.Context, name string, _ time.Time, _ string, duty structs.Duty) error {
+	return askToWrite(ctx, p, name, func() { p.w.duty = duty })
 }

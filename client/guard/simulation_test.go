@@ -24,7 +24,7 @@ func eachHistory(t *testing.T, faults func(*world)) {
 	t.Parallel()
 	for seed := *firstSeed; seed < *firstSeed+*histories && !t.Failed(); seed++ {
 		synctest.Test(t, func(t *testing.T) {
-			w := &world{random: rand.New(rand.NewPCG(uint64(seed), 0)), status: structs.NodeDown, delay: 20 * time.Millisecond, slowMounts: time.Second}
+			w := &world{random: rand.New(rand.NewPCG(uint64(seed), 0)), status: structs.NodeDown, delay: 20 * time.Millisecond, slowMounts: time.Second, wanted: 2}
 			w.rate, w.claimsHidden, w.failoverTTL = 0.93+0.14*w.random.Float64(), pick(w, true, false), pick(w, window, 5*time.Minute)
 			for i := range pick(w, 1, 3, 3) {
 				w.servers = append(w.servers, &server{name: fmt.Sprint("server-", i)})
@@ -47,9 +47,12 @@ func eachHistory(t *testing.T, faults func(*world)) {
 }
 
 func (w *world) calm() {
+	w.locked(func() { w.onTimeout = nil })
+	w.pass(10 * time.Second) // for a flap to end
 	w.locked(func() {
 		w.tell("calm")
 		w.delay, w.lossOneIn, w.slowMounts, w.storageHangs, w.stragglers, w.agentUp = 20*time.Millisecond, 0, time.Second, false, false, !w.off
+		w.agentStuck, w.wanted = false, 2
 		for _, s := range w.servers {
 			s.down, s.losesRequests, s.losesReplies, s.knows = false, false, false, w.leader
 		}
@@ -58,10 +61,11 @@ func (w *world) calm() {
 	for try := 0; try < 30 && !recovered; try++ {
 		w.pass(10 * time.Second)
 		w.locked(func() {
-			recovered = !w.covered && slices.ContainsFunc(w.allocs, func(a *alloc) bool { return a.running && !a.frozen })
+			recovered = !w.covered && !w.barred && (w.duty.Binds() || w.isServer) && slices.ContainsFunc(w.allocs, func(a *alloc) bool { return a.running }) &&
+				!slices.ContainsFunc(w.allocs, func(a *alloc) bool { return a.running && (a.frozen || a.sealed || a.outlives) })
 		})
 	}
-	w.locked(func() { w.require(recovered, "no task writes once the faults have ended") })
+	w.locked(func() { w.require(recovered, "no task writes, or one is left paused, once the faults have ended") })
 }
 
 func (w *world) cause(name string, fault func()) {
@@ -86,6 +90,15 @@ func (w *world) restartGuard(takes time.Duration) {
 func (w *world) restartAgent(takes time.Duration) {
 	w.agentUp = false
 	w.after(takes, func() { w.agentUp = !w.off })
+}
+
+func (w *world) setJobs(wanted int) {
+	w.wanted = wanted
+	for _, a := range w.allocs {
+		if wanted == 0 && w.agentUp && !w.covered && !a.frozen && !a.sealed && a.running {
+			a.status, a.running, a.mounted, a.dirty = structs.AllocComplete, false, false, 0
+		}
+	}
 }
 
 func TestSimulationGivesNoSecondWriter(t *testing.T) {
@@ -117,6 +130,25 @@ func TestSimulationGivesNoSecondWriter(t *testing.T) {
 					{"the network changes", func() {
 						w.delay, w.lossOneIn = pick(w, 20*time.Millisecond, time.Second, 3*time.Second), pick(w, 0, 0, 3)
 					}},
+					{"the leader's disk stalls", func() { w.logStalls = time.Now().Add(w.upTo(15 * time.Second)) }},
+					{"partition, and the link flaps while the leader's disk holds the node's end back", func() {
+						cut(w.servers, true, true)()
+						w.onTimeout = func() {
+							w.logStalls = time.Now().Add(3*time.Second + w.upTo(10*time.Second))
+							w.after(w.upTo(time.Second), cut(w.servers, false, false))
+							w.after(time.Second+w.upTo(7*time.Second), cut(w.servers, true, true))
+						}
+					}},
+					{"the agent is stuck", func() {
+						w.agentStuck = true
+						w.after(w.upTo(2*time.Minute), func() { w.agentStuck = false })
+					}},
+					{"the jobs stop, or start again", func() { w.setJobs(2 - w.wanted) }},
+					{"a task outlives its engine", func() {
+						if i := slices.IndexFunc(w.allocs, func(a *alloc) bool { return a.running && !a.givenAway }); i >= 0 {
+							w.allocs[i].outlives, w.allocs[i].status = true, structs.AllocFailed
+						}
+					}},
 					{"election", func() { w.elect(w.upTo(30 * time.Second)) }},
 					{"a server stops", func() { w.stopServer(pick(w, w.servers...), w.upTo(time.Minute)) }},
 					{"the guard is killed", func() { w.restartGuard(w.upTo(time.Second)) }},
@@ -129,7 +161,7 @@ func TestSimulationGivesNoSecondWriter(t *testing.T) {
 					}},
 					{"the agent dies", func() { w.restartAgent(w.upTo(2 * time.Minute)) }},
 					{"the storage changes", func() {
-						w.flushTime, w.storageHangs, w.slowMounts = pick(w, 0, time.Second, 15*time.Second), w.random.IntN(4) == 0, pick(w, time.Second, 40*time.Second)
+						w.backlog, w.storageHangs, w.slowMounts = pick(w, 0, time.Second, 15*time.Second), w.random.IntN(4) == 0, pick(w, time.Second, 40*time.Second)
 					}},
 				}...)
 				wait = w.upTo(pick(w, 3*time.Second, 15*time.Second, 30*time.Second))
@@ -140,10 +172,14 @@ func TestSimulationGivesNoSecondWriter(t *testing.T) {
 	})
 }
 
-// Whatever a sound cluster does from day to day, no machine is reset, and only the loss of an only server pauses a task.
+// Whatever a sound cluster does from day to day, no machine is reset and no task is ended, also under a heavy
+// writer. Only the loss of an only server pauses a task, and not on that server's own machine.
 func TestSimulationGivesNoFalseReset(t *testing.T) {
 	eachHistory(t, func(w *world) {
-		w.locked(func() { w.flushTime, w.failoverTTL = 2*time.Second, 5*time.Minute })
+		w.locked(func() {
+			w.backlog, w.failoverTTL, w.isServer = pick(w, 0, 8*time.Second), 5*time.Minute, len(w.servers) == 1 && pick(w, true, false)
+		})
+		w.pass(10 * time.Second)
 		for range 12 {
 			var kind, pauses int
 			w.locked(func() { kind, pauses = w.random.IntN(6), w.pauses })
@@ -158,11 +194,40 @@ func TestSimulationGivesNoFalseReset(t *testing.T) {
 			w.pass(55 * time.Second)
 			w.locked(func() {
 				w.require(w.resets == 0, "a false reset")
-				w.require(w.pauses == pauses || kind == 0 && len(w.servers) == 1, "a false pause")
+				w.require(w.kills == 0, "a task was ended")
+				w.require(w.pauses == pauses || kind == 0 && len(w.servers) == 1 && !w.isServer, "a false pause")
 			})
 			if w.broken != "" {
 				return
 			}
 		}
+	})
+}
+
+func TestSimulationResetsNoMachineThatHasNoVolume(t *testing.T) {
+	eachHistory(t, func(w *world) {
+		w.cause("the jobs stop", func() { w.setJobs(0) })
+		w.pass(2 * time.Second)
+		w.locked(func() { w.setJobs(0) })
+		w.pass(10 * time.Second)
+		w.cause("the guard is killed", func() { w.restartGuard(time.Minute) })
+		w.pass(70 * time.Second)
+		w.locked(func() { w.require(w.resets == 0 && w.duty == structs.DutyIdle, "a reset, or a word that binds") })
+	})
+}
+
+// A share whose server hangs is barred, and a block file system that is too slow is given up.
+func TestSimulationResetsNoMachineForOneVolume(t *testing.T) {
+	eachHistory(t, func(w *world) {
+		w.locked(func() { w.backlog = time.Minute })
+		w.pass(30 * time.Second)
+		w.cause("partition", func() {
+			w.storageHangs = !slices.ContainsFunc(w.allocs, func(a *alloc) bool { return a.Server == "" })
+			for _, s := range w.servers {
+				s.losesRequests = true
+			}
+		})
+		w.pass(time.Minute)
+		w.locked(func() { w.require(w.resets == 0, "a reset") })
 	})
 }

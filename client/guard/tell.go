@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -25,12 +26,22 @@ type told struct {
 	notices        []Notice
 	paused, doomed bool
 	proven         bool
-	// killed has the allocations of the last eviction. The search for tasks with no mount may find them still dying.
+	// killed has the paths whose tasks' end has been told. Their drop may take several tries.
 	killed []string
 	mark   *structs.Guard
+	// dutyAt is when the servers last took a duty. It is stale once other events are about to push it off the node.
+	dutyAt    lease.Instant
+	dutyStale bool
+	note      note
 	// lastFault is why the last call for the lease failed.
 	lastFault  error
 	complaints map[string]lease.Instant
+}
+
+// note is what the next boot would be told.
+type note struct {
+	armed bool
+	why   string
 }
 
 // complain logs an error, once a minute for each kind, and reports whether there is one.
@@ -53,45 +64,80 @@ func (g *Guard) notify(format string, args ...any) {
 	g.told.notices = notices[max(0, len(notices)-mostNotices):]
 }
 
-func (g *Guard) announce(ctx context.Context, server string) {
-	if len(g.told.notices) == 0 {
+var dutyWords = map[structs.Duty]string{
+	structs.DutyGuards: "guards this node's volumes",
+	structs.DutyPaused: "has paused the tasks that write to volumes",
+	structs.DutyIdle:   "rests: no allocation here has a CSI volume",
+	structs.DutyAlone:  "rests: this machine is the region's only server, so no other can give its volumes away",
+}
+
+// announce sends the next notice, or else a duty that the servers lack. Every event has the present duty, and
+// is also the write that the end of a pause waits for.
+func (g *Guard) announce(ctx context.Context, server string, now lease.Instant) {
+	duty := g.machine.Duty(now)
+	notice := Notice{At: time.Now(), Message: "The nomad-csi guard " + dutyWords[duty]}
+	if len(g.told.notices) > 0 {
+		notice = g.told.notices[0]
+	} else if duty == g.machine.Reported && !g.told.dutyStale && !g.machine.WantsWrite(now) {
 		return
 	}
-	notice := g.told.notices[0]
-	g.call(ctx, errand{what: "announce"}, g.tick(), func(ctx context.Context, _ lease.Instant) func(lease.Instant) {
-		err := g.Nomad.Announce(ctx, server, notice.At, notice.Message)
-		return func(lease.Instant) {
-			if !g.complain("cannot add an event to the node", err) {
-				g.told.notices = slices.DeleteFunc(slices.Clone(g.told.notices), func(n Notice) bool { return n == notice })
+	e := errand{what: "announce"}
+	g.call(ctx, e, g.tick(), func(ctx context.Context, sent lease.Instant) func(lease.Instant) {
+		err := g.Nomad.Announce(ctx, server, notice.At, notice.Message, duty)
+		return func(now lease.Instant) {
+			if g.complain("cannot add an event to the node", err) {
+				return
+			}
+			if duty.Rests() && duty != g.machine.Reported {
+				g.Log.Info("the guard " + dutyWords[duty])
+			}
+			g.told.notices = slices.DeleteFunc(slices.Clone(g.told.notices), func(n Notice) bool { return n == notice })
+			g.machine.Reported, g.told.dutyAt, g.told.dutyStale, g.turns[e].next = duty, now, false, now
+			if g.machine.Wrote(sent, now); g.turns[auditing] != nil {
+				g.turns[auditing].next = now
 			}
 		}
 	})
 }
 
+// checkDuty leaves room for the events of an outage, since by then the guard cannot say it again.
+func (g *Guard) checkDuty(node *structs.Node, sent lease.Instant) {
+	if sent <= g.told.dutyAt {
+		return
+	}
+	if g.told.dutyStale = node.EventsSinceDuty >= mostNotices/2-1; node.Duty != g.machine.Reported {
+		g.machine.Reported = ""
+	}
+}
+
 // tell speaks of a pause only if there is something to pause.
 func (g *Guard) tell(now lease.Instant) {
-	m, before := g.machine, g.resetCause()
+	m := g.machine
 	if m.Pause != nil && len(m.Holdings) > 0 && !g.told.paused {
-		g.told.paused = true
+		g.told.paused, g.told.killed = true, nil
 		g.notify("paused the tasks that write to %s: %s", volumes(m.Holdings), g.pauseCause(now))
 	}
 	if proven := g.told.paused && m.Proven(now); proven != g.told.proven {
 		if g.told.proven = proven; proven {
-			g.Log.Info("the pause is proven: the tasks are frozen and their writes flushed", "paused_for", now.Sub(m.Pause.Since).Round(time.Millisecond))
+			g.Log.Info("the pause is proven: nothing here can write to a volume", "paused_for", now.Sub(m.Pause.Since).Round(time.Millisecond))
 		}
 	}
 	if m.Doom != "" && !g.told.doomed {
 		g.told.doomed = true
 		g.Log.Error("resetting the machine: " + m.Doom)
 	}
-	if g.told.paused = g.told.paused && m.Pause != nil; g.resetCause() != before {
-		g.Files.Note(g.resetCause())
+	g.told.paused = g.told.paused && m.Pause != nil
+	if next := (note{m.Armed && !m.Feeding(now).Rests, g.resetCause()}); next != g.told.note {
+		g.told.note = next
+		g.Files.Note(next.armed, next.why)
 	}
 }
 
 func (g *Guard) pauseCause(now lease.Instant) string {
-	switch {
-	case !g.machine.HasAgent(now):
+	switch m := g.machine; {
+	case !m.HasAgent(now) && now.Sub(m.AgentSeen) < m.Length():
+		return "the Nomad agent reaches no server"
+	case !m.HasAgent(now):
 		return "the Nomad agent does not answer"
 	case g.told.lastFault != nil:
 		g.Log.Warn("the last call to a server failed", "error", text.Printable(g.told.lastFault.Error()))
@@ -104,29 +150,46 @@ func (g *Guard) resetCause() string {
 	switch {
 	case g.told.doomed:
 		return g.machine.Doom
-	case g.told.paused && !g.told.proven:
+	case g.told.paused && !g.told.proven && !g.machine.Holds(g.Host.Now()):
 		return "its lease ended, and it could not freeze the tasks and flush their volumes in time"
 	}
 	return ""
 }
 
 func (g *Guard) tellDone(work lease.Work, found lease.Survey, err error) {
-	switch {
-	case err != nil:
-	case work.Verb == lease.Thaw && len(work.Holdings) > 0:
-		g.notify("resumed the tasks that write to %s: the servers are back, and the claims held", volumes(work.Holdings))
-	case work.Verb == lease.Evict || work.Verb == lease.Kill:
-		for _, h := range work.Holdings {
-			if slices.Contains(found.Occupied, h.Alloc) && (work.Verb == lease.Evict || !slices.Contains(g.told.killed, h.Alloc)) {
-				g.notify("killed the tasks of allocation %s: volume %q %s", structs.ShortID(h.Alloc), h.Volume, work.Why)
-			}
-			if work.Verb == lease.Evict && h.Kind != lease.Share {
-				g.notify("cannot drop volume %q safely without a watchdog: reboot this machine", h.Volume)
-			}
+	if found.NeedsReset != "" && g.machine.Doom == "" && !g.machine.IsShuttingDown() && g.isNews(found.NeedsReset) {
+		g.notify("has no watchdog, so reboot this machine: %s", found.NeedsReset)
+	}
+	switch work.Verb {
+	case lease.Kill, lease.Unlock, lease.Evict, lease.Abandon:
+		g.tellKills(work, found)
+	case lease.Hold:
+		g.Log.Warn("a heartbeat is missed and the storage has much to write, so some tasks are frozen early", "volumes", volumes(work.Holdings))
+	case lease.Bar:
+		if err == nil && g.isNews(fmt.Sprint("barred ", work.Servers, g.machine.Pause.Since)) {
+			g.notify("lets nothing reach %s until the pause ends: a volume there could not be flushed in time", text.List(work.Servers))
 		}
-		if work.Verb == lease.Evict {
-			g.told.killed = found.Occupied
+	case lease.Thaw:
+		if err == nil && len(work.Holdings) > 0 {
+			g.notify("resumed the tasks that write to %s: the servers are back, and the claims held", volumes(work.Holdings))
 		}
+	}
+}
+
+// isNews reports whether this has yet to be said.
+func (g *Guard) isNews(what string) bool {
+	_, said := g.told.complaints[what]
+	g.told.complaints[what] = g.Host.Now()
+	return !said
+}
+
+func (g *Guard) tellKills(work lease.Work, found lease.Survey) {
+	for _, h := range work.Holdings {
+		if !slices.Contains(found.Occupied, h.Path) || slices.Contains(g.told.killed, h.Path) {
+			continue
+		}
+		g.told.killed = append(g.told.killed, h.Path)
+		g.notify("killed the tasks of allocation %s: volume %q %s", structs.ShortID(h.Alloc), h.Volume, cmp.Or(work.Why, "is no longer the allocation's, and a process had outlived that"))
 	}
 }
 

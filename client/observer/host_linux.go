@@ -10,28 +10,27 @@ import (
 	"github.com/moby/sys/mountinfo"
 
 	"github.com/nomad-csi/nomad-csi/client/mounts"
+	"github.com/nomad-csi/nomad-csi/client/procs"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
 // host is the machine that this process runs on.
 type host struct {
 	allocDir, namespace string
-	proc                *os.File
 	// own are the block devices that were in use outside Nomad at our start, and so are the machine's.
 	own       map[device]string
 	strangers map[space]int
 	watched   map[mounts.Place]*watched
+	// gated means that a guard has paused, so that a probe of the machine's own mounts would wait for it.
+	gated bool
 }
 
 func newHost(allocDir string) (h *host, err error) {
 	h = &host{allocDir: allocDir, watched: map[mounts.Place]*watched{}}
-	if h.proc, err = os.Open("/proc"); err != nil {
+	if h.namespace, err = procs.NamespaceOf(os.Getpid()); err != nil {
 		return nil, err
 	}
-	if h.namespace, err = namespaceOf(os.Getpid()); err != nil {
-		return nil, err
-	}
-	table, err := h.tableOf(os.Getpid())
+	table, err := procs.MountsOf(os.Getpid())
 	if err == nil {
 		h.own, err = h.usedOutsideNomad(table)
 	}
@@ -58,6 +57,7 @@ func (h *host) refresh(thorough bool) (table []*mountinfo.Info, tasks map[string
 	for _, w := range h.watched {
 		w.published = nil
 	}
+	h.gated = slices.ContainsFunc(table, mounts.IsGate)
 	for _, info := range table {
 		if place, ok := mounts.PlaceOf(info.Mountpoint); ok && place.Alloc != "" {
 			h.watched[place] = cmp.Or(h.watched[place], &watched{Place: place})
@@ -91,7 +91,7 @@ func (h *host) Look() (troubles []structs.Trouble, uses []Use, err error) {
 	}
 	dead := map[shared]verdict{}
 	for _, w := range h.watched {
-		if w.look(tasks[w.Alloc]); w.verdict().fault == structs.MountDead {
+		if w.look(tasks[w.Alloc], h.gated); w.verdict().fault == structs.MountDead {
 			dead[shared{w.seen, w.Volume}] = w.verdict()
 		}
 	}

@@ -40,7 +40,7 @@ type Machine interface {
 type Nomad interface {
 	FindServers(context.Context) ([]string, error)
 	Node(ctx context.Context, server string, after uint64, wait time.Duration) (*structs.Node, error)
-	Allocs(ctx context.Context, server string) ([]string, error)
+	Allocs(ctx context.Context, server string, after uint64, wait time.Duration) ([]string, uint64, error)
 	Report(ctx context.Context, server, message string, report structs.Report) error
 }
 
@@ -145,7 +145,7 @@ func (o *Observer) check(ctx context.Context, server string) error {
 func (o *Observer) forgotten(ctx context.Context, server string) (found []structs.Trouble, err error) {
 	var listed []string
 	if len(o.uses) > 0 {
-		if listed, err = o.Nomad.Allocs(ctx, server); err != nil {
+		if listed, _, err = o.Nomad.Allocs(ctx, server, 0, 0); err != nil {
 			return nil, err
 		}
 	}

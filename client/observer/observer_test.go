@@ -49,10 +49,10 @@ func (w *world) Node(ctx context.Context, server string, _ uint64, wait time.Dur
 	return new(w.node), nil
 }
 
-func (w *world) Allocs(context.Context, string) ([]string, error) {
+func (w *world) Allocs(context.Context, string, uint64, time.Duration) ([]string, uint64, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.listed, nil
+	return w.listed, 0, nil
 }
 
 func (w *world) Report(_ context.Context, _, _ string, report structs.Report) error {

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nomad-csi/nomad-csi/client/mounts"
+	"github.com/nomad-csi/nomad-csi/client/procs"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
@@ -66,7 +67,7 @@ func (w *watched) verdict() verdict {
 func (w *watched) note(v verdict) { w.last = [2]verdict{v, w.last[0]} }
 
 // look takes the last probe's verdict and starts the next. A mount that hangs so holds one thread, and nothing else.
-func (w *watched) look(tasks []task) {
+func (w *watched) look(tasks []task, gated bool) {
 	pid, info := w.viewOf(tasks)
 	if w.idle++; pid != os.Getpid() {
 		w.idle = 0
@@ -77,7 +78,7 @@ func (w *watched) look(tasks []task) {
 		w.note(v)
 	default:
 	}
-	if info == nil || w.IsRaw || w.idle > 0 && w.idle <= idleLooks {
+	if info == nil || w.IsRaw || w.idle > 0 && (gated || w.idle <= idleLooks) {
 		return
 	}
 	w.seen = sourceOf(info)
@@ -86,7 +87,7 @@ func (w *watched) look(tasks []task) {
 	} else if w.probe == nil {
 		probe := make(chan verdict, 1)
 		w.probe, w.probedAt = probe, time.Now()
-		go func() { probe <- judge(within(pid, func() error { return touch(info) }), isBlock(info)) }()
+		go func() { probe <- judge(procs.Within(pid, func() error { return touch(info) }), isBlock(info)) }()
 	}
 }
 

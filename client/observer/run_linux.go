@@ -25,12 +25,11 @@ func Run(ctx context.Context, settings Settings, log hclog.Logger) error {
 	if err != nil {
 		return err
 	}
-	credential := rpc.CredentialIn(settings.StateDir)
-	if _, err := credential(); err != nil {
+	if _, err := rpc.CredentialIn(settings.StateDir); err != nil {
 		log.Info("waiting for the Nomad client's first start", "state_dir", hclog.Quote(settings.StateDir))
 	}
 	for ; ctx.Err() == nil; backoff.Sleep(ctx, lookEvery) {
-		if _, err := credential(); err != nil {
+		if _, err := rpc.CredentialIn(settings.StateDir); err != nil {
 			continue
 		}
 		lock, err := os.OpenFile(filepath.Join(settings.StateDir, "nomad-csi-observer.lock"), os.O_CREATE|os.O_RDWR, 0o600)
@@ -39,7 +38,7 @@ func Run(ctx context.Context, settings Settings, log hclog.Logger) error {
 		}
 		if unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil {
 			log.Info("observing this node's CSI mounts")
-			(&Observer{Machine: machine, Nomad: client.AsNode(credential), Log: log}).Run(ctx)
+			(&Observer{Machine: machine, Nomad: client.AsNode(settings.StateDir), Log: log}).Run(ctx)
 		}
 		lock.Close() // now, since a thread that waits for a mount can outlast us
 	}

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nomad-csi/nomad-csi/client/mounts"
+	"github.com/nomad-csi/nomad-csi/client/procs"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
@@ -68,12 +69,12 @@ func (h *host) usedOutsideNomad(table []*mountinfo.Info) (map[device]string, err
 			used[deviceOf(info)] = info.Source
 		}
 	}
-	pids, err := processes()
+	pids, err := procs.List()
 	for _, pid := range pids {
-		if name, _ := namespaceOf(pid); name != h.namespace { // a task's, or one that has ended
+		if name, _ := procs.NamespaceOf(pid); name != h.namespace { // a task's, or one that has ended
 			continue
 		}
-		files, _ := filepath.Glob(procPath(pid, "fd/*")) // the pattern is valid
+		files, _ := filepath.Glob(procs.Path(pid, "fd/*")) // the pattern is valid
 		for _, file := range files {
 			var stat unix.Stat_t
 			if path, _ := os.Readlink(file); strings.HasPrefix(path, "/dev/") && unix.Stat(file, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFBLK {

@@ -29,10 +29,15 @@ type (
 	}
 )
 
-const openStates = 1<<unix.BPF_TCP_ESTABLISHED | 1<<unix.BPF_TCP_SYN_SENT
+// openStates are those in which a socket can have something left to send.
+const openStates = 1<<unix.BPF_TCP_ESTABLISHED | 1<<unix.BPF_TCP_SYN_SENT | 1<<unix.BPF_TCP_CLOSE_WAIT |
+	1<<unix.BPF_TCP_FIN_WAIT1 | 1<<unix.BPF_TCP_CLOSING | 1<<unix.BPF_TCP_LAST_ACK
 
 // Abort is for the connections that only wait for an answer, and so never meet the rule.
-func (kernel) Abort(server netip.AddrPort) error {
+func (kernel) Abort(server netip.AddrPort) error { return Abort(server) }
+
+// Abort ends this network namespace's connections to a server, and drops what they have yet to send.
+func Abort(server netip.AddrPort) error {
 	conn, err := netlink.Dial(unix.NETLINK_SOCK_DIAG, nil)
 	if err != nil {
 		return err

@@ -63,6 +63,16 @@ func (k kernel) Reject(servers []netip.AddrPort) error {
 
 // rejection is "ip daddr ADDRESS meta priority != KNOCK tcp dport @PORT reject with tcp reset".
 func rejection(address netip.Addr, port *nftables.Set) []expr.Any {
+	return append(loadPortIfTo(address),
+		&expr.Lookup{SourceRegister: 1, SetName: port.Name, SetID: port.ID},
+		&expr.Meta{Key: expr.MetaKeyPRIORITY, Register: 1},
+		&expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: binary.NativeEndian.AppendUint32(nil, knockPriority)},
+		&expr.Reject{Type: unix.NFT_REJECT_TCP_RST},
+	)
+}
+
+// loadPortIfTo matches TCP to the address, and leaves the port in the first register.
+func loadPortIfTo(address netip.Addr) []expr.Any {
 	family, destination := byte(unix.NFPROTO_IPV4), uint32(16)
 	if address.Is6() {
 		family, destination = unix.NFPROTO_IPV6, 24
@@ -72,12 +82,8 @@ func rejection(address netip.Addr, port *nftables.Set) []expr.Any {
 		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: []byte{family}},
 		&expr.Payload{Base: expr.PayloadBaseNetworkHeader, Offset: destination, Len: uint32(address.BitLen() / 8), DestRegister: 1},
 		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: address.AsSlice()},
-		&expr.Meta{Key: expr.MetaKeyPRIORITY, Register: 1},
-		&expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: binary.NativeEndian.AppendUint32(nil, knockPriority)},
 		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1},
 		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: []byte{unix.IPPROTO_TCP}},
 		&expr.Payload{Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2, DestRegister: 1},
-		&expr.Lookup{SourceRegister: 1, SetName: port.Name, SetID: port.ID},
-		&expr.Reject{Type: unix.NFT_REJECT_TCP_RST},
 	}
 }

@@ -44,6 +44,8 @@ type Options struct {
 	// Servers is 1 unless set.
 	Servers int
 	Workers int
+	// ServerIsClient has an only server run tasks too, in the sandbox's own namespaces.
+	ServerIsClient bool
 	// Secure turns on ACLs and mutual TLS, and ACLs only the first.
 	Secure, ACLs bool
 	// DropIn starts the servers through "nomad-csi agent" with this config, if it is not empty.

@@ -1,9 +1,11 @@
 package cluster
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -11,10 +13,36 @@ import (
 
 	"github.com/nomad-csi/nomad-csi/e2e/debian"
 	"github.com/nomad-csi/nomad-csi/e2e/jobs"
+	"github.com/nomad-csi/nomad-csi/e2e/sandbox"
 )
 
 // GetDocker must run outside the sandbox, before a cluster with Docker starts.
 func GetDocker() error { return debian.Unpack("docker", "docker.io", "containerd", "runc", "tini") }
+
+// GetPodman must run outside the sandbox too.
+func GetPodman() error {
+	return debian.Unpack("podman", "podman", "conmon", "libsubid4", "libgpgme11", "libassuan0", "libdevmapper1.02.1")
+}
+
+// Podman is the command that runs the writer in a container on a worker, with these mounts. Debian has no Nomad driver for it.
+func (c *Cluster) Podman(name string, binds []string, args ...string) []string {
+	root, dir := debian.Dir("podman"), sandbox.Dir+"/"+name+"-podman"
+	writer, err := filepath.EvalSymlinks(BinDir + "/writer")
+	c.must(errors.Join(err, os.MkdirAll(dir+"/rootfs", 0o755)))
+	// Its locks and its cache are in fixed places.
+	require.Zero(c.t, Command{Argv: c.On(name, "sh", "-c", "mount -t tmpfs tmpfs /dev/shm && mount -t tmpfs tmpfs /var/lib")}.Run().Code)
+	config := c.WriteFile(name+"-containers.conf", "[containers]\ndefault_ulimits = []\n[engine]\nevents_logger = \"none\"\n")
+	libraries, _ := filepath.Glob(root + "/*lib/*-linux-gnu") // the pattern is valid
+	more, _ := filepath.Glob(root + "/usr/lib/*-linux-gnu")
+	argv := []string{"env", "CONTAINERS_CONF=" + config, "LD_LIBRARY_PATH=" + strings.Join(append(libraries, more...), ":"), root + "/usr/bin/podman",
+		"--root", dir + "/root", "--runroot", dir + "/run", "--tmpdir", dir + "/tmp", "--storage-driver", "vfs", "--cgroup-manager", "cgroupfs",
+		"--conmon", root + "/usr/bin/conmon", "--runtime", debian.Dir("docker") + "/usr/sbin/runc",
+		"run", "--network", "none", "--security-opt", "seccomp=unconfined", "--env", "NOMAD_TASK_NAME=podman", "--volume", writer + ":/writer:ro"}
+	for _, bind := range binds {
+		argv = append(argv, "--volume", bind)
+	}
+	return c.On(name, slices.Concat(argv, []string{"--rootfs", dir + "/rootfs", "/writer"}, args)...)
+}
 
 func (w *worker) dockerSocket() string { return "unix://" + w.dataDir() + "-docker/sock" }
 

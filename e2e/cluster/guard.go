@@ -53,6 +53,14 @@ func (c *Cluster) startGuard(w *worker, settings string) {
 	c.Await("the guard of "+w.name, func() bool { return strings.Count(c.GuardLog(w.name), ready) > earlier })
 }
 
+// GuardServer starts a guard beside a server that is also a client. The agent does not get its mark.
+func (c *Cluster) GuardServer(i int) *Process {
+	name := fmt.Sprintf("server-%d", i+1)
+	guard, err := Spawn(name+"-guard", nil, Product, "csi", "guard", "-config", c.GuardConfig(name, ""))
+	c.must(err)
+	return guard
+}
+
 // GuardLog is all that a worker's guards have logged.
 func (c *Cluster) GuardLog(name string) string {
 	return (&Process{log: LogDir + "/" + name + "-guard.log"}).Log()

@@ -46,6 +46,9 @@ func (p *Process) Pid() int { return p.cmd.Process.Pid }
 // Signal sends a signal, if the process still runs.
 func (p *Process) Signal(signal os.Signal) { _ = p.cmd.Process.Signal(signal) }
 
+// SignalAll also reaches the processes that it has started.
+func (p *Process) SignalAll(signal syscall.Signal) { _ = syscall.Kill(-p.Pid(), signal) }
+
 // Wait waits for the process to end and returns its exit code.
 func (p *Process) Wait() int {
 	<-p.done

@@ -3,6 +3,7 @@ package cluster
 import (
 	"net"
 	"sync"
+	"time"
 )
 
 // Link is the state of a worker's way to the servers.
@@ -23,8 +24,9 @@ const (
 type Relay struct {
 	listeners []net.Listener
 
-	mu   sync.Mutex
-	link Link
+	mu    sync.Mutex
+	link  Link
+	setAt time.Time
 	// conns says of each connection whether it has lost data, after which it is of no more use.
 	conns map[net.Conn]bool
 	// orphans are the connections to the servers of a machine that has vanished, which get no word of that.
@@ -117,11 +119,18 @@ func (r *Relay) forget(conn net.Conn) {
 	delete(r.conns, conn)
 }
 
+// Since is how long the link has been as it is.
+func (r *Relay) Since() time.Duration {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return time.Since(r.setAt)
+}
+
 // Set changes the state of the link.
 func (r *Relay) Set(link Link) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.link = link
+	r.link, r.setAt = link, time.Now()
 	for conn, damaged := range r.conns {
 		if damaged || link == Refusing {
 			conn.Close()

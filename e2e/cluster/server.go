@@ -95,6 +95,10 @@ server {
 }
 `, name, ServerDir(i), httpPort(i), httpPort(i)+1, httpPort(i)+2, c.options.Servers, c.options.Heartbeats[0], c.options.Heartbeats[1], strings.Join(peers, ", "))
 
+	if c.options.ServerIsClient {
+		config += c.clientBlock(name, ServerDir(i), nil)
+	}
+
 	argv := []string{Nomad, "agent"}
 	if c.options.DropIn != "" {
 		argv = []string{Product, "agent", "-csi-config", c.WriteFile(name+"-csi.hcl",

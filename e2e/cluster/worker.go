@@ -12,6 +12,7 @@ import (
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
+	"github.com/stretchr/testify/require"
 
 	"github.com/nomad-csi/nomad-csi/e2e/checker"
 	"github.com/nomad-csi/nomad-csi/e2e/sandbox"
@@ -36,8 +37,8 @@ func (w *worker) dataDir() string { return fmt.Sprintf("%s/%s.%d", sandbox.Dir, 
 // Host is the storage-side ID of a worker.
 func Host(name string) string { return "host-" + name }
 
-// keepRunning is a worker's first process. It starts the agent again when that is killed, and the tasks run on.
-const keepRunning = `while :; do [ -e "$0" ] || "$@"; sleep 0.2; done`
+// keepRunning is a worker's first process. It shares the mounts, as systemd does. It starts the agent again when that is killed, and the tasks run on.
+const keepRunning = `mount --make-rshared /; while :; do [ -e "$0" ] || "$@"; sleep 0.2; done`
 
 // PowerOn starts a worker that is off.
 func (c *Cluster) PowerOn(name string) {
@@ -54,30 +55,7 @@ func (c *Cluster) PowerOn(name string) {
 		servers = append(servers, strconv.Quote(RPCAddress(i)))
 		routes[RPCAddress(i)] = RPCAddress(i)
 	}
-	writer, err := filepath.EvalSymlinks(BinDir + "/writer")
-	c.must(err)
-	flags := c.configFlags(name, "client", fmt.Sprintf(`
-name     = %[1]q
-data_dir = %[2]q
-ports { http = 4600 }
-client {
-  enabled                 = true
-  servers                 = [%[3]s]
-  cpu_total_compute       = 100000
-  memory_total_mb         = 200000
-  gc_disk_usage_threshold = 100
-  cgroup_parent           = "nomad-csi-%[1]s.slice"
-  chroot_env {
-    %[4]q         = "/writer"
-    "/etc/passwd" = "/etc/passwd"
-  }
-  host_volume "journal" { path = %[5]q }
-  meta {
-    storage_id = %[6]q
-    data_dir   = %[2]q
-  }
-}
-`, name, w.dataDir(), strings.Join(servers, ", "), writer, JournalDir, Host(name)))
+	flags := c.configFlags(name, "client", fmt.Sprintf("name = %q\ndata_dir = %q\nports { http = 4600 }\n", name, w.dataDir())+c.clientBlock(name, w.dataDir(), servers))
 	flags = append(flags, "-config", markDir(name))
 	if c.options.Docker {
 		flags = append(flags, "-config", c.WriteFile(name+"-docker.hcl", w.dockerConfig()))
@@ -107,6 +85,43 @@ client {
 	}
 	c.must(os.Remove(w.agentHold()))
 	c.closeOutage(name)
+}
+
+func (c *Cluster) clientBlock(name, dataDir string, servers []string) string {
+	writer, err := filepath.EvalSymlinks(BinDir + "/writer")
+	c.must(err)
+	return fmt.Sprintf(`
+client {
+  enabled                 = true
+  servers                 = [%[3]s]
+  cpu_total_compute       = 100000
+  memory_total_mb         = 200000
+  gc_disk_usage_threshold = 100
+  cgroup_parent           = "nomad-csi-%[1]s.slice"
+  chroot_env {
+    %[4]q         = "/writer"
+    "/etc/passwd" = "/etc/passwd"
+  }
+  host_volume "journal" { path = %[5]q }
+  meta {
+    storage_id = %[6]q
+    data_dir   = %[2]q
+  }
+}
+`, name, dataDir, strings.Join(servers, ", "), writer, JournalDir, Host(name))
+}
+
+// Reconfigure changes a text in a worker's config, for its agent's next start.
+func (c *Cluster) Reconfigure(name, old, replacement string) {
+	config, err := os.ReadFile(filepath.Join(sandbox.Dir, name+".hcl"))
+	c.must(err)
+	require.Contains(c.t, string(config), old)
+	c.WriteFile(name+".hcl", strings.Replace(string(config), old, replacement, 1))
+}
+
+// WorkerLog is all that a worker's agents have logged.
+func (c *Cluster) WorkerLog(name string) string {
+	return (&Process{log: LogDir + "/" + name + ".log"}).Log()
 }
 
 // PowerOff kills a worker with all its tasks, and returns when they are gone.

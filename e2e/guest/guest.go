@@ -3,6 +3,7 @@
 package guest
 
 import (
+	"cmp"
 	_ "embed"
 	"encoding/json"
 	"errors"
@@ -36,8 +37,7 @@ var (
 const Name = "guest"
 
 const (
-	relayPort = "14647"
-	shell     = "127.0.0.1:2222"
+	shell = "127.0.0.1:2222"
 	// seed is what the guest's own disk starts with.
 	seed = sandbox.Dir + "/guest-disk"
 	qmp  = sandbox.Dir + "/qmp"
@@ -45,11 +45,6 @@ const (
 
 // Build puts the guest's image beside the tools. It runs outside the sandbox.
 func Build(tools cluster.Tools, deployDir string) error {
-	for _, program := range []string{"qemu-system-x86_64", "smbd", "ganesha.nfsd", "cpio", "depmod", "debugfs", "systemctl"} {
-		if _, err := exec.LookPath(program); err != nil {
-			return fmt.Errorf("the guest needs %s: apt-get install qemu-system-x86 samba nfs-ganesha nfs-ganesha-vfs cpio kmod e2fsprogs systemd", program)
-		}
-	}
 	// The cloud kernel has no watchdog driver.
 	depends, err := exec.Command("apt-cache", "depends", "linux-image-amd64").Output()
 	if err == nil {
@@ -58,7 +53,7 @@ func Build(tools cluster.Tools, deployDir string) error {
 	if err != nil {
 		return err
 	}
-	if out, err := exec.Command("bash", "-c", imageScript, "image", tools.Dir, debian.Dir("guest"), tools.Dir, tools.Nomad, deployDir, initScript).CombinedOutput(); err != nil {
+	if out, err := exec.Command("bash", "-c", imageScript, "image", tools.Dir, debian.Dir("guest"), tools.Dir, tools.Nomad, deployDir, initScript, debian.Dir("docker")).CombinedOutput(); err != nil {
 		return fmt.Errorf("building the guest's image: %w\n%s", err, out)
 	}
 	return nil
@@ -68,7 +63,12 @@ func Build(tools cluster.Tools, deployDir string) error {
 type Options struct {
 	// NoDevice leaves out the hardware watchdog.
 	NoDevice bool
-	Disks    map[string]storage.Remote
+	// Q35 has Intel's watchdog in its place, which never fires, as in a Proxmox guest.
+	Q35 bool
+	// Docker starts an engine. Servers is how many the cluster has: one unless set.
+	Docker  bool
+	Servers int
+	Disks   map[string]storage.Remote
 }
 
 // Guest is a running machine.
@@ -81,6 +81,10 @@ type Guest struct {
 	t     cluster.T
 	mu    sync.Mutex
 	fired []time.Time
+	// off counts the times that it has switched itself off.
+	off     int
+	monitor net.Conn
+	replies chan json.RawMessage
 }
 
 const agentConfig = `
@@ -105,32 +109,60 @@ client {
 }
 `
 
+const dockerConfig = `
+client {
+  options = { "driver.allowlist" = "raw_exec,exec,docker" }
+}
+plugin "docker" {
+  config {
+    gc { image = false }
+  }
+}
+`
+
+// ext4Speed is the most that the second disk takes in a second.
+const ext4Speed = 12_500_000
+
 // Start boots a guest, which joins the cluster in this sandbox. Its guard is installed, and not enabled.
 func Start(t cluster.T, options Options) *Guest {
 	t.Helper()
 	require.True(t, sandbox.Inside(), "a guest runs only inside a sandbox")
-	g := &Guest{t: t}
+	g := &Guest{t: t, replies: make(chan json.RawMessage, 1)}
 	for _, dir := range []string{"units", "nomad.d", "journal"} {
 		require.NoError(t, errors.Join(os.MkdirAll(filepath.Join(seed, dir), 0o755), os.Chmod(filepath.Join(seed, dir), 0o777)))
 	}
 	require.NoError(t, errors.Join(os.WriteFile(seed+"/nomad.d/loopback.hcl", []byte(cluster.Loopback), 0o644), os.WriteFile(seed+"/nomad.d/client.hcl", []byte(agentConfig), 0o644)))
+	if options.Docker {
+		require.NoError(t, os.WriteFile(seed+"/nomad.d/zz-docker.hcl", []byte(dockerConfig), 0o644))
+	}
 	for disk, remote := range options.Disks {
 		require.NoError(t, storage.Array(seed+"/array").CreateRemote(disk, remote))
 	}
-	makeExt4(t, seed+".img", seed, "512M")
-	makeExt4(t, Ext4Image, newShare(t, "ext4"), "32M")
+	makeExt4(t, seed+".img", seed, "2G")
+	makeExt4(t, Ext4Image, newShare(t, "ext4"), "256M")
 
+	routes := map[string]string{}
+	for i := range max(1, options.Servers) {
+		routes[strings.Replace(cluster.RPCAddress(i), ":", ":1", 1)] = cluster.RPCAddress(i)
+	}
 	var err error
-	g.Link, err = cluster.NewRelay(map[string]string{"127.0.0.1:" + relayPort: cluster.RPCAddress(0)})
+	g.Link, err = cluster.NewRelay(routes)
 	require.NoError(t, err)
 	// The guest's network is made by qemu, inside the sandbox's, so it leads nowhere else.
-	argv := []string{"qemu-system-x86_64", "-M", "pc", "-accel", "tcg", "-smp", "1", "-m", "1536", "-nodefaults", "-display", "none", "-serial", "stdio",
+	argv := []string{"qemu-system-x86_64", "-smp", "1", "-m", "2048", "-nodefaults", "-display", "none", "-serial", "stdio", "-no-shutdown",
 		"-qmp", "unix:" + qmp + ",server=on,wait=on", "-kernel", cluster.BinDir + "/vmlinuz", "-initrd", cluster.BinDir + "/initrd",
-		"-append", "console=ttyS0 quiet panic=-1 testguest=1 relay=" + relayPort,
-		"-drive", "if=virtio,format=raw,file=" + seed + ".img", "-drive", "if=virtio,format=raw,file=" + Ext4Image,
-		"-netdev", "user,id=net,hostfwd=tcp:" + shell + "-:22", "-device", "virtio-net-pci,netdev=net,romfile="}
-	if !options.NoDevice {
-		argv = append(argv, "-device", "i6300esb", "-action", "watchdog=reset")
+		"-append", fmt.Sprintf("console=ttyS0 quiet panic=-1 testguest=1 docker=%t", options.Docker),
+		"-drive", "if=virtio,format=raw,file=" + seed + ".img",
+		"-drive", fmt.Sprintf("if=virtio,id=ext4,format=raw,throttling.bps-write=%d,file=%s", ext4Speed, Ext4Image),
+		"-netdev", "user,id=net,hostfwd=tcp:" + shell + "-:22", "-device", "virtio-net-pci,netdev=net,romfile=", "-action", "watchdog=reset"}
+	for accelerator := range strings.SplitSeq(cmp.Or(os.Getenv("GUEST_ACCEL"), "tcg"), ",") {
+		argv = append(argv, "-accel", accelerator)
+	}
+	switch {
+	case options.Q35:
+		argv = append(argv, "-M", "q35", "-global", "ICH9-LPC.noreboot=true")
+	case !options.NoDevice:
+		argv = append(argv, "-device", "i6300esb")
 	}
 	g.Console, err = cluster.Spawn(Name, nil, argv...)
 	require.NoError(t, err)
@@ -141,36 +173,6 @@ func Start(t cluster.T, options Options) *Guest {
 func makeExt4(t cluster.T, image, from, size string) {
 	out, err := exec.Command("mkfs.ext4", "-q", "-d", from, image, size).CombinedOutput()
 	require.NoError(t, err, string(out))
-}
-
-// softdogFires is the last line of a kernel that softdog resets. A plain reset proves nothing, since a panic gives one too.
-const softdogFires = "Initiating system reboot"
-
-func (g *Guest) followEvents() {
-	var conn net.Conn
-	var err error
-	cluster.Within(cluster.Patience, func() bool { conn, err = net.Dial("unix", qmp); return err == nil })
-	require.NoError(g.t, err)
-	_, err = io.WriteString(conn, `{"execute": "qmp_capabilities"}`)
-	require.NoError(g.t, err)
-	go func() {
-		var event struct{ Event string }
-		for messages, soft := json.NewDecoder(conn), 0; messages.Decode(&event) == nil; event.Event = "" {
-			said := strings.Count(g.Console.Log(), softdogFires)
-			if event.Event == "WATCHDOG" || event.Event == "RESET" && said > soft {
-				g.mu.Lock()
-				g.fired, soft = append(g.fired, time.Now()), said
-				g.mu.Unlock()
-			}
-		}
-	}()
-}
-
-// Fired lists when a watchdog has reset the guest.
-func (g *Guest) Fired() []time.Time {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.fired
 }
 
 // Try runs a line of shell in the guest, and reports whether it succeeded.

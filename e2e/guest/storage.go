@@ -44,13 +44,13 @@ func Stored(disk string) ([]byte, error) {
 	return os.ReadFile(SharedFile(disk))
 }
 
-// Serve starts Samba and an NFS server, and returns the process of the latter.
-func Serve(t cluster.T, c *cluster.Cluster) *cluster.Process {
+// Serve starts Samba and an NFS server, and returns each by its disk.
+func Serve(t cluster.T, c *cluster.Cluster) map[string]*cluster.Process {
 	t.Helper()
 	private := cluster.Command{Argv: []string{"sh", "-c", `for dir in /var/lib/samba /var/lib/nfs /var/cache/samba /var/log; do mount -t tmpfs tmpfs $dir || exit; done
 		mkdir -p /var/lib/samba/private /var/lib/nfs/ganesha /var/log/samba /run/samba /run/ganesha`}}.Run()
 	require.Zero(t, private.Code, private.Output())
-	_, err := cluster.Spawn("smbd", nil, "smbd", "-F", "--no-process-group", "--debug-stdout", "-s", c.WriteFile("smb.conf", fmt.Sprintf(
+	smb, err := cluster.Spawn("smbd", nil, "smbd", "-F", "--no-process-group", "--debug-stdout", "-s", c.WriteFile("smb.conf", fmt.Sprintf(
 		"[global]\nmap to guest = bad user\nload printers = no\n[smb]\npath = %s\nguest ok = yes\nread only = no\nforce user = root\n", newShare(t, "smb"))))
 	require.NoError(t, err)
 	nfs, err := cluster.Spawn("ganesha", nil, "ganesha.nfsd", "-F", "-L", "STDOUT", "-p", "/run/ganesha/pid", "-f", c.WriteFile("ganesha.conf", fmt.Sprintf(`
@@ -65,5 +65,5 @@ EXPORT { Export_Id = 1; Path = %s; Pseudo = /nfs; Access_Type = RW; Squash = No_
 			return err == nil && conn.Close() == nil
 		})
 	}
-	return nfs
+	return map[string]*cluster.Process{"smb": smb, "nfs": nfs}
 }

@@ -80,6 +80,10 @@ type Writer struct {
 	Keeps bool
 	// Durable is for a real file system: it makes the file, and flushes each line.
 	Durable bool
+	// Chroot makes the volume its root. It needs Docker.
+	Chroot bool
+	// Checked has a health check on whose failure it is restarted. Restarts lets a task that ends start again.
+	Checked, Restarts bool
 }
 
 // ImageOf names the image that runs a program. Nomad would pull one that is tagged latest.

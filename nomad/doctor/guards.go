@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
@@ -75,11 +76,30 @@ func (e *examination) guardFinding(node *structs.Node, protected map[string]bool
 			Cure: fmt.Sprintf("Raise heartbeat_grace on the servers. Or set window = %q in the node's guard block, and restart its guard and then Nomad.",
 				windows.Shortest.String()),
 		}
+	case node.Duty == structs.DutyPaused && state != structs.GuardMissing && !node.Silent():
+		return api.Finding{
+			Severity: api.Critical, What: fmt.Sprintf("The guard of node %q has paused the tasks that write to volumes, though the node is ready.", node.Label()),
+			Why:  "It lets them run once it is sure that their claims have held, which takes seconds. If this lasts, it cannot reach the agent, the leader or a claim.",
+			Cure: fmt.Sprintf(`See why in "nomad node status %s", and there in "journalctl -u nomad-csi-guard".`, structs.ShortID(node.ID)),
+		}
+	case node.Silent() && state != structs.GuardMissing && !node.Duty.Binds():
 	case node.Silent() && state != structs.GuardMissing:
 		return api.Finding{
 			Severity: api.Advice, What: fmt.Sprintf("Node %q is silent, so if its machine still runs, its guard has paused its writers.", node.Label()),
 			Why:  "A paused task keeps its file locks, and a mapped device its Ceph watcher or DRBD primary role. A replacement that needs those waits.",
-			Cure: "If a job waits so, bring the node back or power it off. With pause_limit set, a guard gives such a pause up by itself.",
+			Cure: "By default the guard gives file locks up after 3 minutes. To end a wait sooner, bring the node back or power it off.",
+		}
+	case state != structs.GuardMissing && !node.Duty.Binds() && node.Duty != structs.DutyAlone && e.runsWriter(node):
+		return api.Finding{
+			Severity: api.Warning, What: fmt.Sprintf("Node %q has a guard's mark and a volume, and no guard is on duty there.", node.Label()),
+			Why:  "The guard stopped while the node had no volume. No volume moves on its word, and a job there can get two writers.",
+			Cure: "Start it (there: systemctl restart nomad-csi-guard).",
+		}
+	case state == structs.GuardMissing && node.MarkInMeta && !node.Silent():
+		return api.Finding{
+			Severity: api.Warning, What: fmt.Sprintf("The guard's mark on node %q does not count.", node.Label()),
+			Why:  "It is only in the node's meta, which a token can set. It was set by hand, or Nomad has not been restarted since the guard was upgraded.",
+			Cure: fmt.Sprintf("Run the guard (there: %s).", guardSetUp),
 		}
 	case state == structs.GuardPausesOnly:
 		return api.Finding{
@@ -95,6 +115,17 @@ func (e *examination) guardFinding(node *structs.Node, protected map[string]bool
 		}
 	}
 	return api.Finding{}
+}
+
+func (e *examination) runsWriter(node *structs.Node) bool {
+	for _, volume := range e.View.Volumes {
+		if slices.ContainsFunc(volume.Claims, func(c structs.Claim) bool {
+			return c.NodeID == node.ID && c.Mode == structs.ClaimWrite && c.AllocStatus() == structs.AllocRunning
+		}) {
+			return true
+		}
+	}
+	return false
 }
 
 func (e *examination) sharesUnfenced(node *structs.Node, protected map[string]bool) bool {

@@ -23,24 +23,30 @@ func TestAdviceForAnUnfencedWriterIsTheGuard(t *testing.T) {
 func TestFindingsOnGuards(t *testing.T) {
 	const window = 20 * time.Second
 	armed := structs.Guard{Mode: structs.GuardWatchdog, Window: window}
+	ready := structs.Node{Status: structs.NodeReady, Guard: armed, Duty: structs.DutyGuards}
 	for says, c := range map[string]struct {
-		second   structs.Guard
-		status   structs.NodeStatus
+		change   func(first, second *structs.Node)
 		unread   string
 		severity api.Severity
 	}{
-		"has no guard":              {structs.Guard{}, structs.NodeReady, "", api.Advice},
-		"is unarmed":                {structs.Guard{Mode: structs.GuardUnarmed, Window: window}, structs.NodeReady, "", api.Advice},
-		"assumes too long a window": {structs.Guard{Mode: structs.GuardWatchdog, Window: time.Minute}, structs.NodeReady, "", api.Critical},
-		"has paused its writers":    {armed, structs.NodeDown, "", api.Advice},
-		"cannot be checked":         {armed, structs.NodeReady, "denied", api.Advice},
+		"has no guard":              {func(_, n *structs.Node) { n.Guard = structs.Guard{} }, "", api.Advice},
+		"is unarmed":                {func(_, n *structs.Node) { n.Guard.Mode = structs.GuardUnarmed }, "", api.Advice},
+		"assumes too long a window": {func(_, n *structs.Node) { n.Guard.Window = time.Minute }, "", api.Critical},
+		"has paused its writers":    {func(_, n *structs.Node) { n.Status = structs.NodeDown }, "", api.Advice},
+		"though the node is ready":  {func(n, _ *structs.Node) { n.Duty = structs.DutyPaused }, "", api.Critical},
+		"no guard is on duty":       {func(n, other *structs.Node) { n.Duty, other.Duty = structs.DutyIdle, structs.DutyIdle }, "", api.Warning},
+		"does not count.":           {func(_, n *structs.Node) { n.Guard, n.MarkInMeta = structs.Guard{}, true }, "", api.Warning},
+		"cannot be checked":         {func(_, _ *structs.Node) {}, "denied", api.Advice},
 	} {
 		store := state.New()
 		store.Update(now, func(txn *state.Txn) {
-			hosts := map[string]structs.HostID{"nfs": "host"}
+			ready.Hosts = map[string]structs.HostID{"nfs": "host"}
+			first, second := ready, ready
+			first.ID, second.ID = "n1", "n2"
+			c.change(&first, &second)
 			txn.SetWindows(structs.Windows{Shortest: window, Unread: c.unread})
-			txn.PutNode(&structs.Node{ID: "n1", Status: structs.NodeReady, Guard: armed, Hosts: hosts})
-			txn.PutNode(&structs.Node{ID: "n2", Status: c.status, Guard: c.second, Hosts: hosts})
+			txn.PutNode(&first)
+			txn.PutNode(&second)
 			txn.PutVolume(volumeOf(db, "n1", structs.AllocRunning))
 		})
 		finding := onlyFinding(t, store, api.KindGuard)

@@ -46,7 +46,7 @@ func (h *healthy) findings() []api.Finding {
 
 func newHealthy() *healthy {
 	return &healthy{
-		node:   &structs.Node{ID: "n1", Name: "pi", Status: structs.NodeReady, Guard: structs.Guard{Mode: structs.GuardWatchdog, Window: time.Minute}},
+		node:   &structs.Node{ID: "n1", Name: "pi", Status: structs.NodeReady, Duty: structs.DutyGuards, Guard: structs.Guard{Mode: structs.GuardWatchdog, Window: time.Minute}},
 		plugin: &structs.Plugin{ID: "nfs", Nodes: []structs.Instance{{NodeID: "n1", AllocID: "p1", Healthy: true}}, Counts: structs.Counts{NodesHealthy: 1, NodesExpected: 1}},
 		volume: volumeOf(db, "n1", structs.AllocRunning),
 		job:    &structs.Job{Key: db, Service: true, Version: 2, Groups: []structs.Group{{Count: 1, Volumes: []structs.VolumeRequest{{Source: db.ID}}}}},

@@ -104,6 +104,9 @@ func TaskOf(alloc *structs.Alloc) Task {
 // Guards reports whether the node's guard is trusted with such a task. One that asked to outlast a
 // partition needs more than a guard that may have died, or that lets it run on since it only reads.
 func (o Outage) Guards(task Task) bool {
+	if !o.Node.Duty.Binds() {
+		return false
+	}
 	switch o.Guard {
 	case structs.GuardArmed:
 		return task != UnknownReader

@@ -34,7 +34,7 @@ func (a *assessment) imagine(node *structs.Node, uses []use, s situation) map[sh
 
 func (a *assessment) fail(node *structs.Node, uses []use, s situation, off bool) *failure {
 	victim := *node
-	victim.Guard = s.guard
+	victim.Guard, victim.Duty = s.guard, s.duty
 	f := &failure{situation: s, store: a.excerpt(&victim, uses, s), config: a.rules(node, s), start: a.Now, victim: node.ID, off: off,
 		restarting: map[string]structs.Instance{}, fates: map[structs.ClaimID]*fate{}}
 	var allocs []*structs.Alloc

@@ -50,7 +50,7 @@ func (l *lab) view(volumes int) *state.View {
 		}
 		for i := range 3 {
 			id := structs.NodeID(fmt.Sprint("n", i))
-			node := &structs.Node{ID: id, Name: string(id), Status: structs.NodeReady, Guard: l.guard, Hosts: map[string]structs.HostID{"p": structs.HostID(id)}}
+			node := &structs.Node{ID: id, Name: string(id), Status: structs.NodeReady, Guard: l.guard, Duty: structs.DutyGuards, Hosts: map[string]structs.HostID{"p": structs.HostID(id)}}
 			txn.PutNode(node)
 			txn.NotePower(node, structs.Machine{Fence: "f", Plug: node.Name}, false, false)
 			plugin.Nodes = append(plugin.Nodes, structs.Instance{NodeID: id, Healthy: true, Topology: structs.Topology{"zone": string(id)}})

@@ -42,6 +42,7 @@ const (
 type situation struct {
 	watched, paused bool
 	guard           structs.Guard
+	duty            structs.Duty
 	fence           fence
 	// marks and changes are MayMark and MayChange.
 	marks, changes, leads bool
@@ -59,7 +60,7 @@ type fence struct {
 
 func (a *assessment) situationOf(node *structs.Node, uses []use) situation {
 	s := situation{
-		watched: a.Watched, paused: a.view.Memory.Pause != nil, guard: node.Guard, fence: a.fenceOf(node), marks: a.MayMark, changes: a.MayChange,
+		watched: a.Watched, paused: a.view.Memory.Pause != nil, guard: node.Guard, duty: node.Duty, fence: a.fenceOf(node), marks: a.MayMark, changes: a.MayChange,
 		purgeBar: decide.BarToPurge(a.view, a.Config, node),
 		leads:    node.Name == a.view.Region.LeaderName, control: map[string]control{}, blocked: len(a.plan.Blockers) > 0,
 	}
@@ -112,6 +113,9 @@ type change struct {
 var changes = []change{
 	{"Run the guard on the node, with its watchdog.", func(s *situation) {
 		s.guard = structs.Guard{Mode: structs.GuardWatchdog, Window: s.heartbeats.Window()}
+		if s.duty != structs.DutyAlone {
+			s.duty = structs.DutyGuards
+		}
 	}},
 	{"Run two controllers, on different nodes.", func(s *situation) {
 		s.control = maps.Clone(s.control)

@@ -63,6 +63,7 @@ var (
 	rpcHeartbeat     = method{name: "Node.UpdateStatus", right: nodeSecret}
 	rpcNodeEvents    = method{name: "Node.EmitEvents", right: nodeSecret}
 	rpcOwnAllocs     = method{name: "Node.GetClientAllocs", right: nodeSecret}
+	rpcReadOwnAllocs = method{name: "Alloc.GetAllocs", right: nodeSecret}
 	rpcNodeMeta      = method{name: "NodeMeta.Apply", right: writeNode, write: true}
 	rpcNodeStatus    = method{name: rpcHeartbeat.name, right: management + " on Nomad 1.9 and 1.10, and later releases take none", write: true}
 	rpcPurgeNode     = method{name: "Node.Deregister", right: writeNode, write: true}

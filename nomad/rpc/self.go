@@ -3,13 +3,10 @@ package rpc
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"maps"
 	"net"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -20,10 +17,9 @@ import (
 
 // Self makes a client node's own calls, each to the server that is named, and with no retry.
 type Self struct {
-	client *Client
-	// credential is asked for each call, since the agent makes it at its first start.
-	credential func() (NodeCredential, error)
-	identity   identity
+	client   *Client
+	stateDir string
+	identity identity
 	// idle holds a *pool for each address.
 	idle sync.Map
 }
@@ -34,19 +30,17 @@ type NodeCredential struct {
 	Secret string
 }
 
-// CredentialIn reads it from a client's state directory, at each call.
-func CredentialIn(stateDir string) func() (NodeCredential, error) {
-	return func() (NodeCredential, error) {
-		id, idErr := os.ReadFile(filepath.Join(stateDir, "client-id"))
-		secret, secretErr := os.ReadFile(filepath.Join(stateDir, "secret-id"))
-		return NodeCredential{ID: structs.NodeID(strings.TrimSpace(string(id))), Secret: strings.TrimSpace(string(secret))}, errors.Join(idErr, secretErr)
-	}
+func (s *Self) credential() (NodeCredential, error) { return CredentialIn(s.stateDir) }
+
+// CredentialIn reads it from a client's state directory. The agent makes it at its first start.
+func CredentialIn(stateDir string) (NodeCredential, error) {
+	id, idErr := os.ReadFile(filepath.Join(stateDir, "client-id"))
+	secret, secretErr := os.ReadFile(filepath.Join(stateDir, "secret-id"))
+	return NodeCredential{ID: structs.NodeID(strings.TrimSpace(string(id))), Secret: strings.TrimSpace(string(secret))}, errors.Join(idErr, secretErr)
 }
 
-// AsNode returns a way to the servers for the node with that credential.
-func (c *Client) AsNode(credential func() (NodeCredential, error)) *Self {
-	return &Self{client: c, credential: credential}
-}
+// AsNode returns a way to the servers for the client with that state directory.
+func (c *Client) AsNode(stateDir string) *Self { return &Self{client: c, stateDir: stateDir} }
 
 // nodeHeader marks each call as forwarded. Otherwise the server would take our connection for the
 // agent's, and send the node's calls down it.
@@ -79,9 +73,6 @@ func callAsNode[Reply any](ctx context.Context, s *Self, server string, m method
 	if c.broken || !idle.offer(c) {
 		c.socket.Close()
 		idle.drain() // the others have most likely died with it
-	}
-	if errors.As(err, new(*ServerError)) && !errors.Is(err, ErrNoLeader) {
-		s.identity.forget()
 	}
 	return reply, err
 }
@@ -116,6 +107,9 @@ var errNoTimer = errors.New("the leader took the heartbeat, and started no timer
 // Heartbeat restarts the leader's timer for the node.
 func (s *Self) Heartbeat(ctx context.Context, server string) (Beat, error) {
 	var beat Beat
+	if node, err := s.credential(); err == nil {
+		s.identity.borrow(node.ID, s.stateDir)
+	}
 	reply, err := callAsNode[struct {
 		HeartbeatTTL   time.Duration
 		LeaderRPCAddr  string
@@ -128,6 +122,9 @@ func (s *Self) Heartbeat(ctx context.Context, server string) (Beat, error) {
 			Status structs.NodeStatus
 		}{h, structs.NodeReady}
 	})
+	if errors.As(err, new(*ServerError)) && !errors.Is(err, ErrNoLeader) {
+		s.identity.forget()
+	}
 	if err == nil && reply.HeartbeatTTL == 0 {
 		err = errNoTimer
 	}
@@ -174,20 +171,24 @@ func (s *Self) Node(ctx context.Context, server string, after uint64, wait time.
 
 // Standing is how an allocation stands with a volume.
 type Standing struct {
-	// Alloc is nil if it is gone. WasUnknown means that it has been unknown at some time.
-	Alloc      *structs.Alloc
-	WasUnknown bool
+	// Alloc is nil if it is gone. UnknownAt is when it last turned unknown, by the servers' clock.
+	Alloc     *structs.Alloc
+	UnknownAt time.Time
 	// Claim is nil if there is none, or if it is Hidden: with ACLs, the later releases let no node read a volume.
 	Claim  *structs.Claim
 	Hidden bool
 }
 
 // Standing reads an allocation from the leader, and its claim with the configured token, if there is one.
+// With no volume, the claim is hidden.
 func (s *Self) Standing(ctx context.Context, server, allocID, volumeID string) (Standing, error) {
 	found, err := callAsNode[struct {
 		Alloc *struct {
 			wire.Alloc
-			AllocStates []struct{ Value structs.AllocStatus }
+			AllocStates []struct {
+				Value structs.AllocStatus
+				Time  time.Time
+			}
 		}
 	}](ctx, s, server, rpcAlloc, func(h nodeHeader) request {
 		return &struct {
@@ -200,7 +201,12 @@ func (s *Self) Standing(ctx context.Context, server, allocID, volumeID string) (
 	}
 	standing := Standing{Alloc: found.Alloc.Domain()}
 	for _, state := range found.Alloc.AllocStates {
-		standing.WasUnknown = standing.WasUnknown || state.Value == structs.AllocUnknown
+		if state.Value == structs.AllocUnknown {
+			standing.UnknownAt = state.Time
+		}
+	}
+	if standing.Hidden = volumeID == ""; standing.Hidden {
+		return standing, nil
 	}
 	reply, err := callAsNode[struct{ Volume *wire.Volume }](ctx, s, server, rpcVolume, func(h nodeHeader) request {
 		h.Namespace, h.AuthToken = found.Alloc.Namespace, cmp.Or(s.client.Token(), h.AuthToken)
@@ -212,43 +218,4 @@ func (s *Self) Standing(ctx context.Context, server, allocID, volumeID string) (
 		standing.Claim = reply.Volume.Domain().Claim(allocID)
 	}
 	return standing, err
-}
-
-// Allocs lists the IDs of the allocations that the leader has for the node.
-func (s *Self) Allocs(ctx context.Context, server string) ([]string, error) {
-	node, err := s.credential()
-	if err != nil {
-		return nil, err
-	}
-	reply, err := callAsNode[struct{ Allocs map[string]uint64 }](ctx, s, server, rpcOwnAllocs, func(h nodeHeader) request {
-		return &struct {
-			nodeHeader
-			SecretID string
-		}{h, node.Secret}
-	})
-	return slices.Collect(maps.Keys(reply.Allocs)), err
-}
-
-// Announce adds an event to the node, for "nomad node status".
-func (s *Self) Announce(ctx context.Context, server string, at time.Time, message string) error {
-	return s.emit(ctx, server, nodeEvent{Message: message, Subsystem: "Storage", Timestamp: at})
-}
-
-// Report adds an event that carries an observer's report. Unlike a heartbeat, it keeps no node alive.
-func (s *Self) Report(ctx context.Context, server, message string, report structs.Report) error {
-	text, err := json.Marshal(report)
-	if err != nil {
-		return err
-	}
-	return s.emit(ctx, server, nodeEvent{message, structs.ReportSubsystem, time.Now(), map[string]string{structs.ReportDetail: string(text)}})
-}
-
-func (s *Self) emit(ctx context.Context, server string, event nodeEvent) error {
-	_, err := callAsNode[struct{}](ctx, s, server, rpcNodeEvents, func(h nodeHeader) request {
-		return &struct {
-			nodeHeader
-			NodeEvents map[structs.NodeID][]nodeEvent
-		}{h, map[structs.NodeID][]nodeEvent{h.NodeID: {event}}}
-	})
-	return err
 }

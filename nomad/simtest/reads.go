@@ -221,7 +221,7 @@ func (c *conn) Node(_ context.Context, id structs.NodeID) (*structs.Node, error)
 		seen := &structs.Node{ID: id, Name: string(n.host.ID), Status: n.status, Outage: n.outage, StatusTime: n.statusTime,
 			ModifyIndex: n.index, Drained: n.drained, Ineligible: n.drained || n.ineligible, Hosts: map[string]structs.HostID{}, Report: n.report, Question: n.question}
 		if seen.TimedOut = n.silent() && n.timedOut; n.host.guarded {
-			seen.Guard = structs.Guard{Mode: structs.GuardWatchdog, Window: heartbeat}
+			seen.Guard, seen.Duty = structs.Guard{Mode: structs.GuardWatchdog, Window: heartbeat}, structs.DutyGuards
 		}
 		for _, p := range w.plugins {
 			if n.hasPlugins {

@@ -7,8 +7,34 @@ import (
 	"time"
 )
 
-// GuardMetaKey is the node meta key that carries a guard's mark.
-const GuardMetaKey = "nomad-csi.guard"
+// A guard's mark is in the agent's config twice. The node meta is for people and constraints. A token can
+// set that too, so what counts is the name of a static host volume: the prefix, and then the same text.
+const (
+	GuardMetaKey      = "nomad-csi.guard"
+	GuardVolumePrefix = GuardMetaKey + " "
+)
+
+// Duty is what a guard last said that it does. The mark outlasts a guard that rests and is then killed, and this tells.
+type Duty string
+
+// The duties. A guard that has said nothing has the empty one.
+const (
+	DutyGuards Duty = "guards"
+	DutyPaused Duty = "paused"
+	// DutyIdle is for a node that has no allocation with a CSI volume.
+	DutyIdle Duty = "idle"
+	// DutyAlone is for the machine of a region's only server.
+	DutyAlone Duty = "alone"
+)
+
+// DutyDetail is the detail of a node event that carries a duty.
+const DutyDetail = "guard"
+
+// Binds reports whether the guard keeps the mark's promise, also if it is killed.
+func (d Duty) Binds() bool { return d == DutyGuards || d == DutyPaused }
+
+// Rests reports whether the guard may have disarmed its watchdog.
+func (d Duty) Rests() bool { return d == DutyIdle || d == DutyAlone }
 
 // GuardMode says what a guard does when it cannot pause its node's writers.
 type GuardMode string

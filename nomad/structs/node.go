@@ -47,6 +47,11 @@ type Node struct {
 	// Guard is what its mark promises. TimedOut means that the leader's own timer began this outage.
 	Guard    Guard
 	TimedOut bool
+	// MarkInMeta means that its meta has a mark, which by itself promises nothing.
+	MarkInMeta bool
+	// Duty is its guard's last word, and EventsSinceDuty how many of the node's events came after that.
+	Duty            Duty
+	EventsSinceDuty int
 	// Report is nil if no observer has spoken for the node. Question is the last that was put to it, by anyone.
 	Report   *Report
 	Question string

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
@@ -36,7 +37,8 @@ type Node struct {
 type nodeEvent struct {
 	Message, Subsystem string
 	Details            struct {
-		Report string `codec:"report"`
+		Report string       `codec:"report"`
+		Duty   structs.Duty `codec:"guard"`
 	}
 	CreateIndex uint64
 }
@@ -64,7 +66,7 @@ func (n *Node) Domain() *structs.Node {
 		ID: n.ID, Name: n.Name, Status: n.Status, ModifyIndex: n.ModifyIndex,
 		// Nomad keeps whole seconds. Rounding up keeps a timer from ending early.
 		StatusTime: time.Unix(n.StatusUpdatedAt+1, 0),
-		Guard:      structs.ParseGuard(n.Meta.Guard),
+		MarkInMeta: n.Meta.Guard != "",
 		Report:     n.report(), Question: n.Meta.Question,
 		Hosts:      map[string]structs.HostID{},
 		Site:       structs.Site{Datacenter: n.Datacenter, Pool: n.NodePool, Class: n.NodeClass, Hostname: n.Attributes.Hostname},
@@ -76,7 +78,15 @@ func (n *Node) Domain() *structs.Node {
 		node.Outage = structs.OutageID(cmp.Or(n.LastMissedHeartbeatIndex, n.ModifyIndex))
 		node.TimedOut = slices.ContainsFunc(n.Events, func(e nodeEvent) bool { return e.Message == missedHeartbeat && e.CreateIndex == uint64(node.Outage) })
 	}
-	for _, volume := range n.HostVolumes {
+	for i, event := range n.Events {
+		if event.Details.Duty != "" {
+			node.Duty, node.EventsSinceDuty = event.Details.Duty, len(n.Events)-1-i
+		}
+	}
+	for name, volume := range n.HostVolumes {
+		if mark, ok := strings.CutPrefix(name, structs.GuardVolumePrefix); ok && volume.ID == "" {
+			node.Guard = structs.ParseGuard(mark)
+		}
 		node.LosesVolumes = node.LosesVolumes || n.GCVolumesOnNodeGC && volume.ID != ""
 	}
 	for plugin, info := range n.CSINodePlugins {

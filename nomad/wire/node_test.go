@@ -22,10 +22,25 @@ func TestAMarkThatIsNotUnderstoodPromisesNothing(t *testing.T) {
 		"mode=watchdog window=20s": armed, "mode=watchdog window=20s newer=1": armed,
 		"": {}, "true": {}, "mode=newer window=20s": {}, "mode=watchdog": {}, "mode=watchdog window=-1s": {},
 	} {
-		var node Node
-		node.Meta.Guard = mark
+		node := Node{HostVolumes: map[string]struct{ ID string }{structs.GuardVolumePrefix + mark: {}}}
 		require.Equal(t, guard, node.Domain().Guard, mark)
 	}
+}
+
+func TestAMarkThatATokenCanSetPromisesNothing(t *testing.T) {
+	const mark = "mode=watchdog window=20s"
+	node := Node{HostVolumes: map[string]struct{ ID string }{structs.GuardVolumePrefix + mark: {ID: "dynamic"}}}
+	node.Meta.Guard = mark
+	require.Zero(t, node.Domain().Guard)
+	require.True(t, node.Domain().MarkInMeta)
+}
+
+func TestOnlyTheGuardsLastDutyCounts(t *testing.T) {
+	node := Node{Events: make([]nodeEvent, 5)}
+	require.False(t, node.Domain().Duty.Binds())
+	node.Events[1].Details.Duty, node.Events[2].Details.Duty = structs.DutyGuards, structs.DutyIdle
+	require.Equal(t, structs.DutyIdle, node.Domain().Duty)
+	require.Equal(t, 2, node.Domain().EventsSinceDuty)
 }
 
 func TestOnlyDynamicHostVolumesGoWithANode(t *testing.T) {

@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"github.com/nomad-csi/nomad-csi/client/procs"
 )
 
 // freezer is the hierarchy of cgroups that can freeze.
@@ -40,8 +42,8 @@ func findFreezer(table mountTable) (freezer, error) {
 }
 
 // groupOf finds a process's group. One that is in none of its own has the empty one.
-func (f freezer) groupOf(pid string) (group, error) {
-	table, err := os.ReadFile("/proc/" + pid + "/cgroup")
+func (f freezer) groupOf(pid int) (group, error) {
+	table, err := os.ReadFile(procs.Path(pid, "cgroup"))
 	for line := range strings.Lines(string(table)) {
 		fields := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3)
 		if len(fields) < 3 || f.v2 && fields[0] != "0" || !f.v2 && !slices.Contains(strings.Split(fields[1], ","), "freezer") {
@@ -59,6 +61,8 @@ type group struct {
 	dir string
 	v2  bool
 }
+
+func (g group) String() string { return "the cgroup " + g.dir }
 
 func (g group) write(file, value string) error {
 	f, err := os.OpenFile(filepath.Join(g.dir, file), os.O_WRONLY, 0)

@@ -5,61 +5,87 @@ package host
 import (
 	"errors"
 	"fmt"
-	"os"
 
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/nomad-csi/nomad-csi/client/guard/lease"
 )
 
-// These have the same numbers on every architecture.
+// These have the same numbers on every architecture that we build for.
 const (
 	fiFreeze = 0xC0045877
 	fiThaw   = 0xC0045878
+	// fsShutdown is ext4's, XFS's and F2FS's. With this argument it writes out neither data nor the journal's last entries.
+	fsShutdown, noLogFlush = 0x8004587D, 2
 )
 
-// onEach works on all volumes at once, so that the slowest sets the time.
-func onEach(holdings []lease.Holding, work func(fd int, kind lease.Kind) error) error {
-	var group errgroup.Group
-	for _, h := range holdings {
-		group.Go(func() error {
-			err := beneathCovers(func() error {
-				file, err := os.Open(h.Path)
-				if err != nil {
-					return err
-				}
-				defer file.Close()
-				return work(int(file.Fd()), h.Kind)
-			})
-			if err != nil {
-				return fmt.Errorf("volume %q: %w", h.Volume, err)
-			}
-			return nil
-		})
+// on opens a volume for one piece of work.
+func (h *Host) on(holding lease.Holding, work func(fd int) error) error {
+	file, err := h.opener.open(holding)
+	if err == nil {
+		defer file.Close()
+		err = work(int(file.Fd()))
 	}
-	return group.Wait()
+	if err != nil {
+		return fmt.Errorf("volume %q: %w", holding.Volume, err)
+	}
+	return nil
+}
+
+func (h *Host) writeBack(holding lease.Holding) error {
+	if holding.Kind == lease.Device {
+		return h.on(holding, unix.Fsync)
+	}
+	return h.on(holding, unix.Syncfs)
 }
 
 // flush is needed since a frozen task's dirty pages still reach the storage.
-func flush(fd int, kind lease.Kind) error {
-	switch kind {
-	case lease.Device:
-		return unix.Fsync(fd)
-	case lease.Block:
-		// A file system also writes by itself: its journal, and tables that it sets up in the background.
-		if err := unix.IoctlSetInt(fd, fiFreeze, 0); errors.Is(err, unix.EBUSY) {
-			return nil // it is frozen already
-		} else if !errors.Is(err, unix.EOPNOTSUPP) {
-			return err
-		}
+func (h *Host) flush(holding lease.Holding) (err error) {
+	if holding.Kind == lease.Block {
+		err = h.on(holding, seal)
+	} else {
+		err = h.writeBack(holding)
 	}
-	return unix.Syncfs(fd)
+	if holding.Kind == lease.FUSE && (errors.Is(err, unix.ENOTCONN) || errors.Is(err, unix.ECONNABORTED)) || holding.Kind == lease.Block && diskOf(holding).isGone() {
+		return nil // a mount that is dead writes nothing
+	}
+	return err
 }
 
-func thawFileSystem(fd int, _ lease.Kind) error {
+// seal stops a file system, which also writes by itself: its journal, and tables that it sets up in the background.
+func seal(fd int) error {
+	if err := unix.IoctlSetInt(fd, fiFreeze, 0); !errors.Is(err, unix.EBUSY) && !errors.Is(err, unix.EOPNOTSUPP) {
+		return err
+	}
+	return unix.Syncfs(fd) // it cannot be frozen, or another call has got there first and may not have ended
+}
+
+func thawFileSystem(fd int) error {
 	if err := unix.IoctlSetInt(fd, fiThaw, 0); !errors.Is(err, unix.EINVAL) { // it was not frozen
 		return err
 	}
 	return nil
+}
+
+func shutDown(fd int) error { return unix.IoctlSetPointerInt(fd, fsShutdown, noLogFlush) }
+
+// unseal lets a file system run again. One that was shelved comes back with the volume's next mount, as it was.
+// It is good only if no other machine has mounted the disk since.
+func (h *Host) unseal(work lease.Work) (found lease.Survey, err error) {
+	holding, stale := work.Holdings[0], false
+	err = h.on(holding, func(fd int) error {
+		if work.Shelved && errors.Is(unix.IoctlSetInt(fd, fiFreeze, 0), unix.EBUSY) {
+			same, err := diskOf(holding).isAsCached()
+			if stale = !same; stale || err != nil {
+				return err
+			}
+		}
+		return thawFileSystem(fd)
+	})
+	if err != nil || !stale {
+		return found, err
+	}
+	found, err = h.endUsers(work.Holdings)
+	found.NeedsReset = fmt.Sprintf("volume %q has come back after another machine wrote to it, and the kernel still has it as it was", holding.Volume)
+	return found, errors.Join(err, unlink([]string{holding.Path}))
 }

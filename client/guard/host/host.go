@@ -7,36 +7,57 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
+	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/nomad-csi/nomad-csi/client/guard"
 	"github.com/nomad-csi/nomad-csi/client/guard/lease"
+	"github.com/nomad-csi/nomad-csi/client/procs"
 )
 
 const ownMounts = "/proc/self/mountinfo"
 
 // Host is the machine that this process runs on.
 type Host struct {
-	stateDir string
-	freezer  freezer
+	// stateDir is the Nomad client's, which a change of its config can move.
+	stateDir  func() string
+	log       hclog.Logger
+	freezer   freezer
+	namespace string
+	opener    opener
+	// ends has a test for the end of each share that is being discarded.
+	ends sync.Map
+
 	// unread turns ready when the mount table has changed since holdings were read.
 	unread   int
 	holdings []lease.Holding
 	current  bool
 	changed  chan struct{}
+
+	// Only the steps that act on processes use these, and one of those runs at a time.
+	gates      map[string]*gate
+	identities map[process]identity
 }
 
-// New watches the mounts for as long as the process lives. stateDir is the Nomad client's.
-func New(stateDir string) (*Host, error) {
+// New watches the mounts for as long as the process lives.
+func New(stateDir func() string, log hclog.Logger) (*Host, error) {
 	table, err := readMounts(ownMounts)
 	if err != nil {
 		return nil, err
 	}
-	h := &Host{stateDir: stateDir, changed: make(chan struct{}, 1)}
+	h := &Host{stateDir: stateDir, log: log, changed: make(chan struct{}, 1), gates: map[string]*gate{}}
+	if h.namespace, err = procs.NamespaceOf(os.Getpid()); err != nil {
+		return nil, err
+	}
 	if h.freezer, err = findFreezer(table); err != nil {
 		return nil, err
 	}
@@ -48,7 +69,8 @@ func New(stateDir string) (*Host, error) {
 		return nil, err
 	}
 	go func() {
-		for {
+		// A machine that mounts all the time must not keep the guard reading.
+		for ; ; time.Sleep(50 * time.Millisecond) {
 			mountsChange(watched, -1)
 			select {
 			case h.changed <- struct{}{}:
@@ -67,7 +89,7 @@ func mountsChange(fd, milliseconds int) bool {
 
 // CheckRights does what a pause begins with, on a copy of the mount table.
 func CheckRights() error {
-	if err := beneathCovers(func() error { return nil }); err != nil {
+	if err := beneathGates(func(mountTable) error { return nil }); err != nil {
 		return fmt.Errorf("the guard needs root, with the right to mount: %w", err)
 	}
 	return nil
@@ -86,7 +108,7 @@ func (h *Host) Changed() <-chan struct{} { return h.changed }
 // Holdings implements guard.Host. The kernel gives the table in pieces, so a read during a change can
 // leave out a mount that has not changed, and is made again.
 func (h *Host) Holdings() ([]lease.Holding, error) {
-	const tries = 20
+	const tries = 3
 	h.current = !mountsChange(h.unread, 0) && h.current
 	for try := 0; !h.current && try < tries; try++ {
 		table, err := readMounts(ownMounts)
@@ -97,78 +119,94 @@ func (h *Host) Holdings() ([]lease.Holding, error) {
 		if h.current = !mountsChange(h.unread, 0); h.current {
 			h.holdings = read
 		} else {
-			h.holdings = append(read, slices.DeleteFunc(slices.Clone(h.holdings), func(old lease.Holding) bool { return slices.Contains(read, old) })...)
+			h.holdings = merged(read, h.holdings)
 		}
 	}
 	return h.holdings, nil
 }
 
+func merged(read, earlier []lease.Holding) []lease.Holding {
+	seen := map[string]bool{}
+	for _, holding := range read {
+		seen[holding.Path] = true
+	}
+	return append(read, slices.DeleteFunc(slices.Clone(earlier), func(old lease.Holding) bool { return seen[old.Path] })...)
+}
+
 // Do implements guard.Host.
-func (h *Host) Do(work lease.Work) (lease.Survey, error) {
-	var err error
+func (h *Host) Do(work lease.Work) (none lease.Survey, err error) {
 	switch work.Verb {
+	case lease.WriteBack:
+		return none, h.writeBack(work.Holdings[0])
 	case lease.Flush:
-		return lease.Survey{}, onEach(work.Holdings, flush)
+		return none, h.flush(work.Holdings[0])
+	case lease.Unseal:
+		return h.unseal(work)
+	case lease.Bar:
+		return none, bar(work.Servers)
+	case lease.Unlock:
+		return h.endLockers(work.Holdings)
+	case lease.Kill:
+		return h.endStrays(work.Holdings)
+	case lease.Evict, lease.Abandon:
+		return h.drop(work)
+	case lease.Unmount:
+		return h.unmountAll(work.Holdings)
 	case lease.Freeze:
-		err = h.cover() // first, or a task could start after the search
+		err = h.withTable(h.closeGates) // first, or a task could start after the search
 	}
-	tasks, findErr := h.findTasks(work.Holdings)
-	found := survey(tasks)
+	users, findErr := h.findUsers(work.Holdings)
+	if findErr != nil {
+		return none, findErr
+	}
 	switch work.Verb {
-	case lease.Freeze:
-		return found, errors.Join(err, findErr, freeze(tasks))
+	case lease.Freeze, lease.Hold:
+		found, freezeErr := h.freeze(users)
+		return found, errors.Join(err, freezeErr)
 	case lease.Thaw:
-		return found, thaw(work.Holdings, tasks, findErr)
+		return none, h.thaw(work, users)
+	case lease.Release:
+		return none, each(users, holder.thaw)
 	case lease.Stop:
-		return found, errors.Join(findErr, each(tasks, askToStop))
-	case lease.Await:
-		return found, findErr
+		err = each(users, signal(syscall.SIGTERM))
 	}
-	if err := errors.Join(findErr, each(tasks, kill)); err != nil || work.Verb == lease.Kill {
-		return found, err
-	}
-	return found, letGo(work)
+	return occupied(users), err
 }
 
-// thaw takes no notice of a process with no group, which was never frozen.
-func thaw(holdings []lease.Holding, tasks []task, findErr error) error {
-	if findErr != nil && !errors.Is(findErr, errUngrouped) {
-		return findErr
-	}
-	blocks := slices.DeleteFunc(slices.Clone(holdings), func(h lease.Holding) bool { return h.Kind != lease.Block })
-	if err := onEach(blocks, thawFileSystem); err != nil {
-		return err
-	}
+func (*Host) withTable(use func(mountTable) error) error {
 	table, err := readMounts(ownMounts)
 	if err != nil {
 		return err
 	}
-	return errors.Join(uncover(table), each(tasks, group.thaw))
+	return use(table)
 }
 
-func letGo(work lease.Work) error {
-	table, err := readMounts(ownMounts)
-	if err != nil {
-		return err
+func (h *Host) thaw(work lease.Work, users []user) error {
+	if len(work.Servers) > 0 {
+		if err := bar(nil); err != nil {
+			h.log.Warn("cannot take its rules out of the firewall: delete the table", "table", barTable, "error", err)
+		}
 	}
-	var paths []string
-	for _, holding := range work.Holdings {
-		paths = append(paths, holding.Path)
-	}
-	paths = append(paths, table.stagingOf(work.Holdings)...)
-	if work.Verb == lease.Evict {
-		return drop(paths)
-	}
-	for _, path := range paths {
-		err = errors.Join(err, unmount(path, 0))
-	}
-	return err
+	h.ends.Clear()
+	return errors.Join(h.withTable(func(table mountTable) error { return h.openGates(table, work.Refuses) }), each(users, holder.thaw))
 }
 
-// ShuttingDown asks systemd. With none, the answer is no.
-func (*Host) ShuttingDown(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
-	state, _ := exec.CommandContext(ctx, "systemctl", "is-system-running").Output() // any state but "running" is a failure to it
-	return strings.TrimSpace(string(state)) == "stopping"
+// Stopping asks systemd. With none, the machine runs.
+func (*Host) Stopping(ctx context.Context) guard.Stopping {
+	ask := func(args ...string) string {
+		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+		defer cancel()
+		answer, _ := exec.CommandContext(ctx, "systemctl", args...).Output() // any state but "running" is a failure to it
+		return strings.TrimSpace(string(answer))
+	}
+	switch {
+	case ask("is-system-running") != "stopping":
+		return guard.Runs
+	case ask("list-jobs", "--no-legend", "poweroff.target", "halt.target") != "":
+		return guard.PowersOff
+	}
+	return guard.Reboots
 }
+
+// PowerOff implements guard.Host.
+func (*Host) PowerOff() error { return unix.Reboot(unix.LINUX_REBOOT_CMD_POWER_OFF) }

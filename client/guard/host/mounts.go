@@ -3,9 +3,13 @@
 package host
 
 import (
+	"cmp"
+	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
@@ -41,22 +45,76 @@ func (t mountTable) volumes() []mount {
 	return found
 }
 
-func sameDevice(a, b *mountinfo.Info) bool { return a.Major == b.Major && a.Minor == b.Minor }
+func deviceOf(info *mountinfo.Info) lease.DeviceID {
+	return lease.DeviceID(strconv.Itoa(info.Major) + ":" + strconv.Itoa(info.Minor))
+}
+
+// rootOf is the part of its file system that a mount shows. NFS has that in the source.
+func rootOf(info *mountinfo.Info) string {
+	if _, export, ok := strings.Cut(info.Source, ":/"); ok && strings.HasPrefix(info.FSType, "nfs") {
+		return filepath.Join("/", export)
+	}
+	return strings.TrimSuffix(info.Root, "//deleted")
+}
+
+func isWithin(path, dir string) bool {
+	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
+}
 
 // holdings leaves out a staged volume that a published one stands for, or that writes nothing by itself.
 func (t mountTable) holdings() []lease.Holding {
-	var holdings []lease.Holding
 	all := t.volumes()
+	byDevice, others := map[lease.DeviceID][]mount{}, map[lease.DeviceID]mountTable{}
 	for _, m := range all {
-		holding := lease.Holding{Path: m.Mountpoint, Alloc: m.Alloc, Volume: m.Volume, Kind: t.kind(m)}
-		published := slices.ContainsFunc(all, func(other mount) bool { return m.Stages(other.Place) && sameDevice(m.Info, other.Info) })
-		if (m.Alloc != "" || !published && holding.Kind != lease.Share) && !slices.Contains(holdings, holding) {
-			holdings = append(holdings, holding)
+		byDevice[deviceOf(m.Info)] = append(byDevice[deviceOf(m.Info)], m)
+	}
+	for _, info := range t {
+		if _, isVolume := mounts.PlaceOf(info.Mountpoint); !isVolume && byDevice[deviceOf(info)] != nil {
+			others[deviceOf(info)] = append(others[deviceOf(info)], info)
+		}
+	}
+	var holdings []lease.Holding
+	at := map[string]int{}
+	for _, m := range all {
+		device := deviceOf(m.Info)
+		holding := lease.Holding{Path: m.Mountpoint, Alloc: m.Alloc, Volume: m.Volume, Kind: others[device].kind(m), Device: device, Root: rootOf(m.Info), Server: serverOf(m.Info)}
+		if m.Alloc == "" && (holding.Kind == lease.Share || slices.ContainsFunc(byDevice[device], func(other mount) bool { return m.Stages(other.Place) })) {
+			continue
+		}
+		if i, stacked := at[holding.Path]; stacked {
+			holdings[i] = holding
+		} else {
+			at[holding.Path], holdings = len(holdings), append(holdings, holding)
 		}
 	}
 	return holdings
 }
 
+// serverOf is empty for a share that may write to several addresses, or by other means than TCP.
+func serverOf(info *mountinfo.Info) string {
+	port := map[string]string{"nfs": "2049", "nfs4": "2049", "cifs": "445", "smb3": "445"}[info.FSType]
+	if port == "" {
+		return ""
+	}
+	options := map[string]string{}
+	for option := range strings.SplitSeq(info.VFSOptions, ",") {
+		name, value, _ := strings.Cut(option, "=")
+		options[name] = cmp.Or(value, "on")
+	}
+	if options["multichannel"]+options["max_connect"]+options["rdma"] != "" || !strings.HasPrefix(cmp.Or(options["proto"], "tcp"), "tcp") {
+		return ""
+	}
+	if given := options["port"]; given != "" && given != "0" {
+		port = given
+	}
+	server, err := netip.ParseAddrPort(net.JoinHostPort(options["addr"], port))
+	if err != nil {
+		return ""
+	}
+	return server.String()
+}
+
+// kind takes the table of the mounts that show the same file system and are no volume's.
 func (t mountTable) kind(m mount) lease.Kind {
 	switch {
 	case m.IsRaw:
@@ -77,9 +135,7 @@ func (t mountTable) kind(m mount) lease.Kind {
 // mounted for itself. To freeze that would stop the whole machine.
 func (t mountTable) isMachinesOwn(volume *mountinfo.Info) bool {
 	return slices.ContainsFunc(t, func(other *mountinfo.Info) bool {
-		_, isVolume := mounts.PlaceOf(other.Mountpoint)
-		isPart := other.Root != volume.Root || strings.HasPrefix(volume.Mountpoint, strings.TrimSuffix(other.Mountpoint, "/")+"/")
-		return sameDevice(other, volume) && !isVolume && isPart
+		return !isWithin(other.Root, volume.Root) || isWithin(volume.Mountpoint, other.Mountpoint)
 	})
 }
 
@@ -91,12 +147,25 @@ func (t mountTable) stagingOf(holdings []lease.Holding) []string {
 	var paths []string
 	all := t.volumes()
 	for _, staged := range all {
+		if staged.Alloc != "" {
+			continue
+		}
 		users := slices.DeleteFunc(slices.Clone(all), func(m mount) bool { return !staged.Stages(m.Place) })
 		if len(users) > 0 && len(slices.DeleteFunc(users, goes)) == 0 {
 			paths = append(paths, staged.Mountpoint)
 		}
 	}
 	return paths
+}
+
+// find gives the uppermost mount of a holding, or nil.
+func (t mountTable) find(h lease.Holding) *mountinfo.Info {
+	for _, info := range slices.Backward(t) {
+		if info.Mountpoint == h.Path && deviceOf(info) == h.Device {
+			return info
+		}
+	}
+	return nil
 }
 
 // pluginDirs lists the directories of the node plugins that have run here, or have a mount.

@@ -33,6 +33,29 @@ func tableOf(t *testing.T, lines ...string) mountTable {
 	return table
 }
 
+// named leaves out what identifies the file system.
+func named(holdings []lease.Holding) (names []lease.Holding) {
+	for _, h := range holdings {
+		names = append(names, lease.Holding{Path: h.Path, Alloc: h.Alloc, Volume: h.Volume, Kind: h.Kind})
+	}
+	return names
+}
+
+func TestOnlyAShareWithOneAddressCanBeBarred(t *testing.T) {
+	for mount, server := range map[string]string{
+		"nfs4 rw,vers=4.1,proto=tcp,addr=10.0.0.5":             "10.0.0.5:2049",
+		"nfs rw,vers=3,proto=tcp6,port=12049,addr=fd00::5":     "[fd00::5]:12049",
+		"cifs rw,vers=3.1.1,addr=10.0.0.5,soft":                "10.0.0.5:445",
+		"nfs rw,vers=3,proto=udp,addr=10.0.0.5":                "",
+		"nfs4 rw,proto=tcp,max_connect=2,addr=10.0.0.5":        "",
+		"cifs rw,addr=10.0.0.5,multichannel,max_channels=2":    "",
+		"ceph rw,name=nomad,mon_addr=10.0.0.5:6789,addr=1.2.3": "",
+	} {
+		fsType, options, _ := strings.Cut(mount, " ")
+		require.Equal(t, server, serverOf(&mountinfo.Info{FSType: fsType, VFSOptions: options}), mount)
+	}
+}
+
 func TestKindsOfStorage(t *testing.T) {
 	for mount, kind := range map[string]lease.Kind{
 		"0:50 / %s cifs //nas/db":                lease.Share,
@@ -47,7 +70,7 @@ func TestKindsOfStorage(t *testing.T) {
 		"8:32 / %s ext4 /dev/looked-at-by-admin": lease.Block,
 	} {
 		table := tableOf(t, "8:16 / /srv/big xfs /dev/sdb", "8:32 / /mnt ext4 /dev/looked-at-by-admin", fmt.Sprintf(mount, published("db")))
-		require.Equal(t, []lease.Holding{{Path: published("db"), Alloc: alloc, Volume: "db", Kind: kind}}, table.holdings(), mount)
+		require.Equal(t, []lease.Holding{{Path: published("db"), Alloc: alloc, Volume: "db", Kind: kind}}, named(table.holdings()), mount)
 	}
 	raw := tableOf(t, "0:5 /rbd0 "+strings.Replace(published("db"), "file-system", "block-device", 1)+" devtmpfs udev")
 	require.Equal(t, lease.Device, raw.holdings()[0].Kind)
@@ -56,7 +79,7 @@ func TestKindsOfStorage(t *testing.T) {
 func TestVolumeIDsStayText(t *testing.T) {
 	for escaped, id := range map[string]string{`a\040b`: "a b", "team/db[0]": "team/db[0]", `a\012b`: "a\nb", "staging/x": "staging/x"} {
 		holdings := tableOf(t, "0:50 / "+published(escaped)+" cifs //nas/db").holdings()
-		require.Equal(t, []lease.Holding{{Path: published(id), Alloc: alloc, Volume: id, Kind: lease.Share}}, holdings)
+		require.Equal(t, []lease.Holding{{Path: published(id), Alloc: alloc, Volume: id, Kind: lease.Share}}, named(holdings))
 	}
 }
 
@@ -74,7 +97,7 @@ func TestOnlyWhatCanWriteIsHeld(t *testing.T) {
 	require.Equal(t, []lease.Holding{
 		{Path: published("db"), Alloc: alloc, Volume: "db", Kind: lease.Block},
 		{Path: plugin + "/staging/alone" + usage, Volume: "alone", Kind: lease.Block},
-	}, holdings)
+	}, named(holdings))
 	require.Equal(t, []string{staged}, table.stagingOf(holdings[:1]))
 	require.Empty(t, table.stagingOf(holdings[1:]))
 	require.Equal(t, []string{plugin}, table.pluginDirs(t.TempDir()), "a wrong data_dir hides nothing")

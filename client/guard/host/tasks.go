@@ -5,100 +5,33 @@ package host
 import (
 	"errors"
 	"fmt"
-	"os"
 	"slices"
-	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
 	"github.com/nomad-csi/nomad-csi/client/guard/lease"
 )
 
-// task is a cgroup that holds processes of one allocation, and no others.
-type task struct {
-	group
-	alloc string
+// holder is processes that are frozen and ended as one.
+type holder interface {
+	fmt.Stringer
+	freeze() error
+	thaw() error
+	frozen() bool
+	// signal reaches every process, and reports whether there was one.
+	signal(syscall.Signal) (bool, error)
 }
 
-var errUngrouped = errors.New("has no cgroup of its own")
-
-// findTasks knows no driver. A process belongs to an allocation if its cgroup is named for that, or
-// if its root or its /alloc is mounted from the allocation's directory. The error names a process
-// that is in no such group, and the tasks are good even then.
-func (h *Host) findTasks(holdings []lease.Holding) ([]task, error) {
-	var allocs []string
-	for _, holding := range holdings {
-		if holding.Alloc != "" {
-			allocs = append(allocs, holding.Alloc)
-		}
-	}
-	if len(allocs) == 0 {
-		return nil, nil
-	}
-	entries, err := os.ReadDir("/proc")
-	if err != nil {
-		return nil, err
-	}
-	owners, byNamespace := map[group][]string{}, map[string]string{}
-	for _, entry := range entries {
-		if _, err := strconv.Atoi(entry.Name()); err != nil {
-			continue
-		}
-		g, alloc, err := h.ownerOf(entry.Name(), allocs, byNamespace)
-		if ended := removed(err) || errors.Is(err, syscall.ESRCH) || errors.Is(err, syscall.EINVAL); ended {
-			continue
-		} else if err != nil {
-			return nil, err
-		}
-		if !slices.Contains(owners[g], alloc) {
-			owners[g] = append(owners[g], alloc)
-		}
-	}
-	var tasks []task
-	for g, found := range owners {
-		switch alloc := slices.Max(found); {
-		case alloc == "":
-		case len(found) > 1 || g.dir == "":
-			err = fmt.Errorf("a process of allocation %.8s %w (%q)", alloc, errUngrouped, g.dir)
-		default:
-			tasks = append(tasks, task{g, alloc})
-		}
-	}
-	return tasks, err
-}
-
-func (h *Host) ownerOf(pid string, allocs []string, byNamespace map[string]string) (group, string, error) {
-	named := func(path string) string {
-		if i := slices.IndexFunc(allocs, func(id string) bool { return strings.Contains(path, id) }); i >= 0 {
-			return allocs[i]
-		}
-		return ""
-	}
-	g, err := h.freezer.groupOf(pid)
-	if err != nil || named(g.dir) != "" {
-		return g, named(g.dir), err
-	}
-	namespace, err := os.Readlink("/proc/" + pid + "/ns/mnt")
-	if alloc, known := byNamespace[namespace]; known || err != nil {
-		return g, alloc, err
-	}
-	table, err := readMounts("/proc/" + pid + "/mountinfo")
-	if err != nil {
-		return g, "", err
-	}
-	var alloc string
-	for _, info := range table {
-		if alloc == "" && (info.Mountpoint == "/" || info.Mountpoint == "/alloc") {
-			alloc = named(info.Root)
-		}
-	}
-	byNamespace[namespace] = alloc
-	return g, alloc, nil
+// user is a holder that has to do with some holdings.
+type user struct {
+	holder
+	// paths are those of its allocation and those that it can write to. reaches has only the latter.
+	paths, reaches []string
+	pids           []int
 }
 
 // settleLimit is how long one step waits for the kernel. The guard asks again.
-const settleLimit = time.Second
+const settleLimit = 500 * time.Millisecond
 
 func eventually(holds func() bool) bool {
 	for deadline := time.Now().Add(settleLimit); !holds(); time.Sleep(10 * time.Millisecond) {
@@ -109,52 +42,96 @@ func eventually(holds func() bool) bool {
 	return true
 }
 
-func survey(tasks []task) lease.Survey {
-	var found lease.Survey
-	for _, t := range tasks {
-		if found.Occupied = append(found.Occupied, t.alloc); !t.frozen() {
-			found.Stirring = append(found.Stirring, t.alloc)
-		}
-	}
-	return found
-}
-
-func each(tasks []task, do func(group) error) error {
+func each(users []user, do func(holder) error) error {
 	var faults []error
-	for _, t := range tasks {
-		faults = append(faults, do(t.group))
+	for _, u := range users {
+		faults = append(faults, do(u.holder))
 	}
 	return errors.Join(faults...)
 }
 
-func freeze(tasks []task) error {
-	return errors.Join(each(tasks, group.freeze), each(tasks, func(g group) error {
-		if !eventually(g.frozen) {
-			return fmt.Errorf("the cgroup %s does not freeze: a process may be waiting for the storage", g.dir)
+func occupied(users []user) (found lease.Survey) {
+	for _, u := range users {
+		found.Occupied = append(found.Occupied, u.paths...)
+	}
+	return found
+}
+
+// freeze asks only of those that can write that they come to rest. A task that waits at a gate never does.
+func (h *Host) freeze(users []user) (lease.Survey, error) {
+	found := occupied(users)
+	running := slices.DeleteFunc(slices.Clone(users), user.frozen)
+	err := each(running, holder.freeze)
+	running = slices.DeleteFunc(running, func(u user) bool { return len(u.reaches) == 0 })
+	for _, u := range running {
+		found.Stirring = append(found.Stirring, u.reaches...)
+		if _, alone := u.holder.(loner); alone {
+			// It may have forked since the search, which only the next one shows.
+			found.Loose = append(found.Loose, u.reaches...)
 		}
-		return nil
-	}))
+	}
+	eventually(func() bool {
+		running = slices.DeleteFunc(running, user.frozen)
+		return len(running) == 0
+	})
+	for _, u := range running {
+		found.Loose = append(found.Loose, u.reaches...)
+		h.log.Debug("does not freeze, and may be waiting for the storage", "what", u.String())
+	}
+	return found, err
 }
 
 // kill thaws only once every process has its signal, so none runs again. Under v1 none dies before that.
-func kill(g group) error {
-	if err := g.freeze(); err != nil {
+func kill(users []user) error {
+	if err := each(users, holder.freeze); err != nil {
 		return err
 	}
-	eventually(g.frozen) // one that does not freeze is in the kernel, and cannot fork either
-	if _, err := g.signal(syscall.SIGKILL); err != nil {
+	// One that does not freeze is in the kernel, and cannot fork either.
+	eventually(func() bool { return !slices.ContainsFunc(users, func(u user) bool { return !u.frozen() }) })
+	if err := each(users, signal(syscall.SIGKILL)); err != nil {
 		return err
 	}
-	if err := g.thaw(); err != nil {
+	if err := each(users, holder.thaw); err != nil {
 		return err
 	}
-	if !eventually(func() bool { left, _ := g.signal(syscall.SIGKILL); return !left }) {
-		return fmt.Errorf("the processes of the cgroup %s do not end", g.dir)
+	left := slices.Clone(users)
+	if !eventually(func() bool {
+		left = slices.DeleteFunc(left, func(u user) bool { lives, _ := u.signal(syscall.SIGKILL); return !lives })
+		return len(left) == 0
+	}) {
+		return fmt.Errorf("%s does not end", left[0])
 	}
 	return nil
 }
 
-func askToStop(g group) error {
-	_, err := g.signal(syscall.SIGTERM)
-	return err
+func signal(number syscall.Signal) func(holder) error {
+	return func(h holder) error {
+		_, err := h.signal(number)
+		return err
+	}
+}
+
+func (h *Host) endUsers(holdings []lease.Holding) (lease.Survey, error) {
+	users, err := h.findUsers(holdings)
+	if err != nil {
+		return lease.Survey{}, err
+	}
+	return occupied(users), kill(users)
+}
+
+// endStrays runs at the end of every allocation with a volume, when there is seldom anything to end.
+func (h *Host) endStrays(strays []lease.Holding) (lease.Survey, error) {
+	if any, err := h.mayHaveTasks(strays); !any || err != nil {
+		return lease.Survey{}, err
+	}
+	// The number of a file system that has gone may be another's by now, so only the allocation counts.
+	byAlloc := slices.Clone(strays)
+	for i := range byAlloc {
+		byAlloc[i].Device = ""
+	}
+	found, err := h.endUsers(byAlloc)
+	for _, stray := range strays {
+		go h.writeBack(stray) //nolint:errcheck // most are unmounted, and so written back with their last task
+	}
+	return found, err
 }

@@ -17,6 +17,9 @@ const (
 	Device Kind = "device"
 )
 
+// DeviceID is a file system's device number, as the mount table has it.
+type DeviceID string
+
 // Holding is a CSI volume that is mounted for writing.
 type Holding struct {
 	Path string
@@ -24,6 +27,11 @@ type Holding struct {
 	Alloc  string
 	Volume string
 	Kind   Kind
+	// Root is the part of the file system that it shows.
+	Device DeviceID
+	Root   string
+	// Server is the address and port of a share, if all its writes go there.
+	Server string
 }
 
 // Verdict is what the servers say of a holding's claim.
@@ -46,15 +54,17 @@ type Node struct {
 	Stamp int64
 }
 
-// Audit is the leader's word on the node, and then on each holding, by its path.
+// Audit is the leader's word on the node, and then on each holding by its path and each awaited allocation by its ID.
 type Audit struct {
 	Sent     Instant
 	Node     Node
 	Verdicts map[string]Verdict
 }
 
-// Survey is what a look at the tasks found, by allocation.
+// Survey is what a step found, by the holdings' paths.
 type Survey struct {
-	// Occupied has a task. Stirring had one that was not frozen, and so may have written.
-	Occupied, Stirring []string
+	// Occupied has a process. Stirring had one that was not frozen, and so may have written. Loose still has.
+	Occupied, Stirring, Loose []string
+	// NeedsReset says what only a reset can end.
+	NeedsReset string
 }

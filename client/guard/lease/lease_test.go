@@ -1,6 +1,7 @@
 package lease
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -10,8 +11,9 @@ import (
 )
 
 var (
-	share = Holding{Path: "/share", Alloc: "a1", Volume: "share", Kind: Share}
-	block = Holding{Path: "/block", Alloc: "a2", Volume: "block", Kind: Block}
+	share = Holding{Path: "/share", Alloc: "a1", Volume: "share", Kind: Share, Device: "0:50"}
+	nas   = Holding{Path: "/nas", Alloc: "a3", Volume: "nas", Kind: Share, Device: "0:51", Server: "10.0.0.5:445"}
+	block = Holding{Path: "/block", Alloc: "a2", Volume: "block", Kind: Block, Device: "8:16"}
 	terms = Terms{Guard: structs.Guard{Mode: structs.GuardWatchdog, Window: 20 * time.Second}, ShortestTimeout: 2 * time.Second}
 )
 
@@ -22,6 +24,9 @@ type node struct {
 	now    Instant
 	mounts []Holding
 	idle   bool
+	// Steps with these verbs are begun, and then hang or fail.
+	hangs, fails []Verb
+	hung         []Work
 }
 
 func newNode(t *testing.T, terms Terms, mounts ...Holding) *node {
@@ -33,6 +38,7 @@ func newNode(t *testing.T, terms Terms, mounts ...Holding) *node {
 
 func (n *node) beat() {
 	n.Probed(AgentAnswers, n.now)
+	n.Worked(n.now)
 	n.Accepted("n1", n.now, n.now)
 	n.wait(0)
 }
@@ -42,32 +48,45 @@ func (n *node) wait(seconds float64) {
 	n.Observe(n.mounts, n.now)
 }
 
-// does requires the next steps, and has each succeed.
-func (n *node) does(verbs ...Verb) {
-	for _, verb := range verbs {
-		work := n.Begin(n.now)
-		n.Equal(verb, work.Verb)
-		var found Survey
-		for _, h := range work.Holdings {
-			if !n.idle {
-				found.Occupied = append(found.Occupied, h.Alloc)
-			}
-		}
-		n.Done(work, found, false)
-	}
-}
+func (n *node) timeout() time.Duration { return n.Feeding(n.now).Timeout(n.now) }
 
-const nothing Verb = ""
+// does requires the steps that begin now, and lets them end.
+func (n *node) does(verbs ...Verb) (steps []Work) {
+	var begun []Verb
+	for _, work := range n.Begin(n.now) {
+		begun, steps = append(begun, work.Verb), append(steps, work)
+		var found Survey
+		if !n.idle {
+			found.Occupied = paths(work.Holdings)
+		}
+		if slices.Contains(n.hangs, work.Verb) {
+			n.hung = append(n.hung, work)
+			continue
+		}
+		n.Done(work, found, slices.Contains(n.fails, work.Verb), n.now)
+		if work.Verb == Evict || work.Verb == Abandon {
+			n.mounts = without(n.mounts, work.Holdings...)
+		}
+	}
+	n.Equal(verbs, begun)
+	n.wait(0)
+	return steps
+}
 
 func (n *node) pause() {
 	n.wait(12)
-	n.does(Freeze, Flush, nothing)
+	n.does(Freeze)
+	n.does(slices.Repeat([]Verb{Flush}, len(n.mounts))...)
+	n.does()
 }
 
 func (n *node) audit(stamp int64, verdict Verdict) {
 	verdicts := map[string]Verdict{}
-	for _, h := range n.mounts {
-		verdicts[h.Path] = verdict
+	for _, key := range slices.Concat(paths(n.mounts), n.Pause.Awaited) {
+		verdicts[key] = verdict
+	}
+	if n.WantsWrite(n.now) {
+		n.Wrote(n.now, n.now)
 	}
 	n.Audited(Audit{Sent: n.now, Node: Node{Ready: true, Marked: true, Stamp: stamp}, Verdicts: verdicts}, n.now)
 }
@@ -78,7 +97,7 @@ func TestTwoTimeoutsAlwaysEndWithinTheWindow(t *testing.T) {
 		terms.Window = window
 		n := newNode(t, terms, share)
 		for start := n.now; n.now.Sub(start) < 2*window; n.wait(0.1) {
-			timeout, age := n.Feed(n.now), n.now.Sub(start)
+			timeout, age := n.timeout(), n.now.Sub(start)
 			n.True(timeout == 0 || age+2*timeout <= window*9/10, "fed with %s at %s of %s", timeout, age, window)
 			n.True(timeout > 0 || !n.Holds(n.now), "not fed under a lease, at %s of %s", age, window)
 		}
@@ -99,7 +118,7 @@ func TestTheLeaseCountsFromTheSending(t *testing.T) {
 	n.wait(5)
 	n.Accepted("n1", sent, n.now)
 	n.wait(7.9)
-	n.does(nothing)
+	n.does(WriteBack)
 	n.wait(0.1)
 	n.does(Freeze)
 }
@@ -108,44 +127,47 @@ func TestOnlyAFlushedPauseFeedsTheWatchdog(t *testing.T) {
 	n := newNode(t, terms, share)
 	n.wait(15)
 	n.does(Freeze)
-	n.Zero(n.Feed(n.now))
+	n.Zero(n.timeout())
 	n.does(Flush)
-	n.Equal(9*time.Second, n.Feed(n.now))
+	n.Equal(9*time.Second, n.timeout())
 
 	n.mounts = []Holding{share, block}
 	n.wait(1)
-	n.Zero(n.Feed(n.now), "a late mount has not been flushed")
+	n.Zero(n.timeout(), "a late mount has not been flushed")
+	n.does(Freeze)
 	n.does(Flush)
 
 	n.wait(2)
-	n.Done(n.Begin(n.now), Survey{Stirring: []string{share.Alloc}}, false)
-	n.Zero(n.Feed(n.now), "something thawed a task")
+	n.Done(n.Begin(n.now)[0], Survey{Stirring: []string{share.Path}}, false, n.now)
+	n.Zero(n.timeout(), "something thawed a task")
 	n.does(Flush)
+	n.Positive(n.timeout())
 	n.wait(20)
-	n.Zero(n.Feed(n.now), "no one has looked at the tasks for a window")
+	n.Zero(n.timeout(), "no one has looked at the tasks for a window")
 }
 
 func TestANodeWithNoVolumeIsCoveredAndNotReset(t *testing.T) {
 	n := newNode(t, terms)
 	n.wait(60)
-	n.Positive(n.Feed(n.now))
-	n.does(Freeze, nothing)
+	n.Positive(n.timeout())
+	n.does(Freeze)
 	n.beat()
+	n.audit(1, Claimed)
 	n.does(Thaw)
 }
 
 func TestAFirstGuardPausesNothingUntilItHasALease(t *testing.T) {
 	n := &node{Machine: New(terms, State{}), Assertions: require.New(t), mounts: []Holding{share}}
 	n.wait(60)
-	n.does(nothing)
-	n.Zero(n.Feed(n.now))
+	n.does()
+	n.Zero(n.timeout())
 	n.beat()
 	n.True(n.Armed)
 
 	n.wait(15)
 	n.Machine = New(terms, n.Snapshot())
 	n.wait(0)
-	n.Zero(n.Feed(n.now), "a successor has no fresh lease")
+	n.Zero(n.timeout(), "a successor has no fresh lease")
 	n.does(Freeze)
 }
 
@@ -180,6 +202,9 @@ func TestHeartbeatsNeitherReviveNorHideANode(t *testing.T) {
 
 	n.wait(12)
 	n.Probed(AgentAnswers, n.now)
+	n.Saw(Node{Ready: true}, n.now, n.now)
+	n.False(n.MayBeat(n.now), "it answers, and has reached no server")
+	n.Worked(n.now)
 	n.Saw(Node{}, n.now, n.now)
 	n.False(n.MayBeat(n.now))
 	n.Saw(Node{Ready: true}, n.now, n.now)
@@ -199,75 +224,254 @@ func TestHowAPauseEnds(t *testing.T) {
 		holding Holding
 		stamp   int64
 		verdict Verdict
-		then    Verb
-		doomed  bool
+		then    []Verb
 	}{
-		"the claim held":                     {block, same, Claimed, Thaw, false},
-		"a release may be on its way":        {block, changed, Claimed, nothing, false},
-		"the allocation is still unknown":    {share, changed, Unsettled, nothing, false},
-		"a share is lost":                    {share, changed, Lost, Evict, false},
-		"a block file system is lost":        {block, changed, Lost, nothing, true},
-		"in doubt, and never silent":         {share, same, Doubtful, Thaw, false},
-		"in doubt, after the node went down": {share, changed, Doubtful, Evict, false},
+		"the claim held":                     {block, same, Claimed, []Verb{Thaw}},
+		"a release may be on its way":        {block, changed, Claimed, nil},
+		"the allocation is still unknown":    {share, changed, Unsettled, nil},
+		"a share is lost":                    {share, changed, Lost, []Verb{Evict}},
+		"a block file system is lost":        {block, changed, Lost, []Verb{Evict}},
+		"in doubt, and never silent":         {share, same, Doubtful, []Verb{Thaw}},
+		"in doubt, after the node went down": {share, changed, Doubtful, []Verb{Evict}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			n := newNode(t, terms, c.holding)
 			n.pause()
-			n.audit(c.stamp, c.verdict)
-			n.wait(0.1)
 			n.beat()
-			n.does(nothing) // that audit is older than the lease
+			n.does()
 			n.audit(c.stamp, c.verdict)
-			n.does(c.then)
-			n.Equal(c.doomed, n.Feed(n.now) == 0)
+			n.does(c.then...)
+			n.Positive(n.timeout())
 		})
 	}
+}
+
+func TestOnlyAReadBehindAWriteEndsAPause(t *testing.T) {
+	n := newNode(t, terms, share)
+	n.pause()
+	n.wait(9)
+	n.does(Freeze)
+	read := func(sent Instant, ready bool) {
+		n.Audited(Audit{Sent: sent, Node: Node{Ready: ready, Stamp: 1}, Verdicts: map[string]Verdict{share.Path: Claimed}}, n.now)
+		n.does()
+	}
+	before := n.now
+	n.wait(0.1)
+	n.beat()
+	read(n.now, true)
+	n.Wrote(before, n.now)
+	read(n.now, true)
+	sent := n.now
+	n.wait(0.1)
+	n.Wrote(sent, n.now)
+	read(sent, true)
+	read(n.now, false)
+
+	n.Done(Work{Verb: Freeze, lane: tasks, began: n.now, Holdings: n.mounts}, Survey{Stirring: []string{share.Path}}, false, n.now)
+	n.Zero(n.timeout(), "a heartbeat after the gap is no reason to feed")
+	n.does(Flush)
+	n.audit(1, Claimed)
+	n.does(Thaw)
+	n.Positive(n.timeout())
+}
+
+func TestALossNeedsNoLease(t *testing.T) {
+	n := newNode(t, terms, share)
+	n.pause()
+	n.audit(2, Lost)
+	n.does(Evict)
 }
 
 func TestAClaimThatOutlastsASilenceIsThawedOnceThingsHaveSettled(t *testing.T) {
 	n := newNode(t, terms, share)
 	n.pause()
-	n.beat()
+	for range settleRounds {
+		n.beat()
+		n.audit(2, Claimed)
+		n.audit(2, Claimed)
+		n.does()
+		n.wait(2)
+		n.Pause.Frozen = n.now
+	}
 	n.audit(2, Claimed)
-	n.wait(4)
-	n.audit(2, Claimed)
-	n.Equal(Thaw, n.Begin(n.now).Verb)
+	n.hangs = []Verb{Thaw}
+	n.does(Thaw)
 	n.False(n.Proven(n.now), "a successor must freeze again")
 }
 
-func TestOnlyAnOldIdleMountIsNoReasonForAReset(t *testing.T) {
-	for age, doomed := range map[float64]bool{0: true, 600: false} {
+func TestALostAllocationDoesNotPassTheGate(t *testing.T) {
+	for verdict, refused := range map[Verdict]bool{Claimed: false, Lost: true} {
+		n := newNode(t, terms)
+		n.SawAllocs(Allocs{Live: []string{"starting"}})
+		n.wait(12)
+		n.does(Freeze)
+		n.beat()
+		n.audit(1, Unsettled)
+		n.does()
+		n.audit(1, verdict)
+		n.Equal(refused, n.does(Thaw)[0].Refuses)
+	}
+}
+
+func TestAnOldIdleMountIsLeftAsItWas(t *testing.T) {
+	for age, then := range map[float64]Verb{0: Evict, 600: Thaw} {
 		n := newNode(t, terms, block)
 		n.idle, n.now = true, n.now+Instant(age*float64(time.Second))
-		n.beat()
+		n.Renewed = n.now
 		n.pause()
 		n.beat()
 		n.audit(1, Lost)
-		n.Begin(n.now)
-		n.Equal(doomed, n.Doom != "")
+		n.does(then)
 	}
+}
+
+func TestAHeavyWriterIsFrozenEarly(t *testing.T) {
+	n := newNode(t, terms, block)
+	n.hangs = []Verb{WriteBack}
+	n.wait(2.9)
+	n.does()
+	n.wait(0.1)
+	n.does(WriteBack)
+	n.wait(1)
+	n.does(Hold)
+	n.Nil(n.Pause)
+	n.beat()
+	n.does(Release)
+	n.does()
+}
+
+func TestAVolumeThatIsNotFlushedInTimePaysAlone(t *testing.T) {
+	for name, c := range map[string]struct {
+		holding Holding
+		fails   []Verb
+		then    []Verb
+	}{
+		"a share is barred":           {nas, nil, []Verb{Bar}},
+		"unless that cannot be done":  {nas, []Verb{Bar}, []Verb{Bar, Abandon}},
+		"a file system is given up":   {block, nil, []Verb{Abandon}},
+		"and so is an unknown server": {share, nil, []Verb{Abandon}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := newNode(t, terms, c.holding)
+			n.hangs, n.fails = []Verb{Flush}, c.fails
+			n.pause()
+			n.wait(1.9)
+			n.does()
+			n.wait(0.1)
+			n.does(Freeze, c.then[0])
+			n.does(append([]Verb(nil), c.then[1:]...)...)
+			n.True(n.Proven(n.now))
+		})
+	}
+}
+
+func TestAFlushThatEndsAfterTheThawProvesNothingAndIsUndone(t *testing.T) {
+	n := newNode(t, terms, block)
+	n.hangs = []Verb{Flush}
+	n.pause()
+	n.beat()
+	n.audit(1, Claimed)
+	n.does(Thaw)
+	n.does()
+	n.Done(n.hung[0], Survey{}, false, n.now)
+	n.False(n.does(Unseal)[0].Shelved)
+	n.does()
+}
+
+func TestAFileSystemThatWasLeftFrozenIsCheckedWhenItReturns(t *testing.T) {
+	n := newNode(t, terms, block)
+	n.pause()
+	n.beat()
+	n.audit(2, Lost)
+	n.does(Evict)
+	n.does(Thaw)
+	n.mounts, n.hangs = []Holding{block}, []Verb{Unseal}
+	n.wait(0)
+	work := n.does(Unseal)[0]
+	n.True(work.Shelved)
+	n.Done(work, Survey{NeedsReset: "it has changed"}, false, n.now)
+	n.Zero(n.timeout())
+}
+
+func TestAVolumeThatCannotBeDroppedEndsInAReset(t *testing.T) {
+	n := newNode(t, terms, share)
+	n.pause()
+	n.hangs = []Verb{Evict}
+	n.audit(2, Lost)
+	n.does(Evict)
+	n.wait(179)
+	n.does(Freeze)
+	n.Positive(n.timeout())
+	n.wait(1)
+	n.does()
+	n.Zero(n.timeout())
 }
 
 func TestPauseLimit(t *testing.T) {
 	limited := terms
 	limited.PauseLimit = time.Second
-	n := newNode(t, limited, share)
+	n := newNode(t, limited, share, block)
 	n.pause()
 	n.wait(1)
-	n.does(Evict)
-
-	n = newNode(t, limited, block)
-	n.pause()
-	n.wait(1)
-	n.does(nothing)
-	n.Contains(n.Doom, "pause_limit")
+	n.does(Evict, Evict)
 }
 
-func TestATaskThatOutlivesItsMountIsKilled(t *testing.T) {
-	n := newNode(t, terms, share)
-	n.mounts = nil
+func TestLocksOnAShareAreGivenUpOnce(t *testing.T) {
+	limited := terms
+	limited.LockLimit = time.Second
+	n := newNode(t, limited, share, block)
+	n.pause()
 	n.wait(1)
-	n.does(Kill, nothing)
+	n.Equal([]Holding{share}, n.does(Unlock)[0].Holdings)
+	n.does()
+}
+
+func TestATaskThatOutlivesItsMountOrItsAllocationIsKilled(t *testing.T) {
+	n := newNode(t, terms, share, block)
+	n.mounts = []Holding{block}
+	n.wait(1)
+	n.Equal([]Holding{share}, n.does(Kill)[0].Holdings)
+	n.SawAllocs(Allocs{Over: []string{block.Alloc}})
+	n.wait(0)
+	n.Equal([]Holding{block}, n.does(Kill)[0].Holdings)
+	n.does()
+}
+
+func TestTheWatchdogRestsOnlyOnceTheServersKnow(t *testing.T) {
+	n := newNode(t, terms)
+	n.Equal(structs.DutyGuards, n.Duty(n.now), "the allocations have yet to be read")
+	n.SawAllocs(Allocs{})
+	n.Equal(structs.DutyIdle, n.Duty(n.now))
+	n.Positive(n.timeout())
+	n.Reported = structs.DutyIdle
+	n.True(n.Feeding(n.now).Rests)
+
+	n.SawAllocs(Allocs{Live: []string{"placed"}})
+	n.Equal(structs.DutyGuards, n.Duty(n.now))
+	n.Positive(n.timeout())
+}
+
+func TestAnOnlyServersMachineNeverPauses(t *testing.T) {
+	n := newNode(t, terms, block)
+	n.Alone, n.Reported = true, structs.DutyAlone
+	n.wait(3600)
+	n.does()
+	n.True(n.Feeding(n.now).Rests)
+	n.beat()
+	n.Alone = false
+	n.does()
+	n.Positive(n.timeout())
+	n.pause()
+}
+
+func TestAResetIsDueOnlyJustBeforeItComes(t *testing.T) {
+	n := newNode(t, terms, block)
+	n.hangs = []Verb{Flush, Abandon}
+	n.pause()
+	n.wait(2.9)
+	n.False(n.ResetIsDue(n.now))
+	n.wait(0.1)
+	n.True(n.ResetIsDue(n.now))
 }
 
 func TestAGuardLeavesOnlyOnceTheMarkIsGone(t *testing.T) {
@@ -308,9 +512,11 @@ func TestWithNoAgentAGuardLeavesOnlyIfNothingIsMounted(t *testing.T) {
 func TestAShutdownStopsTheWritersFirst(t *testing.T) {
 	n := newNode(t, terms, block)
 	n.ShutDown(n.now)
-	n.does(Stop, Await, Await)
+	n.does(Stop)
+	n.does(Await)
 	n.False(n.MayLeave())
 	n.now += Instant(30 * time.Second)
+	n.Renewed = n.now
 	n.beat()
 	n.does(Unmount)
 	n.mounts = nil

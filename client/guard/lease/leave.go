@@ -1,5 +1,7 @@
 package lease
 
+import "slices"
+
 // leaving is what shows that a guard is no longer needed.
 type leaving struct {
 	// The spans in which, without a break, the servers have shown no mark, the agent has answered,
@@ -58,6 +60,9 @@ func (m *Machine) ShutDown(now Instant) {
 	}
 }
 
+// IsShuttingDown reports whether ShutDown was called.
+func (m *Machine) IsShuttingDown() bool { return m.shutdownAt != 0 }
+
 // windDown ends the writers at a shutdown, while there is still a network and a lease. Nomad leaves its tasks running.
 func (m *Machine) windDown(now Instant) Work {
 	switch {
@@ -76,11 +81,12 @@ func (m *Machine) windDown(now Instant) Work {
 func (m *Machine) MayLeave() bool {
 	lasted := func(s span) bool { return s.first != 0 && s.last.Sub(max(s.first, m.Withdrawn)) >= m.Window }
 	idle := len(m.Holdings)+len(m.Strays) == 0
+	frozen := len(m.Early) > 0 || slices.ContainsFunc(m.Holdings, func(h Holding) bool { return m.Seals[h.Device] != "" })
 	switch {
-	case m.Withdrawn == 0 || m.Doom != "":
+	case m.Withdrawn == 0 || m.Doom != "" || !m.isIdle():
 		return false
 	case !m.Armed, idle && (m.shutdownAt != 0 || lasted(m.agentGone)):
 		return true
 	}
-	return m.Pause == nil && lasted(m.unmarked) && lasted(m.agentUp)
+	return m.Pause == nil && !frozen && lasted(m.unmarked) && lasted(m.agentUp)
 }

@@ -2,8 +2,8 @@ package lease
 
 import (
 	"cmp"
+	"maps"
 	"slices"
-	"time"
 
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
@@ -13,34 +13,42 @@ type State struct {
 	// Armed means that the mark may be up, so the promise must be kept.
 	Armed bool
 	// Renewed is when the last heartbeat that counts was sent.
-	Renewed   Instant
-	NodeID    structs.NodeID
-	AgentSeen Instant
+	Renewed Instant
+	// Lapsed is the last one before a gap in which the leader's timer may have run out. Until the pause
+	// has ended, no later one shows that the claims are safe.
+	Lapsed Instant
+	NodeID structs.NodeID
+	// AgentSeen is when the agent last answered, and AgentWorked when it was last in touch with a server.
+	AgentSeen, AgentWorked Instant
 	// Stamp is the node's, as last read. StampChanged is when it was first seen so.
 	Stamp        int64
 	StampChanged Instant
 	Holdings     []Holding
 	// Mounted is when each was first seen, by its path.
 	Mounted map[string]Instant
-	// Strays are holdings whose mount has gone, until it is sure that their tasks have too.
+	// Strays are holdings whose mount or allocation has gone, until it is sure that their tasks have too.
 	Strays []Holding
-	Pause  *Pause
+	// Early are holdings whose tasks were frozen before the lease ended, since their storage has much to take.
+	Early []Holding
+	Pause *Pause
+	// Seals has the block file systems that may be frozen.
+	Seals map[DeviceID]Seal
 	// Doom says why the machine must be reset.
 	Doom string
 	// Withdrawn is when the mark was taken from the agent's config.
 	Withdrawn Instant
+	Need
 }
 
-// Pause lasts from the end of a lease until the tasks run again, or are gone.
-type Pause struct {
-	Since Instant
-	// Frozen is when the last look began that found the mounts covered and every task frozen.
-	Frozen Instant
-	// Flushed has the paths that were flushed since their tasks last ran.
-	Flushed []string
-	// Occupied has the allocations that had a task at any time in the pause.
-	Occupied []string
-}
+// Seal is why a block file system is frozen.
+type Seal string
+
+// The seals.
+const (
+	SealPaused Seal = "paused"
+	// SealShelved is for one that is no longer mounted. It stays in the kernel, since to let it go would write to its disk.
+	SealShelved Seal = "shelved"
+)
 
 // Machine is the lease and the pause.
 type Machine struct {
@@ -52,27 +60,43 @@ type Machine struct {
 	// regained is when the present lease began.
 	regained   Instant
 	leaderless map[string]Instant
-	audit      *Audit
+	observed   Instant
+	// over has the allocations that Nomad has given up, and ended the paths whose tasks have been killed for that.
+	over, ended map[string]bool
+	lanes       map[lane]*progress
+	audits
 	leaving
 }
 
 // New starts from a predecessor's state, or from the zero one, which has no lease.
 func New(terms Terms, state State) *Machine {
-	return &Machine{Terms: terms, State: state, leaderless: map[string]Instant{}}
+	m := &Machine{Terms: terms, State: state, leaderless: map[string]Instant{}, ended: map[string]bool{}, lanes: map[lane]*progress{}}
+	m.State = m.Snapshot()
+	if m.Seals == nil {
+		m.Seals = map[DeviceID]Seal{}
+	}
+	return m
 }
 
 // Holds reports whether the lease holds.
 func (m *Machine) Holds(now Instant) bool { return now.within(m.Length(), m.Renewed) }
 
+// trusted is the heartbeat from which the time to the reset is counted.
+func (m *Machine) trusted() Instant { return cmp.Or(m.Lapsed, m.Renewed) }
+
 // Accepted notes that the leader took a heartbeat. Its timer began no sooner than the sending.
 func (m *Machine) Accepted(node structs.NodeID, sent, now Instant) {
-	if m.NodeID != "" && m.NodeID != node && m.Armed && m.Pause == nil {
+	if m.NodeID != "" && m.NodeID != node && m.Armed && m.Pause == nil && !m.Alone {
 		// The agent was set up anew. What is mounted may be the old node's, whose timer runs on.
 		m.Renewed = 0
 		return
 	}
 	if !m.Holds(now) {
 		m.regained = now
+		m.pauseIfDue(now)
+	}
+	if m.Pause != nil && !now.within(m.ResetBy(), m.Renewed) {
+		m.Lapsed = max(m.trusted(), 1)
 	}
 	m.NodeID, m.Renewed = node, max(m.Renewed, sent)
 }
@@ -101,18 +125,16 @@ func (m *Machine) Saw(node Node, sent, now Instant) {
 	m.sawMark(node.Marked, sent)
 }
 
-// Audited notes the leader's word on the claims.
-func (m *Machine) Audited(audit Audit, now Instant) {
-	m.Saw(audit.Node, audit.Sent, now)
-	m.audit = &audit
-}
+// Worked notes that a call has passed between the agent and a server.
+func (m *Machine) Worked(sent Instant) { m.AgentWorked = max(m.AgentWorked, sent) }
 
-// HasAgent reports whether the agent has answered lately enough for the lease to be kept.
+// HasAgent reports whether the agent has answered and worked lately enough for the lease to be kept.
 func (m *Machine) HasAgent(now Instant) bool {
+	grace := m.agentGrace()
 	if len(m.Holdings) == 0 {
-		return now.within(3*m.Beat(), m.AgentSeen) // nothing would be paused
+		grace = 3 * m.Beat() // nothing would be paused
 	}
-	return now.within(m.agentGrace(), m.AgentSeen)
+	return now.within(grace, m.AgentSeen) && now.within(m.agentGrace(), m.AgentWorked)
 }
 
 // MayBeat reports whether a heartbeat may be sent. It must neither revive a node that is down, nor
@@ -123,71 +145,77 @@ func (m *Machine) MayBeat(now Instant) bool {
 
 // Observe takes the present mounts, and lets time pass.
 func (m *Machine) Observe(holdings []Holding, now Instant) {
-	for _, old := range m.Holdings {
-		if !slices.ContainsFunc(holdings, func(h Holding) bool { return h.Path == old.Path }) {
-			m.unmounted(old)
-		}
-	}
-	if !slices.Equal(m.Holdings, holdings) {
-		mounted := map[string]Instant{}
-		for _, h := range holdings {
-			mounted[h.Path] = cmp.Or(m.Mounted[h.Path], now)
-		}
-		m.Holdings, m.Mounted = holdings, mounted
+	if m.observed = now; !slices.Equal(m.Holdings, holdings) {
+		m.remount(holdings, now)
 	}
 	// A first guard must not pause a healthy node while it looks for the servers.
 	m.Armed = m.Armed || m.Withdrawn == 0 && (m.Holds(now) || len(holdings) == 0)
-	if m.Armed && m.Pause == nil && !m.Holds(now) {
-		m.Pause, m.audit = &Pause{Since: now}, nil
+	for _, h := range holdings {
+		if m.over[h.Alloc] && !m.ended[h.Path] {
+			m.ended[h.Path] = true
+			m.stray(h)
+		}
 	}
+	m.noteNeed(now)
+	m.pauseIfDue(now)
+	m.noteDoubts(now)
 }
 
-func (m *Machine) unmounted(old Holding) {
-	if m.Armed && old.Alloc != "" && !slices.Contains(m.Strays, old) {
-		m.Strays = append(m.Strays, old)
+func (m *Machine) remount(holdings []Holding, now Instant) {
+	mounted, inUse := map[string]Instant{}, map[DeviceID]bool{}
+	for _, h := range holdings {
+		mounted[h.Path], inUse[h.Device] = cmp.Or(m.Mounted[h.Path], now), true
 	}
-	if m.flushed(old) {
-		m.Pause.Flushed = slices.DeleteFunc(m.Pause.Flushed, func(path string) bool { return path == old.Path })
-		m.condemn(old, true, "was unmounted while it was frozen")
+	for _, old := range m.Holdings {
+		if mounted[old.Path] != 0 {
+			continue
+		}
+		m.stray(old)
+		delete(m.ended, old.Path)
+		maps.DeleteFunc(m.lanes, func(l lane, p *progress) bool { return l.path == old.Path && p.began == 0 })
+		if m.Seals[old.Device] != "" && !inUse[old.Device] {
+			m.Seals[old.Device] = SealShelved
+		}
+		if m.Pause != nil {
+			if slices.Contains(m.Pause.Barring, old.Server) {
+				m.drop(old, "was unmounted before it was flushed", now)
+			}
+			m.Pause.Flushed = without(m.Pause.Flushed, old.Path)
+		}
 	}
+	m.Holdings, m.Mounted = holdings, mounted
 }
 
-func (m *Machine) flushed(h Holding) bool {
-	return m.Pause != nil && slices.Contains(m.Pause.Flushed, h.Path)
-}
-
-// Proven reports whether nothing on this machine can write to a volume.
-func (m *Machine) Proven(now Instant) bool {
-	return m.Pause != nil && now.within(m.Window, m.Pause.Frozen) && len(m.Strays) == 0 && len(m.unflushed()) == 0
-}
-
-func (m *Machine) unflushed() []Holding {
-	return slices.DeleteFunc(slices.Clone(m.Holdings), m.flushed)
-}
-
-// Feed returns the timeout to feed the watchdog with, or 0 if it must not be fed. The timeout shrinks
-// as the lease ages, so a healthy guard has seconds in hand for a restart or a stall.
-func (m *Machine) Feed(now Instant) time.Duration {
-	timeout := timeoutWithin(m.ResetBy() - now.Sub(m.Renewed))
-	switch {
-	case !m.Armed || m.Doom != "":
-		return 0
-	case m.Proven(now):
-		return timeoutWithin(m.ResetBy())
-	case m.Renewed != 0 && timeout >= m.ShortestTimeout:
-		return timeout
-	case len(m.Holdings)+len(m.Strays) == 0:
-		return m.TimeoutNeeded()
+func (m *Machine) stray(h Holding) {
+	if m.Armed && h.Alloc != "" && !slices.Contains(m.Strays, h) {
+		m.Strays = append(m.Strays, h)
 	}
-	return 0
 }
 
 // Snapshot is a copy of the state that later events leave alone.
 func (m *Machine) Snapshot() State {
 	state := m.State
-	state.Strays = slices.Clone(state.Strays)
+	state.Strays, state.Early, state.Seals = slices.Clone(state.Strays), slices.Clone(state.Early), maps.Clone(state.Seals)
 	if m.Pause != nil {
-		state.Pause = &Pause{m.Pause.Since, m.Pause.Frozen, slices.Clone(m.Pause.Flushed), slices.Clone(m.Pause.Occupied)}
+		state.Pause = new(*m.Pause)
 	}
 	return state
+}
+
+// without and with leave their list as it is, so that a snapshot can share it.
+func without[T comparable](list []T, items ...T) []T {
+	return those(list, func(item T) bool { return !slices.Contains(items, item) })
+}
+
+func with[T comparable](list []T, items ...T) []T {
+	return slices.Concat(list, without(items, list...))
+}
+
+func those[T any](list []T, holds func(T) bool) (found []T) {
+	for _, item := range list {
+		if holds(item) {
+			found = append(found, item)
+		}
+	}
+	return found
 }

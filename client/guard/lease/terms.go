@@ -24,6 +24,8 @@ type Terms struct {
 	ShortestTimeout time.Duration
 	// PauseLimit is how long a pause may last before it is given up. Zero is for ever.
 	PauseLimit time.Duration
+	// LockLimit is how long a paused task may keep a lock on a share. Zero is for ever.
+	LockLimit time.Duration
 }
 
 // The shortest windows that leave time to pause and flush, and for a watchdog's two timeouts.
@@ -31,6 +33,9 @@ const (
 	ShortestWindow      = 5 * time.Second
 	ShortestArmedWindow = 15 * time.Second
 )
+
+// longestDrop is how long the guard tries to drop a volume before it resets the machine.
+const longestDrop = 3 * time.Minute
 
 // longestStart is how long a task is taken to need at most from its mount to its start.
 const longestStart = 10 * time.Minute
@@ -56,6 +61,12 @@ func (t Terms) Beat() time.Duration { return t.Window / 10 }
 // Length is how long after a heartbeat the tasks are paused.
 func (t Terms) Length() time.Duration { return 6 * t.Beat() }
 
+// writeBackAt is how long after a heartbeat the next one counts as missed.
+func (t Terms) writeBackAt() time.Duration { return 3 * t.Beat() / 2 }
+
+// giveUpAt is how long after a heartbeat a volume that is not proven is cut off. A beat is then left until the reset.
+func (t Terms) giveUpAt() time.Duration { return 7 * t.Beat() }
+
 // ResetBy is how long after a heartbeat the machine is reset, unless the pause is proven. The rest of
 // the window is for clocks that run at different rates.
 func (t Terms) ResetBy() time.Duration { return 9 * t.Beat() }
@@ -72,5 +83,6 @@ func (t Terms) agentGrace() time.Duration { return 2 * t.Window }
 // stopTime is how long tasks get to end at a shutdown. It is within agentGrace, since the agent has stopped first.
 func (t Terms) stopTime() time.Duration { return 3 * t.Window / 2 }
 
-// settleTime lets a release land that was decided while the node was still silent.
-func (t Terms) settleTime() time.Duration { return 2 * t.Beat() }
+// settleRounds is how many writes, a beat apart, follow a "down" in the leader's log until its allocations
+// are lost: the evaluation's and the plan's.
+const settleRounds = 2

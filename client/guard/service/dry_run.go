@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -19,7 +20,7 @@ import (
 )
 
 // dryRun runs the guard with every edge that could change something taken off.
-func dryRun(settings Settings, machine guard.Host, servers nomad, stop <-chan os.Signal, log hclog.Logger) error {
+func dryRun(settings Settings, machine guard.Host, servers *nomad, stop <-chan os.Signal, log hclog.Logger) error {
 	terms := termsFor(settings, servers.windows(), readMemo(settings.StateDir).ServersWindow)
 	if err := terms.Check(); err != nil {
 		return err
@@ -27,13 +28,20 @@ func dryRun(settings Settings, machine guard.Host, servers nomad, stop <-chan os
 	log = log.Named("dry-run")
 	log.Info("this is a dry run: what follows is what a guard would do, and nothing is changed")
 	if terms.Mode == structs.GuardWatchdog {
-		switch device, err := watchdog.Find(settings.Watchdog); {
-		case errors.Is(err, watchdog.ErrNeedsSoftdog):
+		choice, err := watchdog.Machine{}.Choose(settings.Watchdog, readTrial(settings.StateDir).result())
+		if errors.Is(err, watchdog.ErrNeedsSoftdog) {
 			log.Info("would load softdog")
-		case err != nil:
+		} else if err != nil {
 			return err
-		default:
-			log.Info("would open the watchdog", "device", device.Path)
+		}
+		if choice.Remark != "" {
+			log.Warn(choice.Remark)
+		}
+		for _, device := range slices.DeleteFunc([]string{choice.Device, choice.Spare}, func(path string) bool { return path == "" }) {
+			log.Info("would open the watchdog", "device", device)
+		}
+		if trial := readTrial(settings.StateDir).result(); trial != nil {
+			log.Info("in the last test, " + trial.String())
 		}
 		if err := watchdog.CheckOwnMachine(); err != nil {
 			log.Warn("would refuse to start: " + err.Error())
@@ -52,23 +60,28 @@ func dryRun(settings Settings, machine guard.Host, servers nomad, stop <-chan os
 type dryHost struct{ guard.Host }
 
 func (h dryHost) Do(work lease.Work) (lease.Survey, error) {
-	if work.Verb == lease.Evict {
+	if work.Verb == lease.Evict || work.Verb == lease.Abandon {
 		return lease.Survey{}, fmt.Errorf("in a dry run, though a volume %s", work.Why)
+	}
+	if work.Verb != lease.Freeze {
+		return lease.Survey{}, nil
 	}
 	found, err := h.Host.Do(lease.Work{Verb: lease.Await, Holdings: work.Holdings})
 	return lease.Survey{Occupied: found.Occupied}, err
 }
+
+func (dryHost) PowerOff() error { return nil }
 
 type dryFiles struct{}
 
 func (dryFiles) Save(guard.Saved) error    { return nil }
 func (dryFiles) SetMark(lease.Terms) error { return nil }
 func (dryFiles) RemoveMark() error         { return nil }
-func (dryFiles) Note(string)               {}
+func (dryFiles) Note(bool, string)         {}
 func (dryFiles) Clear() error              { return nil }
 
 // dryNomad takes a read of a ready node for a heartbeat.
-type dryNomad struct{ nomad }
+type dryNomad struct{ *nomad }
 
 func (n dryNomad) Heartbeat(ctx context.Context, server string) (rpc.Beat, error) {
 	node, err := n.Node(ctx, server, 0, 0)
@@ -78,4 +91,4 @@ func (n dryNomad) Heartbeat(ctx context.Context, server string) (rpc.Beat, error
 	return rpc.Beat{Node: node.ID}, err
 }
 
-func (dryNomad) Announce(context.Context, string, time.Time, string) error { return nil }
+func (dryNomad) Announce(context.Context, string, time.Time, string, structs.Duty) error { return nil }

@@ -30,6 +30,7 @@ type files struct {
 	mark, boot string
 	lockFile   *os.File
 	log        hclog.Logger
+	trial      trialRecord
 	*memoFile
 }
 
@@ -39,12 +40,17 @@ type stateFile struct {
 	guard.Saved
 }
 
-func openFiles(settings Settings, log hclog.Logger) (*files, error) {
+func bootID() (string, error) {
 	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(boot)), err
+}
+
+func openFiles(settings Settings, log hclog.Logger) (*files, error) {
+	boot, err := bootID()
 	if err != nil {
 		return nil, err
 	}
-	f := &files{mark: settings.Mark, boot: strings.TrimSpace(string(boot)), log: log}
+	f := &files{mark: settings.Mark, boot: boot, log: log, trial: readTrial(settings.StateDir)}
 	f.memoFile = openMemo(settings.StateDir, f.boot, log)
 	if err := os.MkdirAll(filepath.Dir(f.mark), 0o755); err != nil {
 		return nil, err
@@ -113,9 +119,21 @@ func (f *files) Save(saved guard.Saved) error {
 
 // SetMark implements guard.Files.
 func (f *files) SetMark(terms lease.Terms) error {
-	return replace(f.mark, fmt.Appendf(nil, "# Written by the nomad-csi guard, for as long as it holds.\nclient {\n  meta {\n    %q = %q\n  }\n}\n",
-		structs.GuardMetaKey, terms.Guard))
+	return replace(f.mark, fmt.Appendf(nil, markFormat, structs.GuardMetaKey, terms.Guard, structs.GuardVolumePrefix+terms.Guard.String()))
 }
+
+const markFormat = `# Written by the nomad-csi guard, for as long as it holds.
+client {
+  meta {
+    %q = %q
+  }
+  # A token can set any meta, but not this.
+  host_volume %q {
+    path      = "/dev/null"
+    read_only = true
+  }
+}
+`
 
 // RemoveMark implements guard.Files.
 func (f *files) RemoveMark() error { return remove(f.mark) }

@@ -72,15 +72,19 @@ func (m memo) write(stateDir string) error {
 	if err := replace(memoPath(stateDir), content); err != nil {
 		return err
 	}
-	dir, err := os.Open(stateDir)
+	if m.Why != "" {
+		return inDir(stateDir, unix.Syncfs) // a reset may follow, so this also saves what the machine has logged
+	}
+	return inDir(stateDir, unix.Fsync)
+}
+
+func inDir(path string, sync func(fd int) error) error {
+	dir, err := os.Open(path)
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
-	if m.Why != "" {
-		return unix.Syncfs(int(dir.Fd())) // a reset may follow, so this also saves what the machine has logged
-	}
-	return dir.Sync()
+	return sync(int(dir.Fd()))
 }
 
 func (f *memoFile) put(armedIn, why string) {
@@ -93,10 +97,10 @@ func (f *memoFile) put(armedIn, why string) {
 }
 
 // Note implements guard.Files.
-func (f *memoFile) Note(why string) {
-	if f.resets {
+func (f *memoFile) Note(armed bool, why string) {
+	if f.resets && armed {
 		f.put(f.boot, why)
-	} else if why == "" {
+	} else {
 		f.disarmed()
 	}
 }

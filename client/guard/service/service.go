@@ -17,6 +17,7 @@ import (
 	"github.com/nomad-csi/nomad-csi/client/guard"
 	"github.com/nomad-csi/nomad-csi/client/guard/host"
 	"github.com/nomad-csi/nomad-csi/client/guard/watchdog"
+	"github.com/nomad-csi/nomad-csi/client/observer"
 )
 
 // lingerSetting marks a guard that only sees the mark off the servers, after its service has stopped.
@@ -33,11 +34,11 @@ func Run(settings Settings, log hclog.Logger) error {
 	if err := host.CheckRights(); err != nil {
 		return err
 	}
-	machine, err := host.New(settings.StateDir)
+	nomad, err := connect(settings, log)
 	if err != nil {
 		return err
 	}
-	nomad, err := connect(settings)
+	machine, err := host.New(nomad.stateDir, log)
 	if err != nil {
 		return err
 	}
@@ -53,6 +54,8 @@ func Run(settings Settings, log hclog.Logger) error {
 	if lingers {
 		saved.State.Withdrawn = max(saved.State.Withdrawn, 1)
 	}
+	nomad.moved = observe(log)
+	nomad.moved(settings)
 	makeResident(log)
 
 	ctx, yield := context.WithCancel(context.Background())
@@ -83,13 +86,26 @@ func Run(settings Settings, log hclog.Logger) error {
 		},
 	}
 	if saved.Device != "" {
-		g.Watchdog = &watchdog.Device{Path: saved.Device}
+		g.Watchdog = &watchdog.Pair{Device: files.device(saved.Device), Spare: files.device(saved.Spare)}
 	}
 	if err := g.Run(ctx, saved); !errors.Is(err, context.Canceled) {
 		return err
 	}
 	log.Info("another guard takes over")
 	return nil
+}
+
+// observe returns a function that starts the observer beside the guard, in place of the last one.
+func observe(log hclog.Logger) func(Settings) {
+	stop := func() {}
+	return func(settings Settings) {
+		stop()
+		var ctx context.Context
+		ctx, stop = context.WithCancel(context.Background())
+		go observer.Beside(ctx, observer.Settings{
+			StateDir: settings.StateDir, AllocDir: settings.AllocDir, Connection: settings.Connection, LogJSON: settings.LogJSON,
+		}, log)
+	}
 }
 
 // startLingerer lets the service stop at once. A restart then takes over from that process, and one

@@ -5,7 +5,7 @@ package service
 import (
 	"cmp"
 	"errors"
-	"fmt"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -25,7 +25,7 @@ func termsFor(settings Settings, servers structs.Windows, remembered time.Durati
 	}
 	window = cmp.Or(settings.Window, window)
 	window = min(window, cmp.Or(servers.Shortest, window), cmp.Or(settings.AgentWindow, window))
-	terms := lease.Terms{Guard: structs.Guard{Mode: structs.GuardWatchdog, Window: window}, PauseLimit: settings.PauseLimit}
+	terms := lease.Terms{Guard: structs.Guard{Mode: structs.GuardWatchdog, Window: window}, PauseLimit: settings.PauseLimit, LockLimit: settings.LockLimit}
 	if settings.Watchdog == NoWatchdog {
 		terms.Mode, terms.ShortestTimeout = structs.GuardUnarmed, time.Second
 	}
@@ -33,7 +33,7 @@ func termsFor(settings Settings, servers structs.Windows, remembered time.Durati
 }
 
 // begin does all that is slow or can fail before it takes over, since a predecessor guards until then.
-func begin(settings Settings, servers nomad, lingers bool, log hclog.Logger) (*files, guard.Saved, error) {
+func begin(settings Settings, servers *nomad, lingers bool, log hclog.Logger) (*files, guard.Saved, error) {
 	f, err := openFiles(settings, log)
 	if err != nil {
 		return nil, guard.Saved{}, err
@@ -54,7 +54,7 @@ func begin(settings Settings, servers nomad, lingers bool, log hclog.Logger) (*f
 	switch {
 	case err != nil:
 	case saved.State.Armed:
-		saved = carryOn(saved, terms, lingers, log)
+		saved = f.addSoftdog(carryOn(saved, terms, lingers, log))
 	default:
 		saved, err = startAnew(settings, terms, f)
 	}
@@ -66,7 +66,7 @@ func carryOn(saved guard.Saved, wanted lease.Terms, lingers bool, log hclog.Logg
 	if lingers {
 		return saved
 	}
-	saved.State.Withdrawn, saved.Terms.PauseLimit = 0, wanted.PauseLimit
+	saved.State.Withdrawn, saved.Terms.PauseLimit, saved.Terms.LockLimit = 0, wanted.PauseLimit, wanted.LockLimit
 	shorter := saved.Terms
 	if shorter.Window = min(shorter.Window, wanted.Window); shorter.Check() == nil && shorter.TimeoutNeeded() >= min(shorter.ShortestTimeout, saved.Terms.TimeoutNeeded()) {
 		saved.Terms = shorter
@@ -81,37 +81,18 @@ func startAnew(settings Settings, terms lease.Terms, f *files) (saved guard.Save
 	if err := errors.Join(f.RemoveMark(), terms.Check()); err != nil {
 		return saved, err
 	}
-	var device *watchdog.Device
 	if terms.Mode == structs.GuardWatchdog {
-		if device, err = findWatchdog(settings.Watchdog, f); err != nil {
+		if saved.Device, saved.Spare, terms.ShortestTimeout, err = f.tryWatchdogs(settings.Watchdog, terms.TimeoutNeeded()); err != nil {
 			return saved, err
 		}
-		if terms.ShortestTimeout, err = device.Try(terms.TimeoutNeeded()); err != nil {
-			return saved, err
+	}
+	fired := slices.ContainsFunc([]string{saved.Device, saved.Spare}, watchdog.Machine{}.CausedBoot)
+	for _, message := range []string{f.memo.lastWords(f.boot, fired), f.trial.news(settings.StateDir)} {
+		if message != "" {
+			f.log.Warn(message)
+			saved.Notices = append(saved.Notices, guard.Notice{At: time.Now(), Message: message})
 		}
-		saved.Device = device.Path
 	}
-	if message := f.memo.lastWords(f.boot, device != nil && device.CausedBoot()); message != "" {
-		f.log.Warn(message)
-		saved.Notices = []guard.Notice{{At: time.Now(), Message: message}}
-	}
-	saved.Terms, f.resets = terms, device != nil
+	saved.Terms, f.resets = terms, saved.Device != ""
 	return saved, nil
-}
-
-func findWatchdog(setting string, f *files) (*watchdog.Device, error) {
-	if err := watchdog.CheckOwnMachine(); err != nil {
-		return nil, err
-	}
-	if !f.endWithBoot() {
-		return nil, fmt.Errorf("the mark %s would outlast a boot, and the guard may not: set mark to a file under /run", f.mark)
-	}
-	device, err := watchdog.Find(setting)
-	if !errors.Is(err, watchdog.ErrNeedsSoftdog) {
-		return device, err
-	}
-	if err := watchdog.LoadSoftdog(); err != nil {
-		return nil, err
-	}
-	return watchdog.Find(setting)
 }

@@ -24,13 +24,14 @@ const (
 type Guard struct {
 	DataDir, Watchdog, Mark string
 	AgentConfig             []string
-	Window, PauseLimit      time.Duration
+	// PauseLimit is structs.Never if it is set so.
+	Window, PauseLimit time.Duration
 }
 
 func (c *checker) guard(b guardBlock) Guard {
 	guard := Guard{
 		DataDir: c.path(strings.TrimSpace(b.DataDir)), Watchdog: strings.TrimSpace(b.Watchdog), Mark: c.path(strings.TrimSpace(b.Mark)),
-		Window: c.duration(b.Window, b.WindowAt, ""), PauseLimit: max(0, c.timer(b.PauseLimit, b.PauseLimitAt)),
+		Window: c.duration(b.Window, b.WindowAt, ""), PauseLimit: c.timer(b.PauseLimit, b.PauseLimitAt),
 	}
 	for _, path := range b.AgentConfig {
 		guard.AgentConfig = append(guard.AgentConfig, c.path(strings.TrimSpace(path)))
@@ -47,9 +48,15 @@ func (c *checker) guard(b guardBlock) Guard {
 }
 
 // Settings fills in what the block leaves out from the agent's own config.
-func (g Guard) Settings() (service.Settings, error) {
+func (g Guard) Settings() (service.Settings, error) { return g.SettingsFor(nil) }
+
+// SettingsFor goes by the arguments of an agent that runs, if there are any.
+func (g Guard) SettingsFor(agentArgs []string) (service.Settings, error) {
 	settings := service.Settings{
-		Watchdog: cmp.Or(g.Watchdog, defaultWatchdog), Mark: cmp.Or(g.Mark, DefaultMark), Window: g.Window, PauseLimit: g.PauseLimit,
+		Watchdog: cmp.Or(g.Watchdog, defaultWatchdog), Mark: cmp.Or(g.Mark, DefaultMark), Window: g.Window, PauseLimit: max(0, g.PauseLimit),
+	}
+	if g.PauseLimit == 0 {
+		settings.LockLimit = service.DefaultLockLimit
 	}
 	paths := g.AgentConfig
 	if _, err := os.Stat(DefaultAgentConfig); err == nil && paths == nil {
@@ -59,15 +66,18 @@ func (g Guard) Settings() (service.Settings, error) {
 	for _, path := range paths {
 		args = append(args, "-config="+path)
 	}
-	agent, err := ReadStock(args)
-	if err == nil && len(paths) > 0 {
+	agent, err := ReadStock(agentArgs)
+	if err != nil || !agent.IsClient() { // they may name files from where the agent was started
+		agent, err = ReadStock(args)
+	}
+	if err == nil && (len(paths) > 0 || agent.IsClient()) {
 		settings.Connection, err = agent.Connection()
 	}
 	if err != nil {
 		return settings, fmt.Errorf("reading the Nomad agent's config: %w. Mend it, or set agent_config in the guard block", err)
 	}
 	settings.Connection.RPCAddress = "" // the guard speaks to every server
-	settings.AgentWindow = agent.window()
+	settings.AgentWindow, settings.AgentIsServer = agent.window(), agent.IsServer()
 	if settings.StateDir, settings.AllocDir = agent.ClientDirs(g.DataDir); settings.StateDir == "" {
 		return settings, errors.New("the Nomad client's data directory is not in " + cmp.Or(strings.Join(paths, " or "), DefaultAgentConfig) +
 			": set agent_config or data_dir in the guard block")

@@ -113,7 +113,9 @@ func TestWriterOnANodeThatIsHeard(t *testing.T) {
 func TestWriterOnASilentNode(t *testing.T) {
 	guarded := func(r *region) {
 		r.detachFences()
-		r.change("n1", func(n *structs.Node) { n.Guard = structs.Guard{Mode: structs.GuardWatchdog, Window: guardWindow} })
+		r.change("n1", func(n *structs.Node) {
+			n.Guard, n.Duty = structs.Guard{Mode: structs.GuardWatchdog, Window: guardWindow}, structs.DutyGuards
+		})
 	}
 	vary(t, guarded, says, variants{
 		{"a strict job waits for the guard", func(r *region) { r.strictClaim() }, "db: guard-window"},

@@ -16,7 +16,7 @@ func guardedRegion(mode structs.GuardMode, servers structs.Windows) *region {
 	r.fileShare()
 	for _, id := range []structs.NodeID{"n1", "n2", "n3"} {
 		r.change(id, func(node *structs.Node) {
-			node.Guard, node.TimedOut = structs.Guard{Mode: mode, Window: guardWindow}, true
+			node.Guard, node.Duty, node.TimedOut = structs.Guard{Mode: mode, Window: guardWindow}, structs.DutyGuards, true
 		})
 	}
 	r.update(func(txn *state.Txn) { txn.SetWindows(servers) })
@@ -53,6 +53,14 @@ func TestGuardEvidence(t *testing.T) {
 		r.lose("db", "n1")
 		r.wait(time.Minute)
 		r.expect(t, "db: release-after")
+	})
+	t.Run("does not count unless the guard has said that it is on duty", func(t *testing.T) {
+		for _, duty := range []structs.Duty{"", structs.DutyIdle, structs.DutyAlone} {
+			r := guardedRegion(structs.GuardWatchdog, checked)
+			r.change("n1", func(node *structs.Node) { node.Duty = duty })
+			r.lose("db", "n1")
+			r.expect(t, "db: release-after")
+		}
 	})
 	t.Run("says nothing of a node that is heard", func(t *testing.T) {
 		r := guardedRegion(structs.GuardWatchdog, checked)

@@ -74,7 +74,7 @@ func TestGuardedNodeGetsANewTimerOnlyJustAfterAnElection(t *testing.T) {
 		r := newRegion()
 		r.claim("db", "n1", structs.AllocRunning)
 		node := *r.node("n1")
-		node.Guard = structs.Guard{Mode: structs.GuardWatchdog, Window: 20 * time.Second}
+		node.Guard, node.Duty = structs.Guard{Mode: structs.GuardWatchdog, Window: 20 * time.Second}, structs.DutyGuards
 		r.update(func(txn *state.Txn) {
 			txn.PutNode(&node)
 			txn.SetWindows(structs.Windows{Servers: []structs.Server{{Heartbeats: structs.Heartbeats{FailoverHeartbeatTTL: c.failoverTTL}}}})
@@ -93,7 +93,7 @@ func TestGuardedNodeIsNotMarkedDownWhileAnotherStrictTaskMayRun(t *testing.T) {
 	r.free("db", "n1")
 	r.set(structs.NodeDisconnected, "n1")
 	node := *r.node("n1")
-	node.Guard = structs.Guard{Mode: structs.GuardWatchdog, Window: 20 * time.Second}
+	node.Guard, node.Duty = structs.Guard{Mode: structs.GuardWatchdog, Window: 20 * time.Second}, structs.DutyGuards
 	writer := &structs.Alloc{ID: "a", Job: key("db"), Status: structs.AllocUnknown, Group: structs.Group{Volumes: []structs.VolumeRequest{{Source: "db"}}}}
 	r.update(func(txn *state.Txn) {
 		txn.PutNode(&node)

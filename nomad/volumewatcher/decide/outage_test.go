@@ -20,7 +20,9 @@ func down(r *region)   { r.set(structs.NodeDown, "n1") }
 func purged(r *region) { r.set(structs.NodeGone, "n1") }
 
 func guard(r *region) {
-	r.change("n1", func(n *structs.Node) { n.Guard = structs.Guard{Mode: structs.GuardWatchdog, Window: guardWindow} })
+	r.change("n1", func(n *structs.Node) {
+		n.Guard, n.Duty = structs.Guard{Mode: structs.GuardWatchdog, Window: guardWindow}, structs.DutyGuards
+	})
 }
 
 func TestPhase(t *testing.T) {

@@ -1,0 +1,116 @@
+//go:build linux
+
+package host
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/nomad-csi/nomad-csi/client/guard/lease"
+	"github.com/nomad-csi/nomad-csi/client/mounts"
+)
+
+// beneathGates runs f in a copy of the mount table that has no gates, and that no one else sees.
+func beneathGates(f func(mountTable) error) error {
+	return mounts.OnOwnThread(func() error {
+		if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+			return fmt.Errorf("copying the mount table: %w", err)
+		}
+		if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+			return fmt.Errorf("making the copy of the mount table private: %w", err)
+		}
+		table, err := readMounts("/proc/thread-self/mountinfo")
+		if err == nil {
+			err = uncover(table)
+		}
+		if err != nil {
+			return err
+		}
+		return f(table)
+	})
+}
+
+// errUnmounted is for a holding that has left the mount table. Its path leads into the machine's own file system.
+var errUnmounted = errors.New("it is no longer mounted")
+
+// opener gets hold of volumes beneath the gates. Those that are asked for together share one copy of the mount table.
+type opener struct {
+	turn    sync.Mutex
+	mu      sync.Mutex
+	waiting []*opening
+}
+
+type opening struct {
+	holding lease.Holding
+	// handle is had without a call to the storage.
+	handle int
+	err    error
+}
+
+// open may wait for the storage, and holds up no other volume then.
+func (o *opener) open(h lease.Holding) (*os.File, error) {
+	mine := &opening{holding: h}
+	o.mu.Lock()
+	o.waiting = append(o.waiting, mine)
+	o.mu.Unlock()
+	if o.serve(); mine.err != nil {
+		return nil, mine.err
+	}
+	defer unix.Close(mine.handle)
+	return os.Open("/proc/self/fd/" + strconv.Itoa(mine.handle))
+}
+
+func (o *opener) serve() {
+	o.turn.Lock()
+	defer o.turn.Unlock()
+	o.mu.Lock()
+	batch := o.waiting
+	o.waiting = nil
+	o.mu.Unlock()
+	if len(batch) == 0 {
+		return
+	}
+	err := beneathGates(func(table mountTable) error {
+		for _, each := range batch {
+			if each.err = errUnmounted; table.find(each.holding) != nil {
+				each.handle, each.err = unix.Open(each.holding.Path, unix.O_PATH|unix.O_CLOEXEC, 0)
+			}
+		}
+		return nil
+	})
+	for _, each := range batch {
+		each.err = cmp.Or(err, each.err)
+	}
+}
+
+// unlink takes mounts away with the gates still closed, so that no task can start on them in between.
+// Removing a mount point unmounts it in every other namespace.
+func unlink(paths []string) error {
+	return beneathGates(func(mountTable) error {
+		for _, path := range paths {
+			for stacked := true; stacked; {
+				stacked = unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW) == nil
+			}
+			if err := os.Remove(path); err != nil && !os.IsNotExist(err) {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// abortCalls fails the calls that wait for a share's server or a FUSE daemon. The mount stays.
+func abortCalls(h lease.Holding) error {
+	return beneathGates(func(table mountTable) error {
+		if table.find(h) == nil {
+			return errUnmounted
+		}
+		return unmount(h.Path, unix.MNT_FORCE|unix.MNT_DETACH)
+	})
+}

@@ -1,0 +1,98 @@
+//go:build linux
+
+package host
+
+import (
+	"bytes"
+	"errors"
+	"net/netip"
+	"os"
+	"strings"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/nomad-csi/nomad-csi/client/guard/lease"
+	"github.com/nomad-csi/nomad-csi/client/procs"
+	"github.com/nomad-csi/nomad-csi/client/reject"
+)
+
+// barTable is the nftables table, which is there only while a server is barred.
+const barTable = "nomad-csi-guard"
+
+func bar(servers []string) error {
+	var addresses []netip.AddrPort
+	for _, server := range servers {
+		address, err := netip.ParseAddrPort(server)
+		if err != nil {
+			return err
+		}
+		addresses = append(addresses, address)
+	}
+	if stats, _ := os.ReadFile("/proc/self/mountstats"); len(servers) > 0 && bytes.Contains(stats, []byte("pnfs=LAYOUT")) { // no file, no NFS
+		return errors.New("with parallel NFS, writes go to other servers than the mount names")
+	}
+	return reject.Drop(barTable, addresses)
+}
+
+// abortConnections covers every network namespace, since a mount's connection is in that of the plugin that made it.
+func abortConnections(server string) error {
+	address, err := netip.ParseAddrPort(server)
+	if err != nil {
+		return err
+	}
+	pids, err := procs.List()
+	seen := map[string]bool{}
+	for _, pid := range pids {
+		if name, gone := os.Readlink(procs.Path(pid, "ns/net")); gone == nil && !seen[name] {
+			seen[name] = true
+			err = errors.Join(err, ignore(procs.WithinNetworkOf(pid, func() error { return reject.Abort(address) }), os.ErrNotExist))
+		}
+	}
+	return err
+}
+
+// watchEnd returns a test of whether the kernel has dropped a share's file system. That can be long after its last mount.
+func (h *Host) watchEnd(holding lease.Holding, fsType string) func() bool {
+	if known, ok := h.ends.Load(holding); ok {
+		return known.(func() bool)
+	}
+	test := func() bool { return false }
+	if strings.HasPrefix(fsType, "nfs") { // to watch its root would take a call to the server
+		test = func() bool {
+			_, err := os.Stat("/sys/class/bdi/" + string(holding.Device))
+			return os.IsNotExist(err)
+		}
+	} else if ended, err := watchUnmount(holding); err == nil {
+		test = ended
+	} else {
+		return test
+	}
+	h.ends.Store(holding, test)
+	return test
+}
+
+func watchUnmount(holding lease.Holding) (func() bool, error) {
+	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
+	if err != nil {
+		return nil, err
+	}
+	events := os.NewFile(uintptr(fd), "inotify")
+	err = beneathGates(func(table mountTable) error {
+		if table.find(holding) == nil {
+			return errUnmounted
+		}
+		_, err := unix.InotifyAddWatch(fd, holding.Path, unix.IN_UNMOUNT)
+		return err
+	})
+	if err != nil {
+		return nil, errors.Join(err, events.Close())
+	}
+	var ended atomic.Bool
+	go func() {
+		defer events.Close()
+		_, err := events.Read(make([]byte, unix.SizeofInotifyEvent+unix.NAME_MAX+1))
+		ended.Store(err == nil)
+	}()
+	return ended.Load, nil
+}
