@@ -1,11 +1,15 @@
 package e2e
 
 import (
+	"encoding/json"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -13,6 +17,7 @@ import (
 
 	"github.com/nomad-csi/nomad-csi/e2e/checker"
 	"github.com/nomad-csi/nomad-csi/e2e/cluster"
+	"github.com/nomad-csi/nomad-csi/e2e/jobs"
 	"github.com/nomad-csi/nomad-csi/e2e/mockclient"
 	"github.com/nomad-csi/nomad-csi/e2e/sandbox"
 	"github.com/nomad-csi/nomad-csi/e2e/storage"
@@ -64,17 +69,56 @@ func BenchmarkGuardPartitions(b *testing.B) {
 	b.Run("stock", func(b *testing.B) { measure(b, 10, partitions("stock, busy", false)) })
 }
 
+// guardAtScale has a task on each volume, five times as many other mounts, and two changes of those a second.
+func guardAtScale(volumes int) trial {
+	const node = "worker-1"
+	options := cluster.Options{Workers: 1, Guarded: true, Secure: true, Heartbeats: [2]time.Duration{10 * time.Second, time.Hour}, GuardWindow: 20 * time.Second}
+	return trial{name: fmt.Sprintf("%3d volumes", volumes), runs: 1, options: options, measure: func(c *lab) {
+		c.RunPlugin(node, storage.Share.Flag())
+		for i := range volumes {
+			c.Register(cluster.Volume{ID: fmt.Sprintf("db[%d]", i)})
+		}
+		for count := 10; count <= volumes; count += 10 {
+			c.Submit(jobs.Writer{Name: "db", Volume: "db", PerAlloc: true, Count: count, Idle: true, Every: time.Minute})
+			c.Await("the tasks", func() bool { return len(c.Allocs("db", "running")) == count })
+		}
+		c.succeeds(c.Run(cluster.Command{Argv: c.On(node, "sh", "-c", `mount -t tmpfs tmpfs /mnt && for i in $(seq "$0"); do mkdir /mnt/$i && mount -t tmpfs tmpfs /mnt/$i; done`, fmt.Sprint(5*volumes))}))
+		_, err := cluster.Spawn("changes", nil, c.On(node, "sh", "-c", "while :; do umount /mnt/1; sleep 0.5; mount -t tmpfs tmpfs /mnt/1; sleep 0.5; done")...)
+		c.NoError(err)
+
+		// The last guard has seen all the tasks start, which is no part of this.
+		c.EndGuard(node, syscall.SIGKILL)
+		c.StartGuard(node, `window = "20s"`)
+		time.Sleep(20 * time.Second)
+		guard := c.GuardPid(node)
+		observer := cluster.Children(guard)[0]
+		loads := c.loads(guard, observer)
+		report("guard, % of a core", loads[0])
+		report("observer, % of a core", loads[1])
+
+		c.Partition(node)
+		c.AwaitGuardLog(node, saysProven)
+		took, err := time.ParseDuration(regexp.MustCompile(`paused_for=(\S+)`).FindStringSubmatch(c.GuardLog(node))[1])
+		c.NoError(err)
+		reportTime("from the lease's end to the proof", took)
+		report("guard in a pause, % of a core", c.loads(guard)[0])
+		c.Heal(node)
+		c.AwaitGuardLog(node, saysResumed)
+		c.NotContains(c.GuardLog(node), saysKilled)
+
+		var saved struct{ FeedDelay time.Duration }
+		state, err := os.ReadFile(cluster.MarkPath(node) + ".state")
+		c.NoError(errors.Join(err, json.Unmarshal(state, &saved)))
+		report("latest feed, ms", float64(saved.FeedDelay.Microseconds())/1000)
+		report("guard, peak MB", c.peakMB(guard))
+		report("observer, peak MB", c.peakMB(observer))
+	}}
+}
+
 func BenchmarkGuardFootprint(b *testing.B) {
-	options := cluster.Options{Workers: 2, Guarded: true, Secure: true, Heartbeats: defaultHeartbeats}
-	measure(b, 3, trial{name: "one guard, with TLS and ACLs", runs: 3, options: options, measure: func(c *lab) {
-		c.startOnShare(db)
-		time.Sleep(time.Minute) // for the heap to reach its size
-		report("% of a core", c.loads(c.GuardPid(victim))[0])
-		c.Partition(victim)
-		c.AwaitGuardLog(victim, saysProven)
-		report("% of a core, paused", c.loads(c.GuardPid(victim))[0])
-		report("peak MB", c.peakMB(c.GuardPid(victim)))
-	}})
+	for _, volumes := range []int{20, 200} {
+		b.Run(fmt.Sprint(volumes), func(b *testing.B) { measure(b, 1, guardAtScale(volumes)) })
+	}
 }
 
 // BenchmarkManyGuards runs real guards for mock nodes. They have no mounts, and share one real agent.

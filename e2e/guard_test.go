@@ -78,6 +78,10 @@ func (c *lab) writesDB(node string, after time.Time) func() bool {
 	}
 }
 
+func (c *lab) mountsOf(node string) string {
+	return cluster.Command{Argv: c.On(node, "cat", "/proc/self/mountinfo")}.Run().Stdout
+}
+
 // failsOver cuts the victim off until its job has moved, and brings it back.
 func (c *lab) failsOver(link cluster.Link) {
 	c.Cut(victim, link)
@@ -86,7 +90,7 @@ func (c *lab) failsOver(link cluster.Link) {
 	c.Heal(victim)
 	c.awaitNodeEvent(c.NodeID(victim), saysPaused)
 	c.Await("the old mount to go", func() bool {
-		mounts := cluster.Command{Argv: c.On(victim, "cat", "/proc/self/mountinfo")}.Run().Stdout
+		mounts := c.mountsOf(victim)
 		return !strings.Contains(mounts, "/per-alloc") && !strings.Contains(mounts, "/staging")
 	})
 	c.NotContains(c.GuardLog(victim), saysResumed)
@@ -273,7 +277,10 @@ func TestGuardKeepsTasksFromALateMount(t *testing.T) {
 		time.Sleep(time.Second)
 		c.Partition(victim)
 		c.AwaitWriter("db", survivor)
-		c.Await("the slow mount to end", func() bool { return len(c.Calls(storage.Mount, "db")) > 1 })
+		// The mount has reached the gate by now, and must not pass it when the pause ends.
+		time.Sleep(c.Window())
+		c.Heal(victim)
+		c.Await("the pause to end", func() bool { return !strings.Contains(c.mountsOf(victim), "nomad-csi-guard") })
 		c.False(cluster.Within(quiet, c.writesDB(victim, time.Time{})))
 	})
 }

@@ -45,6 +45,10 @@ func inGuest(t *testing.T, options guest.Options, body func(r *rig)) {
 		options.Disks = guest.Disks
 		r := &rig{lab: c, options: options, files: guest.Serve(t, c.Cluster), Guest: guest.Start(t, options)}
 		defer func() {
+			if t.Failed() {
+				agent, _ := r.Try("grep -v 'client.rpc\\|yamux' /data/nomad.log | tail -n 30; ps | tail -n 40; tail -n 20 /proc/mounts; dmesg | tail")
+				t.Logf("in the guest:\n%s", agent)
+			}
 			t.Logf("the end of the guest's console:\n%s", r.Console.Log()[max(0, len(r.Console.Log())-8000):])
 		}()
 		r.awaitGuest(func(*nomad.Node) bool { return true })
@@ -82,9 +86,11 @@ func (r *rig) setUp() {
 func (r *rig) runOn(strict bool, disks ...string) {
 	for _, disk := range disks {
 		r.Register(cluster.Volume{ID: disk})
-		r.Submit(jobs.Writer{Name: disk, Volume: disk, Keeps: true, Strict: strict, Docker: r.options.Docker, Restarts: true})
+		r.Submit(jobs.Writer{Name: disk, Volume: disk, Keeps: true, Strict: strict, Docker: r.options.Docker, Restarts: true, Every: 250 * time.Millisecond})
+	}
+	r.awaitWrites(disks...)
+	for _, disk := range disks {
 		r.AwaitAlloc(disk, "running")
-		r.awaitWrites(disk)
 	}
 }
 

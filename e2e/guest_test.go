@@ -18,12 +18,14 @@ func TestGuestPausesRealStorage(t *testing.T) {
 		disks := allDisks
 		r.setUp()
 		r.runOn(false, disks...)
+		r.Watch("")
 		flushed := func() {
 			for _, disk := range disks {
 				// A task can be frozen between its two writes.
 				r.InDelta(r.written(disk), r.stored(disk), 1, disk)
 			}
 		}
+		time.Sleep(2 * time.Second)
 		for _, disk := range disks {
 			r.Less(r.stored(disk)+2, r.written(disk), "no write to %s is pending", disk)
 		}
@@ -143,7 +145,7 @@ func TestGuestProvesItsWatchdog(t *testing.T) {
 		r.setUp()
 		r.runOn(false, "smb")
 		refused, _ := r.Try("nomad-csi csi guard -test-reset -yes")
-		r.Contains(refused, `volume "smb" is mounted here`)
+		r.Contains(refused, `smb" is mounted here`)
 		r.StopJob("smb")
 		r.awaitUnmounted()
 		r.Await("the guard to rest", func() bool { return r.sh("cat /sys/class/watchdog/*/state") == "inactive\ninactive\n" })
@@ -166,6 +168,7 @@ func TestGuestIsNotResetForVolumesThatCannotBeFlushed(t *testing.T) {
 	inGuest(t, guest.Options{}, func(r *rig) {
 		r.setUp()
 		r.runOn(false, allDisks...)
+		r.Watch("")
 		stall := func(signal syscall.Signal) {
 			for _, server := range r.files {
 				server.SignalAll(signal)
@@ -183,6 +186,8 @@ func TestGuestIsNotResetForVolumesThatCannotBeFlushed(t *testing.T) {
 		r.awaitWrites(allDisks...)
 		r.Equal(running, r.running(), "the claims held, so no task has paid")
 
+		// What a device has been handed cannot be called back, so this one takes little at a time.
+		r.sh("cd /sys/block/vdb/queue && echo 4 >nr_requests && echo 256 >max_sectors_kb")
 		r.sh("touch /data/nomad/alloc/" + r.AwaitAlloc("ext4", "running").ID + "/alloc/heavy")
 		time.Sleep(5 * time.Second)
 		r.SlowExt4(3)

@@ -29,6 +29,13 @@ func (g *Guard) probeAgent(ctx context.Context, now lease.Instant) {
 			}
 		}
 	})
+	// While no server answers the guard either, this would only fill the agent's log.
+	if g.heardAt == 0 || now.Sub(g.heardAt) > 2*g.machine.Beat() {
+		return
+	}
+	if now.Sub(g.machine.AgentWorked) < g.machine.Window {
+		pause = 2 * g.machine.Beat()
+	}
 	g.call(ctx, errand{what: "probe through"}, pause, func(ctx context.Context, sent lease.Instant) func(lease.Instant) {
 		err := g.Nomad.AgentReaches(ctx)
 		return func(lease.Instant) {

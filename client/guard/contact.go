@@ -34,8 +34,10 @@ type contacts struct {
 	// favourite took the last heartbeat, or leads.
 	favourite string
 	// reached is the last that gave the leader's answer to anything, at reachedAt.
-	reached       string
-	reachedAt     lease.Instant
+	reached   string
+	reachedAt lease.Instant
+	// heardAt is when any server last answered, with or without a leader.
+	heardAt       lease.Instant
 	agentIsServer bool
 	// awaited is the index at which the node was last seen not to be ready.
 	awaited uint64
@@ -157,7 +159,7 @@ func (g *Guard) beat(ctx context.Context, server string) {
 			if server == beat.Leader || sent > g.machine.Renewed {
 				g.favourite = server
 			}
-			g.reached, g.reachedAt = cmp.Or(g.favourite, server), now
+			g.reached, g.reachedAt, g.heardAt = cmp.Or(g.favourite, server), now, now
 			g.machine.Alone = len(beat.Servers) == 1 && g.agentIsServer
 			g.servers, g.found = slices.Sorted(slices.Values(beat.Servers)), []string{server}
 			g.machine.Accepted(beat.Node, sent, now)
@@ -170,6 +172,7 @@ func (g *Guard) poll(ctx context.Context, server string) {
 		ballot, err := g.Nomad.Poll(ctx, server)
 		return func(now lease.Instant) {
 			if g.learn(ballot.Peers); err == nil && ballot.Leader == "" {
+				g.heardAt = now
 				g.machine.Leaderless(server, ballot.Peers, sent, now)
 			}
 		}
@@ -190,7 +193,7 @@ func (g *Guard) awaitReady(ctx context.Context, server string) {
 				return
 			}
 			g.machine.Saw(asLease(node), sent, now)
-			g.reached, g.reachedAt = server, now
+			g.reached, g.reachedAt, g.heardAt = server, now, now
 			if g.awaited = 0; node.Status != structs.NodeReady {
 				g.awaited = node.ModifyIndex
 			}

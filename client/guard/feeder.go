@@ -2,6 +2,7 @@ package guard
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/nomad-csi/nomad-csi/client/guard/lease"
@@ -15,10 +16,12 @@ type feeder struct {
 	lock    chan struct{}
 	feeding lease.Feeding
 	rested  bool
+	// delay is the most by which a turn has come late, in nanoseconds.
+	delay atomic.Int64
 }
 
 func (f *feeder) run(ctx context.Context, every time.Duration) {
-	for ticks := time.Tick(every); ; {
+	for ticks, last := time.Tick(every), f.now(); ; {
 		select {
 		case <-ctx.Done():
 			return
@@ -27,6 +30,9 @@ func (f *feeder) run(ctx context.Context, every time.Duration) {
 		f.lock <- struct{}{}
 		_ = f.feed() // the next verdict meets the same fault, and reports it
 		<-f.lock
+		now := f.now()
+		f.delay.Store(max(f.delay.Load(), int64(now.Sub(last)-every)))
+		last = now
 	}
 }
 

@@ -60,7 +60,9 @@ type Saved struct {
 	// Device is the watchdog that the promise rests on, and Spare one that is fed beside it.
 	Device, Spare string
 	Servers       []string
-	Notices       []Notice
+	// FeedDelay is the most by which this guard has fed late.
+	FeedDelay time.Duration
+	Notices   []Notice
 }
 
 // Guard is one run of the guard. Only Run's goroutine touches it once that has begun.
@@ -186,6 +188,9 @@ func (g *Guard) step(ctx context.Context) {
 func (g *Guard) save() error {
 	next := g.saved
 	next.State, next.Servers, next.Notices = g.machine.Snapshot(), g.servers, g.told.notices
+	if next.FeedDelay = time.Duration(g.feeder.delay.Load()); next.FeedDelay > max(g.saved.FeedDelay, g.machine.Beat()/2) {
+		g.Log.Warn("this machine has held the guard up, and more of that would reset it", "for", next.FeedDelay.Round(time.Millisecond))
+	}
 	if reflect.DeepEqual(next, g.saved) {
 		return nil
 	}

@@ -72,7 +72,7 @@ func (w *world) startGuard() {
 	p.life, p.end = context.WithCancel(context.Background())
 	w.guard = p
 	saved := guard.Saved{Terms: lease.Terms{
-		Guard: structs.Guard{Mode: structs.GuardWatchdog, Window: window}, ShortestTimeout: 2 * time.Second, PauseLimit: w.pauseLimit,
+		Guard: structs.Guard{Mode: structs.GuardWatchdog, Window: window}, ShortestTimeout: pick(w, time.Second, 2*time.Second), PauseLimit: w.pauseLimit,
 	}}
 	if w.saved != nil {
 		w.require(json.Unmarshal(w.saved, &saved) == nil, "the state cannot be read")

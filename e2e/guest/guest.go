@@ -3,7 +3,6 @@
 package guest
 
 import (
-	"cmp"
 	_ "embed"
 	"encoding/json"
 	"errors"
@@ -91,6 +90,8 @@ const agentConfig = `
 name     = "` + Name + `"
 data_dir = "/data/nomad"
 log_level = "error"
+# An emulated processor has little to spare for figures that nobody reads.
+telemetry { collection_interval = "20s" }
 client {
   enabled                 = true
   servers                 = ["127.0.0.1:4647"]
@@ -149,15 +150,12 @@ func Start(t cluster.T, options Options) *Guest {
 	g.Link, err = cluster.NewRelay(routes)
 	require.NoError(t, err)
 	// The guest's network is made by qemu, inside the sandbox's, so it leads nowhere else.
-	argv := []string{"qemu-system-x86_64", "-smp", "1", "-m", "2048", "-nodefaults", "-display", "none", "-serial", "stdio", "-no-shutdown",
+	argv := []string{"qemu-system-x86_64", "-accel", "tcg", "-smp", "1", "-m", "1536", "-nodefaults", "-display", "none", "-serial", "stdio", "-no-shutdown",
 		"-qmp", "unix:" + qmp + ",server=on,wait=on", "-kernel", cluster.BinDir + "/vmlinuz", "-initrd", cluster.BinDir + "/initrd",
-		"-append", fmt.Sprintf("console=ttyS0 quiet panic=-1 testguest=1 docker=%t", options.Docker),
+		"-append", fmt.Sprintf("console=ttyS0 quiet mitigations=off tsc=reliable panic=-1 testguest=1 docker=%t", options.Docker),
 		"-drive", "if=virtio,format=raw,file=" + seed + ".img",
 		"-drive", fmt.Sprintf("if=virtio,id=ext4,format=raw,throttling.bps-write=%d,file=%s", ext4Speed, Ext4Image),
 		"-netdev", "user,id=net,hostfwd=tcp:" + shell + "-:22", "-device", "virtio-net-pci,netdev=net,romfile=", "-action", "watchdog=reset"}
-	for accelerator := range strings.SplitSeq(cmp.Or(os.Getenv("GUEST_ACCEL"), "tcg"), ",") {
-		argv = append(argv, "-accel", accelerator)
-	}
 	switch {
 	case options.Q35:
 		argv = append(argv, "-M", "q35", "-global", "ICH9-LPC.noreboot=true")

@@ -40,7 +40,7 @@ cp "$deploy/nomad-csi-guard.service" "$units"
 install -D -m 644 "$deploy/nomad-csi-guard.conf" "$units/nomad.service.d/nomad-csi-guard.conf"
 cp "$deploy/config.hcl" "$root/etc/nomad-csi/"
 # As in HashiCorp's package, a stop of the agent leaves its tasks.
-printf '[Unit]\nAfter=docker.service\n[Service]\nExecStart=/usr/bin/nomad agent -config /etc/nomad.d\nKillMode=process\nKillSignal=SIGINT\n' >"$units/nomad.service"
+printf '[Unit]\nAfter=docker.service\n[Service]\nExecStart=/usr/bin/nomad agent -config /etc/nomad.d\nKillMode=process\nKillSignal=SIGINT\nStandardOutput=append:/data/nomad.log\n' >"$units/nomad.service"
 cat >"$units/docker.service" <<'UNIT'
 [Unit]
 ConditionKernelCommandLine=docker=true

@@ -80,6 +80,8 @@ type Writer struct {
 	Keeps bool
 	// Durable is for a real file system: it makes the file, and flushes each line.
 	Durable bool
+	// Every is the time between lines: 50 ms unless set.
+	Every time.Duration
 	// Chroot makes the volume its root. It needs Docker.
 	Chroot bool
 	// Checked has a health check on whose failure it is restarted. Restarts lets a task that ends start again.

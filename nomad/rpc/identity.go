@@ -26,6 +26,8 @@ type identity struct {
 	sought bool
 	// refused is the last that the leader did not take as it was.
 	refused string
+	// denials counts the heartbeats in a row that have failed.
+	denials int
 }
 
 // borrow looks for the agent's token, if there is a reason to.
@@ -50,11 +52,11 @@ func (i *identity) borrow(node structs.NodeID, stateDir string) {
 // keep takes a token that the leader has signed for us. It does that when the agent's is near its end, and so
 // does the same for the agent at its next heartbeat. Ours then serves until it is near its own end.
 func (i *identity) keep(node structs.NodeID, signed string) {
-	if signed == "" {
-		return
-	}
 	i.mu.Lock()
 	defer i.mu.Unlock()
+	if i.denials = 0; signed == "" {
+		return
+	}
 	i.node, i.refused, i.signed, i.sought = node, cmp.Or(i.signed, i.refused), signed, false
 }
 
@@ -67,11 +69,15 @@ func (i *identity) token(node structs.NodeID) string {
 	return i.signed
 }
 
-func (i *identity) forget() {
+// mostDenials is more than one, since a leader that has just started takes no token until it has its keys.
+const mostDenials = 4
+
+// deny falls back on the node's secret, and goes back to the agent's token if that fails too.
+func (i *identity) deny() {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	if i.signed != "" {
-		i.refused, i.signed, i.sought = i.signed, "", false
+	if i.denials++; i.denials >= mostDenials || i.signed == "" {
+		i.refused, i.signed, i.sought, i.denials = i.signed, "", false, 0
 	}
 }
 

@@ -31,10 +31,15 @@ func TestAGuardUsesTheAgentsOwnIdentity(t *testing.T) {
 	require.Equal(t, "signed for the guard", i.token("n1"), "the agent's is near its end")
 
 	store(token(ours, 3))
-	i.forget()
-	i.borrow("n1", dir)
-	require.Equal(t, token(ours, 3), i.token("n1"))
-	i.forget()
-	i.borrow("n1", dir)
-	require.Empty(t, i.token("n1"), "the secret is left")
+	afterDenials := func(n int) string {
+		for range n {
+			i.deny()
+			i.borrow("n1", dir)
+		}
+		return i.token("n1")
+	}
+	require.Equal(t, token(ours, 3), afterDenials(mostDenials))
+	require.Equal(t, token(ours, 3), afterDenials(mostDenials-1))
+	require.Empty(t, afterDenials(1), "the secret is left")
+	require.Equal(t, token(ours, 3), afterDenials(1))
 }

@@ -123,12 +123,13 @@ func (s *Self) Heartbeat(ctx context.Context, server string) (Beat, error) {
 		}{h, structs.NodeReady}
 	})
 	if errors.As(err, new(*ServerError)) && !errors.Is(err, ErrNoLeader) {
-		s.identity.forget()
+		s.identity.deny()
+	} else if err == nil {
+		s.identity.keep(beat.Node, reply.SignedIdentity)
 	}
 	if err == nil && reply.HeartbeatTTL == 0 {
 		err = errNoTimer
 	}
-	s.identity.keep(beat.Node, reply.SignedIdentity)
 	beat.Leader = reply.LeaderRPCAddr
 	for _, peer := range reply.Servers {
 		beat.Servers = append(beat.Servers, peer.RPCAdvertiseAddr)

@@ -105,12 +105,22 @@ func unlink(paths []string) error {
 	})
 }
 
-// abortCalls fails the calls that wait for a share's server or a FUSE daemon. The mount stays.
-func abortCalls(h lease.Holding) error {
+// abortCalls fails the calls that wait for a share's server or a FUSE daemon, again and again while more come. The mount stays.
+func abortCalls(h lease.Holding, moreCame func() bool) error {
 	return beneathGates(func(table mountTable) error {
 		if table.find(h) == nil {
-			return errUnmounted
+			return nil
 		}
-		return unmount(h.Path, unix.MNT_FORCE|unix.MNT_DETACH)
+		busy, err := unix.Open(h.Path, unix.O_PATH|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return err
+		}
+		defer unix.Close(busy)
+		for again := true; again; again = moreCame() {
+			if err := unix.Unmount(h.Path, unix.MNT_FORCE|unix.UMOUNT_NOFOLLOW); !errors.Is(err, unix.EBUSY) {
+				return err
+			}
+		}
+		return nil
 	})
 }

@@ -5,6 +5,7 @@ package host
 import (
 	"cmp"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -206,7 +207,9 @@ func (c *census) examine(p process, named string) (m member, err error) {
 	alloc := cmp.Or(s.alloc, named)
 	own := c.byAlloc[alloc]
 	if m.reaches = s.reaches; len(m.reaches) == 0 {
-		m.reaches, err = c.openedBy(p.thread)
+		if m.reaches, err = c.openedBy(p.thread); len(m.reaches) > 0 && p.namespace == c.namespace && isObserver(p.pid) {
+			m.reaches = nil
+		}
 	}
 	if c.tenants[alloc] {
 		// Two allocations may share a volume, and each answers only for its own mount of it.
@@ -214,6 +217,13 @@ func (c *census) examine(p process, named string) (m member, err error) {
 	}
 	m.paths, m.byMounts = slices.Concat(own, m.reaches), len(own) > 0 || len(s.reaches) > 0
 	return m, err
+}
+
+// isObserver knows ours, which opens each volume every few seconds and writes nothing.
+func isObserver(pid int) bool {
+	command, _ := os.ReadFile(procs.Path(pid, "cmdline")) // one that has ended is none
+	program, args, _ := strings.Cut(string(command), "\x00")
+	return strings.HasPrefix(filepath.Base(program), "nomad-csi") && strings.HasPrefix(args, "csi\x00observe\x00")
 }
 
 // usersIn takes a cgroup whole if it is a task's or a container's own. Otherwise each process goes by itself.

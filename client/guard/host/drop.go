@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/nomad-csi/nomad-csi/client/guard/lease"
 )
@@ -44,7 +45,7 @@ func (h *Host) drop(work lease.Work) (lease.Survey, error) {
 	case d.first.Kind == lease.Block && !stays:
 		return d.discardFileSystem()
 	case d.first.Kind == lease.FUSE && !stays:
-		return d.then(func() error { return ignore(abortCalls(d.first), errUnmounted) })
+		return d.then(func() error { return abortCalls(d.first, func() bool { return false }) })
 	case flushed:
 		return d.then(func() error { return nil })
 	}
@@ -102,6 +103,9 @@ func (d dropping) discardFileSystem() (lease.Survey, error) {
 // discardShare runs while no packet reaches the server. It ends when the kernel has forgotten the file system and all that it had to send.
 func (d dropping) discardShare(stays bool) (lease.Survey, error) {
 	gone := d.watchEnd(d.first, d.fsType)
+	if d.fsType == "" && !gone() {
+		return lease.Survey{}, fmt.Errorf("the kernel has yet to let go of volume %q", d.first.Volume)
+	}
 	found, killErr := d.endUsers(d.work.Holdings)
 	if stays {
 		found.NeedsReset = fmt.Sprintf("volume %q %s, and what it has yet to write is mixed with another volume's", d.first.Volume, d.work.Why)
@@ -109,14 +113,20 @@ func (d dropping) discardShare(stays bool) (lease.Survey, error) {
 	if err := abortConnections(d.first.Server); err != nil {
 		found.NeedsReset = fmt.Sprintf("volume %q %s, and the kernel cannot discard what it has yet to send (%v)", d.first.Volume, d.work.Why, err)
 	}
-	if err := ignore(abortCalls(d.first), errUnmounted); err != nil || killErr != nil || found.NeedsReset != "" {
+	if err := abortCalls(d.first, followCalls(d.first.Server)); err != nil || killErr != nil || found.NeedsReset != "" {
 		return found, errors.Join(err, killErr, errors.New("it has yet to be discarded"))
 	}
-	if err := unlink(d.paths); err != nil {
-		return found, err
-	}
+	unlinked := make(chan error, 1)
+	go func() { unlinked <- unlink(d.paths) }() // the last unmount takes leave of the server, and so waits for the bar
 	if !eventually(gone) {
 		return found, fmt.Errorf("the kernel has yet to let go of volume %q", d.first.Volume)
+	}
+	select {
+	case err := <-unlinked:
+		if err != nil {
+			return found, err
+		}
+	case <-time.After(settleLimit):
 	}
 	return found, abortConnections(d.first.Server)
 }

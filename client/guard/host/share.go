@@ -5,12 +5,16 @@ package host
 import (
 	"bytes"
 	"errors"
+	"net"
 	"net/netip"
 	"os"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/prometheus/procfs"
 
 	"github.com/nomad-csi/nomad-csi/client/guard/lease"
 	"github.com/nomad-csi/nomad-csi/client/procs"
@@ -50,6 +54,28 @@ func abortConnections(server string) error {
 		}
 	}
 	return err
+}
+
+// followCalls returns a test of whether NFS still ends calls to a server. A task that dies closes its files one by one.
+func followCalls(server string) func() bool {
+	address, _, _ := net.SplitHostPort(server) // it was made from the two
+	count := func() (calls uint64) {
+		self, _ := procfs.Self()
+		all, _ := self.MountStats() // with none, one round is all
+		for _, mount := range all {
+			if nfs, ok := mount.Stats.(*procfs.MountStatsNFS); ok && nfs.Opts["addr"] == address {
+				for _, operation := range nfs.Operations {
+					calls += operation.Requests
+				}
+			}
+		}
+		return calls
+	}
+	last, start := count(), time.Now()
+	return func() bool {
+		before := last
+		return eventually(func() bool { last = count(); return last != before }) && time.Since(start) < time.Minute
+	}
 }
 
 // watchEnd returns a test of whether the kernel has dropped a share's file system. That can be long after its last mount.

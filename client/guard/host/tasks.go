@@ -9,6 +9,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
+
 	"github.com/nomad-csi/nomad-csi/client/guard/lease"
 )
 
@@ -66,6 +68,7 @@ func (h *Host) freeze(users []user) (lease.Survey, error) {
 	for _, u := range running {
 		found.Stirring = append(found.Stirring, u.reaches...)
 		if _, alone := u.holder.(loner); alone {
+			h.log.Warn("stopping a process that is no task's and has a volume open", "what", hclog.Quote(u.String()))
 			// It may have forked since the search, which only the next one shows.
 			found.Loose = append(found.Loose, u.reaches...)
 		}
@@ -76,7 +79,7 @@ func (h *Host) freeze(users []user) (lease.Survey, error) {
 	})
 	for _, u := range running {
 		found.Loose = append(found.Loose, u.reaches...)
-		h.log.Debug("does not freeze, and may be waiting for the storage", "what", u.String())
+
 	}
 	return found, err
 }

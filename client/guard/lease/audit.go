@@ -40,7 +40,7 @@ func (m *Machine) Wrote(sent, now Instant) {
 	if !m.hasWritten() {
 		m.writeSent, m.written = sent, now
 	}
-	if m.roundAt < m.StampChanged {
+	if m.roundAt <= m.StampChanged {
 		m.rounds = 0
 	}
 	if m.isRound(sent) && m.rounds < settleRounds {

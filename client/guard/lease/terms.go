@@ -65,7 +65,12 @@ func (t Terms) Length() time.Duration { return 6 * t.Beat() }
 func (t Terms) writeBackAt() time.Duration { return 3 * t.Beat() / 2 }
 
 // giveUpAt is how long after a heartbeat a volume that is not proven is cut off. A beat is then left until the reset.
-func (t Terms) giveUpAt() time.Duration { return 7 * t.Beat() }
+func (t Terms) giveUpAt() time.Duration {
+	if !t.canReset() {
+		return t.ResetBy() - t.Beat()
+	}
+	return t.ResetBy() - t.ShortestTimeout - t.Beat()
+}
 
 // ResetBy is how long after a heartbeat the machine is reset, unless the pause is proven. The rest of
 // the window is for clocks that run at different rates.

@@ -248,6 +248,9 @@ func (m *Machine) Done(work Work, found Survey, failed bool, now Instant) {
 	if failed || work.Verb == Await {
 		p.next = now + Instant(m.Beat()/8)
 	}
+	if failed && m.Proven(now) { // there is no hurry
+		p.next = now + Instant(m.Beat()/2)
+	}
 	if found.NeedsReset != "" {
 		m.condemn(found.NeedsReset)
 	}

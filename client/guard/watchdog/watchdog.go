@@ -131,8 +131,7 @@ func (d *Device) Try(needed time.Duration) (shortest time.Duration, err error) {
 	if info.Options&unix.WDIOF_MAGICCLOSE == 0 {
 		return 0, fmt.Errorf("%s stops when the guard is killed: set watchdog = %q", d.Path, Soft)
 	}
-	// One second would leave a busy machine too little time between feeds.
-	for shortest = 2 * time.Second; shortest <= needed; shortest += time.Second {
+	for shortest = time.Duration(max(1, d.Rounds)) * time.Second; shortest <= needed; shortest += time.Second {
 		if err = d.setTimeout(shortest); err == nil {
 			return shortest, nil
 		}

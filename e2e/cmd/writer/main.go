@@ -27,6 +27,7 @@ func main() {
 	durable := flag.Bool("durable", false, "make the file, and wait for each line to reach the disk")
 	chroot := flag.Bool("chroot", false, "make the volume the root, as an SFTP server does")
 	listen := flag.String("listen", "", "answer health checks at this address")
+	every := flag.Duration("every", 50*time.Millisecond, "the time between lines")
 	flag.Parse()
 
 	journals, err := os.OpenRoot("/journal")
@@ -54,7 +55,7 @@ func main() {
 
 	line := checker.Line{Alloc: os.Getenv("NOMAD_ALLOC_ID"), Node: os.Getenv("NODE_NAME"), Disk: *disk}
 	journal := fmt.Sprintf("%s-%s", line.Alloc, os.Getenv("NOMAD_TASK_NAME"))
-	for start := time.Now(); *lifetime == 0 || time.Since(start) < *lifetime; time.Sleep(50 * time.Millisecond) {
+	for start := time.Now(); *lifetime == 0 || time.Since(start) < *lifetime; time.Sleep(*every) {
 		if *idle {
 			continue
 		}
