@@ -12,7 +12,7 @@
 
 # guard {
 #   watchdog    = "/dev/watchdog"
-#   pause_limit = "never"
+#   pause_limit = "10m"
 # }
 
 # failover {

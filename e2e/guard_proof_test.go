@@ -14,6 +14,7 @@ import (
 
 	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/e2e/cluster"
+	"github.com/nomad-csi/nomad-csi/e2e/jobs"
 	"github.com/nomad-csi/nomad-csi/e2e/sandbox"
 	"github.com/nomad-csi/nomad-csi/e2e/storage"
 )
@@ -38,6 +39,7 @@ func TestGuardAccountsForEveryWriter(t *testing.T) {
 		c.RunPlugin(node, storage.Share.Flag())
 		c.run(job)
 		mount, files := c.mountOn(node), c.Storage.SharePath("db")
+		c.run(jobs.Writer{Name: "web", Volume: "web", Prefer: node, Docker: true, Restarts: true})
 		const loop = "while :; do echo line %s; sleep 0.1; done"
 		c.NoError(os.MkdirAll(files+"/podman", 0o777))
 		c.NoError(os.WriteFile(files+"/podman/data", nil, 0o666))
@@ -73,10 +75,14 @@ func TestGuardAccountsForEveryWriter(t *testing.T) {
 
 		c.Cut(node, cluster.Silent)
 		c.AwaitGuardLog(node, saysProven)
-		paused := sizes()
-		time.Sleep(quiet)
+		paused, web := sizes(), c.Lines("web")
+		c.KillContainer(node, "write", web[0].Alloc)
+		time.Sleep(2 * quiet)
 		c.Equal(paused, sizes())
+		c.Equal(web, c.Lines("web"), "a container that starts in the pause must wait")
 		c.Heal(node)
+		c.Await("it to start", func() bool { return len(c.Lines("web")) > len(web) })
+		c.Equal(web[0].Alloc, c.Lines("web")[len(web)].Alloc)
 		allWrite()
 		c.writesOn(before)
 	})

@@ -52,7 +52,7 @@ func inGuest(t *testing.T, options guest.Options, body func(r *rig)) {
 			t.Logf("the end of the guest's console:\n%s", r.Console.Log()[max(0, len(r.Console.Log())-8000):])
 		}()
 		r.awaitGuest(func(*nomad.Node) bool { return true })
-		c.Submit(jobs.Plugin{Name: "san", ID: cluster.Plugin, Type: jobs.Monolith, Args: []string{storage.Share.Flag()}})
+		c.Submit(jobs.Plugin{Name: "san", ID: cluster.Plugin, Type: jobs.Monolith, NoLogs: true, Args: []string{storage.Share.Flag()}})
 		c.AwaitPlugin(cluster.Plugin, 1, 1)
 		body(r)
 	})
@@ -86,7 +86,7 @@ func (r *rig) setUp() {
 func (r *rig) runOn(strict bool, disks ...string) {
 	for _, disk := range disks {
 		r.Register(cluster.Volume{ID: disk})
-		r.Submit(jobs.Writer{Name: disk, Volume: disk, Keeps: true, Strict: strict, Docker: r.options.Docker, Restarts: true, Every: 250 * time.Millisecond})
+		r.Submit(jobs.Writer{Name: disk, Volume: disk, Keeps: true, Strict: strict, Docker: r.options.Docker, Restarts: true, NoLogs: true, Every: 250 * time.Millisecond})
 	}
 	r.awaitWrites(disks...)
 	for _, disk := range disks {

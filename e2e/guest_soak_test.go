@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"io"
 	"maps"
 	"math/rand/v2"
 	"os"
@@ -47,6 +48,8 @@ func soak(t *testing.T, kinds []soakEvent, run func(r *rig, event func() string)
 				r.runOn(false, allDisks...)
 				r.Watch("")
 				random := rand.New(rand.NewPCG(uint64(soakSeed), uint64(i)))
+				progress, err := os.Create(cluster.LogDir + "/soak.log")
+				r.NoError(err)
 				var deck []int
 				for n := i; n < soakEvents; n += soakGuests {
 					if len(deck) == 0 {
@@ -57,7 +60,7 @@ func soak(t *testing.T, kinds []soakEvent, run func(r *rig, event func() string)
 						t.Log(time.Now().Format(time.TimeOnly), "event:", name)
 						return name
 					})
-					fmt.Printf("%s%s: %s\n", reportMark, t.Name(), outcome)
+					fmt.Fprintf(io.MultiWriter(os.Stdout, progress), "%s%s %s: %s\n", reportMark, time.Now().Format(time.TimeOnly), t.Name(), outcome)
 					deck = deck[1:]
 				}
 			})

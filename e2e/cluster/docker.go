@@ -91,6 +91,14 @@ func (c *Cluster) startEngine(w *worker) {
 	c.must(err)
 }
 
+// KillContainer has a worker's engine kill an allocation's task, as Nomad does on a failed check.
+func (c *Cluster) KillContainer(name, task, allocID string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	result := Command{Argv: []string{debian.Dir("docker") + "/usr/bin/docker", "-H", c.workers[name].dockerSocket(), "kill", task + "-" + allocID}}.Run()
+	require.Zero(c.t, result.Code, result.Output())
+}
+
 // KillEngine kills a worker's Docker engine. Its containers run on.
 func (c *Cluster) KillEngine(name string) {
 	c.mu.Lock()

@@ -116,6 +116,7 @@ client {
 }
 plugin "docker" {
   config {
+    disable_log_collection = true
     gc { image = false }
   }
 }
@@ -150,9 +151,10 @@ func Start(t cluster.T, options Options) *Guest {
 	g.Link, err = cluster.NewRelay(routes)
 	require.NoError(t, err)
 	// The guest's network is made by qemu, inside the sandbox's, so it leads nowhere else.
+	// With fixed addresses, qemu need not translate a program again at each of its starts.
 	argv := []string{"qemu-system-x86_64", "-accel", "tcg", "-smp", "1", "-m", "1536", "-nodefaults", "-display", "none", "-serial", "stdio", "-no-shutdown",
 		"-qmp", "unix:" + qmp + ",server=on,wait=on", "-kernel", cluster.BinDir + "/vmlinuz", "-initrd", cluster.BinDir + "/initrd",
-		"-append", fmt.Sprintf("console=ttyS0 quiet mitigations=off tsc=reliable panic=-1 testguest=1 docker=%t", options.Docker),
+		"-append", fmt.Sprintf("console=ttyS0 quiet mitigations=off tsc=reliable norandmaps nokaslr apparmor=0 panic=-1 testguest=1 docker=%t", options.Docker),
 		"-drive", "if=virtio,format=raw,file=" + seed + ".img",
 		"-drive", fmt.Sprintf("if=virtio,id=ext4,format=raw,throttling.bps-write=%d,file=%s", ext4Speed, Ext4Image),
 		"-netdev", "user,id=net,hostfwd=tcp:" + shell + "-:22", "-device", "virtio-net-pci,netdev=net,romfile=", "-action", "watchdog=reset"}

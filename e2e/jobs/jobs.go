@@ -39,6 +39,7 @@ type Plugin struct {
 	Count   int
 	Command string
 	Args    []string
+	NoLogs  bool
 }
 
 // HCL is the job file.
@@ -80,6 +81,8 @@ type Writer struct {
 	Keeps bool
 	// Durable is for a real file system: it makes the file, and flushes each line.
 	Durable bool
+	// NoLogs spares the node a process. It needs Nomad 1.6.
+	NoLogs bool
 	// Every is the time between lines: 50 ms unless set.
 	Every time.Duration
 	// Chroot makes the volume its root. It needs Docker.

@@ -86,7 +86,7 @@ func (s Scene) Hold(c *decide.Case) api.Hold {
 	}
 	if s.Viewer.Nodes() {
 		hold.NodeStatus, hold.ExternalNodeID = string(c.Outage.Status()), string(c.Host)
-		if c.Node.Guard.Mode != "" {
+		if c.Node.Guard.Mode != "" && c.Node.Duty.Binds() {
 			hold.Guard = string(c.Node.Guard.State(s.View.Windows))
 		}
 	}

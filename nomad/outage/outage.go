@@ -101,6 +101,11 @@ func TaskOf(alloc *structs.Alloc) Task {
 	return UnknownReader
 }
 
+// HasGuard reports whether a guard sends the node's heartbeats, also one that rests.
+func (o Outage) HasGuard() bool {
+	return o.Guard == structs.GuardArmed || o.Guard == structs.GuardPausesOnly
+}
+
 // Guards reports whether the node's guard is trusted with such a task. One that asked to outlast a
 // partition needs more than a guard that may have died, or that lets it run on since it only reads.
 func (o Outage) Guards(task Task) bool {

@@ -121,14 +121,21 @@ func (m *Machine) began(work Work) {
 	case Hold:
 		m.Early = with(m.Early, work.Holdings...)
 	case Flush:
-		if h := work.Holdings[0]; h.Kind == Block && m.Seals[h.Device] == "" {
-			m.Seals[h.Device] = SealPaused
-		}
+		m.seal(work.Holdings[0])
 	case Thaw:
 		m.Lapsed, m.Pause.Frozen, m.Pause.Still, m.Pause.Flushed, m.Pause.Barred = 0, 0, nil, nil, nil
 		for _, p := range m.lanes {
 			p.void = true
 		}
+		for _, h := range m.Holdings { // whoever froze it
+			m.seal(h)
+		}
+	}
+}
+
+func (m *Machine) seal(h Holding) {
+	if h.Kind == Block && m.Seals[h.Device] == "" {
+		m.Seals[h.Device] = SealPaused
 	}
 }
 

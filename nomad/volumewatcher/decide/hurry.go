@@ -50,7 +50,7 @@ func (d *decider) orderProbes() {
 func (d *decider) hasLongTimer(o outage.Outage) bool {
 	window := o.Node.Guard.Window
 	isShort := func(s structs.Server) bool { return s.FailoverTTL() < 2*window }
-	return o.Guards(outage.Ordinary) && d.within(window/2, d.view.ElectedAt) && !slices.ContainsFunc(d.view.Windows.Servers, isShort)
+	return o.HasGuard() && d.within(window/2, d.view.ElectedAt) && !slices.ContainsFunc(d.view.Windows.Servers, isShort)
 }
 
 // hurryNomad marks the nodes down that are off, and lets the leader find a dead guarded one in the usual time.
