@@ -108,12 +108,10 @@ func (r *rig) awaitWrites(disks ...string) {
 	}
 }
 
-// weigh has every task write more than its storage takes, or ends that.
-func (r *rig) weigh(heavy bool) {
-	r.sh(fmt.Sprintf(`for dir in /data/nomad/alloc/*/alloc; do %s $dir/heavy; done`, map[bool]string{true: "touch", false: "rm -f"}[heavy]))
-	if heavy {
-		time.Sleep(8 * time.Second)
-	}
+// weigh has a disk's task write more than its storage takes.
+func (r *rig) weigh(disk string) {
+	r.sh("touch /data/nomad/alloc/" + r.AwaitAlloc(disk, "running").ID + "/alloc/heavy")
+	time.Sleep(6 * time.Second)
 }
 
 func (r *rig) setEligible(eligible bool) {

@@ -101,11 +101,12 @@ func stalls(disk string) func(*rig) func() {
 	}
 }
 
-func heavy(event soakEvent) soakEvent {
+func heavy(event soakEvent, among ...string) soakEvent {
 	return func(r *rig, random *rand.Rand) string {
-		r.weigh(true)
+		disk := among[random.IntN(len(among))]
+		r.weigh(disk)
 		defer r.Try("rm -f /data/nomad/alloc/*/alloc/heavy")
-		return event(r, random) + ", under heavy writers"
+		return event(r, random) + ", under a heavy writer on " + disk
 	}
 }
 
@@ -113,7 +114,7 @@ var partition = cutWhile("partition", inShell("true"))
 
 var guestFaults = []soakEvent{
 	partition,
-	heavy(partition),
+	heavy(partition, allDisks...),
 	cutWhile("partition, and the guard is killed", inShell("killall -9 nomad-csi")),
 	cutWhile("partition, and the guard stalls", inShell("killall -STOP nomad-csi")),
 	cutWhile("partition, and the agent is killed", inShell("killall -9 nomad; systemctl --no-block restart nomad")),
@@ -122,7 +123,7 @@ var guestFaults = []soakEvent{
 	heavy(cutWhile("partition, and the disk is slow", func(r *rig) func() {
 		r.SlowExt4(3)
 		return func() { r.SlowExt4(1) }
-	})),
+	}), "ext4"),
 	func(r *rig, random *rand.Rand) string {
 		for range 3 {
 			r.Link.Set(cluster.Silent)
@@ -236,7 +237,7 @@ var harmlessEvents = []soakEvent{
 		r.StartServer(leader)
 		return "an election"
 	},
-	heavy(rebootServers),
+	heavy(rebootServers, "ext4", "ext4", "nfs", "smb"),
 	func(r *rig, random *rand.Rand) string {
 		restart := time.AfterFunc(13*time.Second, func() { r.Try("systemctl restart nomad") })
 		defer restart.Stop()

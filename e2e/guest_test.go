@@ -188,8 +188,7 @@ func TestGuestIsNotResetForVolumesThatCannotBeFlushed(t *testing.T) {
 
 		// What a device has been handed cannot be called back, so this one takes little at a time.
 		r.sh("cd /sys/block/vdb/queue && echo 4 >nr_requests && echo 256 >max_sectors_kb")
-		r.sh("touch /data/nomad/alloc/" + r.AwaitAlloc("ext4", "running").ID + "/alloc/heavy")
-		time.Sleep(5 * time.Second)
+		r.weigh("ext4")
 		r.SlowExt4(3)
 		stall(syscall.SIGSTOP)
 		r.Link.Set(cluster.Silent)
@@ -218,7 +217,7 @@ func TestGuestStaysOffAfterAShutdownWithNoServer(t *testing.T) {
 				r.setUp()
 				r.runOn(false, "ext4")
 				if slow {
-					r.weigh(true)
+					r.weigh("ext4")
 					r.SlowExt4(1000)
 				}
 				// The task cannot end when it is asked to.

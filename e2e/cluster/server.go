@@ -118,7 +118,8 @@ func (c *Cluster) SetServerConfig(config string) { c.options.ServerConfig = conf
 func ServerDir(i int) string { return fmt.Sprintf("%s/server-%d", sandbox.Dir, i+1) }
 
 func (c *Cluster) configFlags(name, role, config string) []string {
-	config += fmt.Sprintf("region = %q\n%s\n", c.options.Region, c.options.ExtraConfig)
+	// Collecting figures each second is most of what an idle agent does.
+	config += fmt.Sprintf("telemetry { collection_interval = \"30s\" }\nregion = %q\n%s\n", c.options.Region, c.options.ExtraConfig)
 	if c.options.ACLs {
 		config += "acl { enabled = true }\n"
 	}

@@ -23,6 +23,8 @@ import (
 // mount namespace has that mounted anywhere but behind the gates, or if it has a file of it open or mapped.
 type census struct {
 	*Host
+	// tasksOnly leaves out open files, which are most of the work.
+	tasksOnly bool
 	// byDevice and byAlloc have the holdings that are asked about.
 	byDevice map[lease.DeviceID][]lease.Holding
 	byAlloc  map[string][]string
@@ -83,6 +85,16 @@ func (h *Host) findUsers(holdings []lease.Holding) ([]user, error) {
 	if err != nil {
 		return nil, err
 	}
+	return c.users()
+}
+
+// findTasks is for a step that must be quick, and proves nothing.
+func (h *Host) findTasks(holdings []lease.Holding) ([]user, error) {
+	c, err := h.newCensus(holdings)
+	if err != nil {
+		return nil, err
+	}
+	c.tasksOnly = true
 	return c.users()
 }
 
@@ -206,7 +218,7 @@ func (c *census) examine(p process, named string) (m member, err error) {
 	}
 	alloc := cmp.Or(s.alloc, named)
 	own := c.byAlloc[alloc]
-	if m.reaches = s.reaches; len(m.reaches) == 0 {
+	if m.reaches = s.reaches; len(m.reaches) == 0 && !c.tasksOnly {
 		if m.reaches, err = c.openedBy(p.thread); len(m.reaches) > 0 && p.namespace == c.namespace && isObserver(p.pid) {
 			m.reaches = nil
 		}

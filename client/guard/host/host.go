@@ -152,6 +152,9 @@ func (h *Host) Do(work lease.Work) (none lease.Survey, err error) {
 		return h.drop(work)
 	case lease.Unmount:
 		return h.unmountAll(work.Holdings)
+	case lease.Hold:
+		tasks, err := h.findTasks(work.Holdings)
+		return none, errors.Join(err, each(tasks, holder.freeze))
 	case lease.Freeze:
 		err = h.withTable(h.closeGates) // first, or a task could start after the search
 	}
@@ -160,7 +163,7 @@ func (h *Host) Do(work lease.Work) (none lease.Survey, err error) {
 		return none, findErr
 	}
 	switch work.Verb {
-	case lease.Freeze, lease.Hold:
+	case lease.Freeze:
 		found, freezeErr := h.freeze(users)
 		return found, errors.Join(err, freezeErr)
 	case lease.Thaw:
