@@ -25,7 +25,6 @@ import (
 var (
 	soakEvents = numberIn("EVENTS", 3)
 	soakGuests = numberIn("GUESTS", 1)
-	soakSeed   = numberIn("SEED", 0)
 )
 
 func numberIn(setting string, otherwise int) int {
@@ -47,7 +46,7 @@ func soak(t *testing.T, kinds []soakEvent, run func(r *rig, event func() string)
 				r.setUp()
 				r.runOn(false, allDisks...)
 				r.Watch("")
-				random := rand.New(rand.NewPCG(uint64(soakSeed), uint64(i)))
+				random := rand.New(rand.NewPCG(uint64(numberIn("SEED", 0)), uint64(i)))
 				progress, err := os.Create(cluster.LogDir + "/soak.log")
 				r.NoError(err)
 				var deck []int

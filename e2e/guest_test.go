@@ -151,7 +151,7 @@ func TestGuestProvesItsWatchdog(t *testing.T) {
 		r.Await("the guard to rest", func() bool { return r.sh("cat /sys/class/watchdog/*/state") == "inactive\ninactive\n" })
 
 		// With no volume, a guard that is killed resets nothing.
-		r.sh(`timeout 25 sh -c 'while :; do killall -9 nomad-csi; sleep 0.3; done' || true`)
+		r.sh(`for i in $(seq 50); do killall -q -9 nomad-csi; sleep 0.4; done`)
 		refused, _ = r.Try("nomad-csi csi guard -test-reset")
 		r.Contains(refused, "needs a confirmation")
 		r.Empty(r.Fired())
@@ -218,7 +218,7 @@ func TestGuestStaysOffAfterAShutdownWithNoServer(t *testing.T) {
 				r.runOn(false, "ext4")
 				if slow {
 					r.weigh("ext4")
-					r.SlowExt4(1000)
+					r.SlowExt4(10)
 				}
 				// The task cannot end when it is asked to.
 				r.sh("killall -STOP writer")

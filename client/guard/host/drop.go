@@ -106,14 +106,18 @@ func (d dropping) discardShare(stays bool) (lease.Survey, error) {
 	if d.fsType == "" && !gone() {
 		return lease.Survey{}, fmt.Errorf("the kernel has yet to let go of volume %q", d.first.Volume)
 	}
-	found, killErr := d.endUsers(d.work.Holdings)
+	users, err := d.findUsers(d.work.Holdings)
+	if err != nil {
+		return lease.Survey{}, err
+	}
+	found, killErr := occupied(users), kill(users)
 	if stays {
 		found.NeedsReset = fmt.Sprintf("volume %q %s, and what it has yet to write is mixed with another volume's", d.first.Volume, d.work.Why)
 	}
 	if err := abortConnections(d.first.Server); err != nil {
 		found.NeedsReset = fmt.Sprintf("volume %q %s, and the kernel cannot discard what it has yet to send (%v)", d.first.Volume, d.work.Why, err)
 	}
-	if err := abortCalls(d.first, followCalls(d.first.Server)); err != nil || killErr != nil || found.NeedsReset != "" {
+	if err := abortCalls(d.first, whileDying(users)); err != nil || killErr != nil || found.NeedsReset != "" {
 		return found, errors.Join(err, killErr, errors.New("it has yet to be discarded"))
 	}
 	unlinked := make(chan error, 1)

@@ -46,6 +46,7 @@ type Host struct {
 	// Only the steps that act on processes use these, and one of those runs at a time.
 	gates      map[string]*gate
 	identities map[process]identity
+	dying      []loner
 }
 
 // New watches the mounts for as long as the process lives.
@@ -147,7 +148,7 @@ func (h *Host) Do(work lease.Work) (none lease.Survey, err error) {
 	case lease.Unlock:
 		return h.endLockers(work.Holdings)
 	case lease.Kill:
-		return h.endStrays(work.Holdings)
+		return h.endStrays(work)
 	case lease.Evict, lease.Abandon:
 		return h.drop(work)
 	case lease.Unmount:

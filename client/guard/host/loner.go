@@ -31,8 +31,10 @@ func (l loner) thaw() error {
 
 func (l loner) frozen() bool { return l.allThreads("TtZX") }
 
+func (l loner) hasEnded() bool { return l.allThreads("ZX") }
+
 func (l loner) signal(signal syscall.Signal) (bool, error) {
-	if l.allThreads("ZX") {
+	if l.hasEnded() {
 		return false, nil
 	}
 	return true, ignore(syscall.Kill(int(l), signal), syscall.ESRCH)

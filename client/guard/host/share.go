@@ -5,16 +5,14 @@ package host
 import (
 	"bytes"
 	"errors"
-	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/prometheus/procfs"
 
 	"github.com/nomad-csi/nomad-csi/client/guard/lease"
 	"github.com/nomad-csi/nomad-csi/client/procs"
@@ -56,25 +54,17 @@ func abortConnections(server string) error {
 	return err
 }
 
-// followCalls returns a test of whether NFS still ends calls to a server. A task that dies closes its files one by one.
-func followCalls(server string) func() bool {
-	address, _, _ := net.SplitHostPort(server) // it was made from the two
-	count := func() (calls uint64) {
-		self, _ := procfs.Self()
-		all, _ := self.MountStats() // with none, one round is all
-		for _, mount := range all {
-			if nfs, ok := mount.Stats.(*procfs.MountStatsNFS); ok && nfs.Opts["addr"] == address {
-				for _, operation := range nfs.Operations {
-					calls += operation.Requests
-				}
-			}
-		}
-		return calls
-	}
-	last, start := count(), time.Now()
+// whileDying waits a moment, and reports whether more calls may come. A task that dies closes its files one by one, and the last close outlasts it.
+func whileDying(users []user) func() bool {
+	const longest, afterwards = time.Minute, 500 * time.Millisecond
+	dying, start := lonersOf(users), time.Now()
+	lastSeen := start
 	return func() bool {
-		before := last
-		return eventually(func() bool { last = count(); return last != before }) && time.Since(start) < time.Minute
+		time.Sleep(20 * time.Millisecond)
+		if dying = slices.DeleteFunc(dying, loner.hasEnded); len(dying) > 0 {
+			lastSeen = time.Now()
+		}
+		return time.Since(lastSeen) < afterwards && time.Since(start) < longest
 	}
 }
 

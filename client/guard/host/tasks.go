@@ -3,6 +3,7 @@
 package host
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/nomad-csi/nomad-csi/client/guard"
 	"github.com/nomad-csi/nomad-csi/client/guard/lease"
 )
 
@@ -57,6 +59,15 @@ func occupied(users []user) (found lease.Survey) {
 		found.Occupied = append(found.Occupied, u.paths...)
 	}
 	return found
+}
+
+func lonersOf(users []user) (all []loner) {
+	for _, u := range users {
+		for _, pid := range u.pids {
+			all = append(all, loner(pid))
+		}
+	}
+	return all
 }
 
 // freeze asks only of those that can write that they come to rest. A task that waits at a gate never does.
@@ -123,18 +134,41 @@ func (h *Host) endUsers(holdings []lease.Holding) (lease.Survey, error) {
 }
 
 // endStrays runs at the end of every allocation with a volume, when there is seldom anything to end.
-func (h *Host) endStrays(strays []lease.Holding) (lease.Survey, error) {
-	if any, err := h.mayHaveTasks(strays); !any || err != nil {
-		return lease.Survey{}, err
+func (h *Host) endStrays(work lease.Work) (found lease.Survey, err error) {
+	hasTasks, err := h.mayHaveTasks(work.Holdings)
+	if err != nil {
+		return found, err
 	}
+	if hasTasks && work.MaySpare && h.Stopping(context.Background()) != guard.Runs {
+		return lease.Survey{Spared: true}, nil
+	}
+	if hasTasks {
+		found, err = h.killByAlloc(work.Holdings)
+	}
+	// The last process to leave an unmounted volume writes it back, when it has left its cgroup and its namespace already.
+	if !eventually(func() bool {
+		h.dying = slices.DeleteFunc(h.dying, loner.hasEnded)
+		return len(h.dying) == 0
+	}) {
+		err = errors.Join(err, fmt.Errorf("%s has yet to end", h.dying[0]))
+	}
+	return found, err
+}
+
+func (h *Host) killByAlloc(strays []lease.Holding) (lease.Survey, error) {
 	// The number of a file system that has gone may be another's by now, so only the allocation counts.
 	byAlloc := slices.Clone(strays)
 	for i := range byAlloc {
 		byAlloc[i].Device = ""
 	}
-	found, err := h.endUsers(byAlloc)
-	for _, stray := range strays {
-		go h.writeBack(stray) //nolint:errcheck // most are unmounted, and so written back with their last task
+	users, err := h.findTasks(byAlloc)
+	if err != nil {
+		return lease.Survey{}, err
 	}
-	return found, err
+	h.dying = append(h.dying, lonersOf(users)...)
+	err = kill(users)
+	for _, stray := range strays {
+		go h.writeBack(stray) //nolint:errcheck // only one that is still mounted needs it
+	}
+	return occupied(users), err
 }

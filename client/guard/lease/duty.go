@@ -100,6 +100,6 @@ func (f Feeding) Timeout(now Instant) time.Duration {
 // ResetIsDue reports whether the watchdog is no longer fed, and little time is left to prove the pause.
 func (m *Machine) ResetIsDue(now Instant) bool {
 	feeding := m.Feeding(now)
-	late := now.Sub(m.trusted()) >= m.giveUpAt()+m.Beat()/2 && len(m.overdue(now, 5*m.Beat()/4)) > 0
+	late := now.Sub(m.trusted()) >= m.giveUpAt()+m.Beat()/2 && len(m.overdue(now, 5*m.Beat()/4))+len(m.toKill()) > 0
 	return m.Armed && m.canReset() && !feeding.Rests && feeding.Timeout(now) == 0 && (m.Doom != "" || late)
 }

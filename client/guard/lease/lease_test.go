@@ -524,3 +524,19 @@ func TestAShutdownStopsTheWritersFirst(t *testing.T) {
 	n.does(Kill)
 	n.True(n.MayLeave())
 }
+
+func TestAShutdownThatTakesAMountLeavesItsTaskTimeToEnd(t *testing.T) {
+	n := newNode(t, terms, block)
+	n.mounts, n.hangs = nil, []Verb{Kill}
+	n.wait(0)
+	work := n.does(Kill)[0]
+	n.True(work.MaySpare)
+	n.Done(work, Survey{Spared: true}, false, n.now)
+	n.does()
+	n.ShutDown(n.now)
+	n.does(Stop)
+	n.wait(5.9)
+	n.does(Await)
+	n.wait(0.5)
+	n.False(n.does(Kill)[0].MaySpare)
+}

@@ -8,7 +8,8 @@ type leaving struct {
 	// and nothing has listened on its port.
 	unmarked, agentUp, agentGone span
 	shutdownAt                   Instant
-	tasksTold, tasksEnded        bool
+	// stopping can be known before shutdownAt, which is when the guard's own turn has come.
+	stopping, tasksTold, tasksEnded bool
 }
 
 type span struct{ first, last Instant }
@@ -56,24 +57,35 @@ func (m *Machine) Withdraw(now Instant) {
 // ShutDown notes that the whole machine is stopping.
 func (m *Machine) ShutDown(now Instant) {
 	if m.Withdraw(now); m.shutdownAt == 0 {
-		m.shutdownAt = now
+		m.shutdownAt, m.stopping = now, true
 	}
 }
 
 // IsShuttingDown reports whether ShutDown was called.
 func (m *Machine) IsShuttingDown() bool { return m.shutdownAt != 0 }
 
+// spares gives the tasks whose mounts a shutdown has taken their time to end. With no mount they cannot be
+// flushed before they have, so they get only half a lease.
+func (m *Machine) spares(now Instant) bool {
+	return m.stopping && !m.stopIsOver(now) && (m.Alone || now.within(m.Length()/2, m.Renewed))
+}
+
+func (m *Machine) stopIsOver(now Instant) bool {
+	return m.shutdownAt != 0 && (m.tasksEnded || !now.within(m.stopTime(), m.shutdownAt))
+}
+
 // windDown ends the writers at a shutdown, while there is still a network and a lease. Nomad leaves its tasks running.
 func (m *Machine) windDown(now Instant) Work {
+	all := with(m.Holdings, m.Strays...)
 	switch {
-	case m.shutdownAt == 0 || len(m.Holdings) == 0:
+	case m.shutdownAt == 0 || len(all) == 0:
 		return Work{}
-	case m.tasksEnded || !now.within(m.stopTime(), m.shutdownAt):
+	case m.stopIsOver(now):
 		return Work{Verb: Unmount, Holdings: m.Holdings}
 	case m.tasksTold:
-		return Work{Verb: Await, Holdings: m.Holdings}
+		return Work{Verb: Await, Holdings: all}
 	}
-	return Work{Verb: Stop, Holdings: m.Holdings}
+	return Work{Verb: Stop, Holdings: all}
 }
 
 // MayLeave reports whether the guard may disarm the watchdog and end. An agent that read the mark

@@ -131,7 +131,7 @@ func (m *Machine) Worked(sent Instant) { m.AgentWorked = max(m.AgentWorked, sent
 // HasAgent reports whether the agent has answered and worked lately enough for the lease to be kept.
 func (m *Machine) HasAgent(now Instant) bool {
 	grace := m.agentGrace()
-	if len(m.Holdings) == 0 {
+	if len(m.Holdings)+len(m.Strays) == 0 {
 		grace = 3 * m.Beat() // nothing would be paused
 	}
 	return now.within(grace, m.AgentSeen) && now.within(m.agentGrace(), m.AgentWorked)

@@ -49,6 +49,8 @@ type Work struct {
 	Servers []string
 	// Refuses means that what waits at the gates must fail, since it may be a lost allocation's.
 	Refuses bool
+	// MaySpare leaves the tasks alone if the machine is shutting down, when systemd unmounts all that it finds.
+	MaySpare bool
 	// Shelved means that the file system may have been used elsewhere since it was frozen.
 	Shelved bool
 
@@ -144,10 +146,11 @@ func (m *Machine) isBusy(l lane) bool { return m.lanes[l] != nil && m.lanes[l].b
 func (m *Machine) isThawing() bool { return m.lane(tasks).verb == Thaw }
 
 func (m *Machine) forTasks(now Instant) Work {
-	strays, pause := m.toKill(), m.Pause
+	pause := m.Pause
+	strays := those(m.toKill(), func(h Holding) bool { return m.over[h.Alloc] || !m.spares(now) })
 	switch {
 	case len(strays) > 0 && (pause == nil || now.within(m.Beat(), pause.Frozen)):
-		return Work{Verb: Kill, Holdings: strays}
+		return Work{Verb: Kill, Holdings: strays, MaySpare: !m.stopping}
 	case pause == nil:
 		return m.beforePause(now)
 	case m.Doom == "" && m.mayThaw(now) && !m.isBusy(servers):
@@ -279,6 +282,8 @@ func (m *Machine) Done(work Work, found Survey, failed bool, now Instant) {
 		m.Pause, m.Early = nil, nil
 	case work.Verb == Unlock:
 		m.Pause.Unlocked = true
+	case found.Spared:
+		m.stopping = true
 	case work.Verb == Kill:
 		m.Strays = without(m.Strays, work.Holdings...)
 	case work.Verb == Evict || work.Verb == Abandon:
