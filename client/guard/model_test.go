@@ -51,9 +51,11 @@ type alloc struct {
 	outlives bool
 }
 
+func (w *world) isBarred(a *alloc) bool { return w.barred && a.Server != "" }
+
 func (w *world) writes(a *alloc) bool {
 	journals := a.Kind == lease.Block && a.mounted && a.ran && !a.sealed
-	return (a.running && !a.frozen || a.dirty > 0 || journals) && !(w.barred && a.Server != "")
+	return (a.running && !a.frozen || a.dirty > 0 || journals) && !w.isBarred(a)
 }
 
 type world struct {
@@ -162,7 +164,7 @@ func (w *world) advance() {
 		if a.running && !a.frozen {
 			a.dirty = min(a.dirty+3*step, max(w.backlog, step))
 		}
-		if a.syncs > 0 && !w.storageHangs && !(w.barred && a.Server != "") {
+		if a.syncs > 0 && !w.storageHangs && !w.isBarred(a) {
 			a.dirty, a.drained = max(0, a.dirty-step), a.drained+step
 		}
 		w.require(!a.promised || !w.writes(a), "%s writes to a volume that was given away: %+v", a.Alloc, *a)

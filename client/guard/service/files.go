@@ -119,7 +119,7 @@ func (f *files) Save(saved guard.Saved) error {
 
 // SetMark implements guard.Files.
 func (f *files) SetMark(terms lease.Terms) error {
-	return replace(f.mark, fmt.Appendf(nil, markFormat, structs.GuardMetaKey, terms.Guard, structs.GuardVolumePrefix+terms.Guard.String()))
+	return replace(f.mark, fmt.Appendf(nil, markFormat, structs.GuardMetaKey, terms.Guard, structs.GuardVolumePrefix+terms.String()))
 }
 
 const markFormat = `# Written by the nomad-csi guard, for as long as it holds.

@@ -60,7 +60,7 @@ func (r trialRecord) news(stateDir string) string {
 	}
 	r.Told = true
 	_ = r.write(stateDir) // it is then told again
-	return "In the nomad-csi guard's test, " + r.Trial.String()
+	return "In the nomad-csi guard's test, " + r.String()
 }
 
 const (
