@@ -5,7 +5,9 @@ package guard
 import (
 	"context"
 	"fmt"
+	"maps"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -252,6 +254,9 @@ func (g *Guard) leave() error {
 	}
 	if err := g.feeder.take(lease.Feeding{Rests: true}); err != nil {
 		return fmt.Errorf("disarming the watchdog: %w", err)
+	}
+	if slices.Contains(slices.Collect(maps.Values(g.machine.Seals)), lease.SealShelved) && !g.machine.IsShuttingDown() {
+		g.Log.Warn("a lost volume's file system may still be frozen in the kernel: reboot this machine before that volume comes back")
 	}
 	g.Log.Info("stood down: this node is no longer guarded")
 	return g.Files.Clear()

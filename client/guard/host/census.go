@@ -4,6 +4,7 @@ package host
 
 import (
 	"cmp"
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -52,11 +53,11 @@ type process struct {
 	namespace   string
 }
 
-func listProcesses() ([]process, error) {
-	pids, err := procs.List()
-	var all []process
+// listProcesses gives those that it could read, also with an error.
+func listProcesses() (all []process, fault error) {
+	pids, fault := procs.List()
 	for _, pid := range pids {
-		p := process{pid: pid, thread: pid}
+		p, err := process{pid: pid, thread: pid}, error(nil)
 		if p.namespace, err = procs.NamespaceOf(pid); procs.HasEnded(err) {
 			threads, _ := procs.Threads(pid) // with none, it has ended
 			for _, thread := range threads {
@@ -66,17 +67,22 @@ func listProcesses() ([]process, error) {
 				}
 			}
 		}
-		if err == nil {
+		if fault = cmp.Or(fault, p.fault(err)); err == nil {
 			all = append(all, p)
-		} else if !procs.HasEnded(err) {
-			return nil, err
 		}
-		err = nil
 	}
-	return all, err
+	return all, fault
 }
 
-// findUsers fails unless it has accounted for every process.
+// fault is nil for a process that went while it was read. The kernel has several errors for that.
+func (p process) fault(err error) error {
+	if err == nil || procs.HasEnded(err) || loner(p.pid).hasEnded() {
+		return nil
+	}
+	return fmt.Errorf("cannot account for %s: %w", loner(p.pid), err)
+}
+
+// findUsers fails unless it has accounted for every process, and gives the users that it has found even then.
 func (h *Host) findUsers(holdings []lease.Holding) ([]user, error) {
 	if len(holdings) == 0 {
 		return nil, nil
@@ -181,34 +187,27 @@ type member struct {
 }
 
 func (c *census) users() ([]user, error) {
-	all, err := listProcesses()
-	if err != nil {
-		return nil, err
-	}
+	all, fault := listProcesses()
 	// The namespaces come first, since an open file is known by its mount.
 	for _, p := range all {
-		if _, err := c.spaceOf(p); err != nil && !procs.HasEnded(err) {
-			return nil, err
-		}
+		_, err := c.spaceOf(p)
+		fault = cmp.Or(fault, p.fault(err))
 	}
 	groups := map[group][]member{}
 	for _, p := range all {
 		g, err := c.freezer.groupOf(p.thread)
-		var m member
 		if err == nil {
+			var m member
 			m, err = c.examine(p, procs.AllocByGroup(g.dir))
-		}
-		if err == nil {
 			groups[g] = append(groups[g], m)
-		} else if !procs.HasEnded(err) {
-			return nil, err
 		}
+		fault = cmp.Or(fault, p.fault(err))
 	}
 	var users []user
 	for g, members := range groups {
 		users = append(users, c.usersIn(g, members, groups)...)
 	}
-	return users, nil
+	return users, fault
 }
 
 func (c *census) examine(p process, named string) (m member, err error) {
@@ -250,7 +249,8 @@ func (c *census) usersIn(g group, members []member, all map[group][]member) (use
 	if len(users) == 0 || g.dir == "" || !slices.ContainsFunc(members, func(m member) bool { return m.byMounts && len(m.paths) > 0 }) {
 		return users
 	}
-	if procs.AllocByGroup(g.dir) == "" {
+	// A runtime that starts a command in a container is in its cgroup for a moment, and may have been frozen there.
+	if procs.AllocByGroup(g.dir) == "" && !g.frozen() {
 		for other, members := range all {
 			if isWithin(other.dir, g.dir) && slices.ContainsFunc(members, func(m member) bool { return m.namespace == c.namespace }) {
 				return users

@@ -49,7 +49,12 @@ func (h *Host) drop(work lease.Work) (lease.Survey, error) {
 	case flushed:
 		return d.then(func() error { return nil })
 	}
-	return d.then(func() error { return h.flush(d.first) })
+	return d.then(d.flushFirst)
+}
+
+func (d dropping) flushFirst() error {
+	_, err := d.flush(d.first)
+	return ignore(err, errUnmounted)
 }
 
 // then ends the users, does what must come between, and takes the mounts away. A user may be unable to end before that step.
@@ -89,7 +94,7 @@ func (d dropping) dropSealed() (lease.Survey, error) {
 func (d dropping) discardFileSystem() (lease.Survey, error) {
 	if d.fsType != "" {
 		if err := d.on(d.first, shutDown); err != nil {
-			return d.then(func() error { return d.flush(d.first) })
+			return d.then(d.flushFirst)
 		}
 		_ = d.on(d.first, thawFileSystem) // a flush that has ended in the meantime has frozen it
 	}

@@ -40,24 +40,31 @@ func (h *Host) writeBack(holding lease.Holding) error {
 }
 
 // flush is needed since a frozen task's dirty pages still reach the storage.
-func (h *Host) flush(holding lease.Holding) (err error) {
+func (h *Host) flush(holding lease.Holding) (found lease.Survey, err error) {
 	if holding.Kind == lease.Block {
-		err = h.on(holding, seal)
+		err = h.on(holding, func(fd int) (err error) {
+			found.Sealed, err = seal(fd)
+			return err
+		})
 	} else {
 		err = h.writeBack(holding)
 	}
 	if holding.Kind == lease.FUSE && (errors.Is(err, unix.ENOTCONN) || errors.Is(err, unix.ECONNABORTED)) || holding.Kind == lease.Block && diskOf(holding).isGone() {
-		return nil // a mount that is dead writes nothing
+		return found, nil // a mount that is dead writes nothing
 	}
-	return err
+	return found, err
 }
 
 // seal stops a file system, which also writes by itself: its journal, and tables that it sets up in the background.
-func seal(fd int) error {
-	if err := unix.IoctlSetInt(fd, fiFreeze, 0); !errors.Is(err, unix.EBUSY) && !errors.Is(err, unix.EOPNOTSUPP) {
-		return err
+func seal(fd int) (sealed bool, err error) {
+	switch err := unix.IoctlSetInt(fd, fiFreeze, 0); {
+	case errors.Is(err, unix.EOPNOTSUPP):
+		return false, unix.Syncfs(fd)
+	case errors.Is(err, unix.EBUSY): // another call has got there first, and may not have ended
+		return true, unix.Syncfs(fd)
+	default:
+		return true, err
 	}
-	return unix.Syncfs(fd) // it cannot be frozen, or another call has got there first and may not have ended
 }
 
 func thawFileSystem(fd int) error {

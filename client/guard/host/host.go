@@ -140,7 +140,7 @@ func (h *Host) Do(work lease.Work) (none lease.Survey, err error) {
 	case lease.WriteBack:
 		return none, h.writeBack(work.Holdings[0])
 	case lease.Flush:
-		return none, h.flush(work.Holdings[0])
+		return h.flush(work.Holdings[0])
 	case lease.Unseal:
 		return h.unseal(work)
 	case lease.Bar:
@@ -159,22 +159,25 @@ func (h *Host) Do(work lease.Work) (none lease.Survey, err error) {
 	case lease.Freeze:
 		err = h.withTable(h.closeGates) // first, or a task could start after the search
 	}
+	// A process that cannot be read spoils the proof, and must not keep the others frozen or running.
 	users, findErr := h.findUsers(work.Holdings)
-	if findErr != nil {
-		return none, findErr
+	if len(users) > 0 && (work.Verb == lease.Thaw || work.Verb == lease.Release) {
+		findErr = nil
 	}
+	found := occupied(users)
 	switch work.Verb {
 	case lease.Freeze:
-		found, freezeErr := h.freeze(users)
-		return found, errors.Join(err, freezeErr)
+		var freezeErr error
+		found, freezeErr = freeze(users, h.log)
+		err = errors.Join(err, freezeErr)
 	case lease.Thaw:
-		return none, h.thaw(work, users)
+		err = h.thaw(work, users)
 	case lease.Release:
-		return none, each(users, holder.thaw)
+		err = thaw(users)
 	case lease.Stop:
 		err = each(users, signal(syscall.SIGTERM))
 	}
-	return occupied(users), err
+	return found, errors.Join(err, findErr)
 }
 
 func (*Host) withTable(use func(mountTable) error) error {
@@ -192,7 +195,7 @@ func (h *Host) thaw(work lease.Work, users []user) error {
 		}
 	}
 	h.ends.Clear()
-	return errors.Join(h.withTable(func(table mountTable) error { return h.openGates(table, work.Refuses) }), each(users, holder.thaw))
+	return errors.Join(h.withTable(func(table mountTable) error { return h.openGates(table, work.Refuses) }), thaw(users))
 }
 
 // Stopping asks systemd. With none, the machine runs.

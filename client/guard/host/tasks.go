@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -71,7 +72,7 @@ func lonersOf(users []user) (all []loner) {
 }
 
 // freeze asks only of those that can write that they come to rest. A task that waits at a gate never does.
-func (h *Host) freeze(users []user) (lease.Survey, error) {
+func freeze(users []user, log hclog.Logger) (lease.Survey, error) {
 	found := occupied(users)
 	running := slices.DeleteFunc(slices.Clone(users), user.frozen)
 	err := each(running, holder.freeze)
@@ -79,7 +80,7 @@ func (h *Host) freeze(users []user) (lease.Survey, error) {
 	for _, u := range running {
 		found.Stirring = append(found.Stirring, u.reaches...)
 		if _, alone := u.holder.(loner); alone {
-			h.log.Warn("stopping a process that is no task's and has a volume open", "what", hclog.Quote(u.String()))
+			log.Warn("stopping a process that is no task's and has a volume open", "what", hclog.Quote(u.String()))
 			// It may have forked since the search, which only the next one shows.
 			found.Loose = append(found.Loose, u.reaches...)
 		}
@@ -93,6 +94,17 @@ func (h *Host) freeze(users []user) (lease.Survey, error) {
 
 	}
 	return found, err
+}
+
+// thaw also reaches the processes that were stopped one by one, while their cgroup seemed to be shared.
+func thaw(users []user) error {
+	err := each(users, holder.thaw)
+	for _, l := range lonersOf(users) {
+		if status, _ := readStatus(int(l)); strings.HasPrefix(status["State"], "T") { // one that has ended has none
+			err = errors.Join(err, l.thaw())
+		}
+	}
+	return err
 }
 
 // kill thaws only once every process has its signal, so none runs again. Under v1 none dies before that.

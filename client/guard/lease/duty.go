@@ -47,7 +47,7 @@ func (m *Machine) noteNeed(now Instant) {
 // Duty is what the servers should be told.
 func (m *Machine) Duty(now Instant) structs.Duty {
 	switch {
-	case m.Pause != nil && len(m.Holdings) > 0:
+	case m.Pause != nil && len(m.Holdings)+len(m.Expected) > 0:
 		return structs.DutyPaused
 	case m.Alone:
 		return structs.DutyAlone

@@ -65,6 +65,8 @@ type Audit struct {
 type Survey struct {
 	// Occupied has a process. Stirring had one that was not frozen, and so may have written. Loose still has.
 	Occupied, Stirring, Loose []string
+	// Sealed means that the file system is frozen, so that no process can write to it.
+	Sealed bool
 	// Spared means that nothing was killed, since the machine is shutting down.
 	Spared bool
 	// NeedsReset says what only a reset can end.

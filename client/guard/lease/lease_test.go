@@ -540,3 +540,18 @@ func TestAShutdownThatTakesAMountLeavesItsTaskTimeToEnd(t *testing.T) {
 	n.wait(0.5)
 	n.False(n.does(Kill)[0].MaySpare)
 }
+
+// To abandon it would write to a disk that is another node's by then.
+func TestAFrozenFileSystemStaysProvenWhateverStirs(t *testing.T) {
+	n := newNode(t, terms, block)
+	n.hangs = []Verb{Flush}
+	n.pause()
+	n.Done(n.hung[0], Survey{Sealed: true}, false, n.now)
+	for range 10 {
+		n.wait(2)
+		steps := n.Begin(n.now)
+		n.Len(steps, 1)
+		n.Done(steps[0], Survey{Stirring: []string{block.Path}, Loose: []string{block.Path}}, false, n.now)
+		n.True(n.Proven(n.now))
+	}
+}

@@ -180,7 +180,7 @@ func (m *Machine) remount(holdings []Holding, now Instant) {
 			if slices.Contains(m.Pause.Barring, old.Server) {
 				m.drop(old, "was unmounted before it was flushed", now)
 			}
-			m.Pause.Flushed = without(m.Pause.Flushed, old.Path)
+			m.Pause.Flushed, m.Pause.Sealed = without(m.Pause.Flushed, old.Path), without(m.Pause.Sealed, old.Path)
 		}
 	}
 	m.Holdings, m.Mounted = holdings, mounted

@@ -15,6 +15,8 @@ type Pause struct {
 	Frozen Instant
 	// Still has the paths on which that look left nothing running, and Flushed those that were flushed since their tasks last ran.
 	Still, Flushed []string
+	// Sealed has those whose file system is frozen, which no later look can put in doubt.
+	Sealed []string
 	// Barred has the servers that no packet reaches, since BarredAt. Barring has those too that may be so.
 	Barred, Barring []string
 	BarredAt        Instant
@@ -74,7 +76,7 @@ func (m *Machine) isBarred(h Holding, now Instant) bool {
 }
 
 func (m *Machine) isFlushed(h Holding) bool {
-	return slices.Contains(m.Pause.Flushed, h.Path) && slices.Contains(m.Pause.Still, h.Path)
+	return slices.Contains(m.Pause.Sealed, h.Path) || slices.Contains(m.Pause.Flushed, h.Path) && slices.Contains(m.Pause.Still, h.Path)
 }
 
 // Unproven lists the volumes that something on this machine may still write to.

@@ -125,7 +125,7 @@ func (m *Machine) began(work Work) {
 	case Flush:
 		m.seal(work.Holdings[0])
 	case Thaw:
-		m.Lapsed, m.Pause.Frozen, m.Pause.Still, m.Pause.Flushed, m.Pause.Barred = 0, 0, nil, nil, nil
+		m.Lapsed, m.Pause.Frozen, m.Pause.Still, m.Pause.Flushed, m.Pause.Sealed, m.Pause.Barred = 0, 0, nil, nil, nil, nil
 		for _, p := range m.lanes {
 			p.void = true
 		}
@@ -273,7 +273,9 @@ func (m *Machine) Done(work Work, found Survey, failed bool, now Instant) {
 	case work.Verb == Release:
 		m.Early = without(m.Early, work.Holdings...)
 	case work.Verb == Flush && !void:
-		m.Pause.Flushed = with(m.Pause.Flushed, work.Holdings[0].Path)
+		if m.Pause.Flushed = with(m.Pause.Flushed, work.Holdings[0].Path); found.Sealed {
+			m.Pause.Sealed = with(m.Pause.Sealed, work.Holdings[0].Path)
+		}
 	case work.Verb == Unseal && found.NeedsReset == "":
 		delete(m.Seals, work.Holdings[0].Device)
 	case work.Verb == Bar:
