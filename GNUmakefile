@@ -20,8 +20,12 @@ test:
 	@scripts/setup.sh test
 	@$(MAKE) --no-print-directory test-unit test-e2e
 
+# The race detector makes a simulation ten times slower, and needs few histories.
+SIMULATIONS := ./nomad/simtest ./client/guard
 test-unit:
-	go test -race $$(go list ./... | grep -v '/e2e$$')
+	go test -race $$(go list ./... | grep -vE '/(e2e|nomad/simtest|client/guard)$$')
+	go test -race $(SIMULATIONS) -sim.histories 4
+	GOGC=400 go test $(SIMULATIONS)
 
 test-e2e:
 	@scripts/setup.sh test
