@@ -57,7 +57,8 @@ type process struct {
 func listProcesses() (all []process, fault error) {
 	pids, fault := procs.List()
 	for _, pid := range pids {
-		p, err := process{pid: pid, thread: pid}, error(nil)
+		var err error
+		p := process{pid: pid, thread: pid}
 		if p.namespace, err = procs.NamespaceOf(pid); procs.HasEnded(err) {
 			threads, _ := procs.Threads(pid) // with none, it has ended
 			for _, thread := range threads {
