@@ -94,7 +94,7 @@ func (d dropping) dropSealed() (lease.Survey, error) {
 func (d dropping) discardFileSystem() (lease.Survey, error) {
 	if d.fsType != "" {
 		if err := d.on(d.first, shutDown); err != nil {
-			return d.then(d.flushFirst)
+			return d.then(func() error { return errors.Join(d.writeBack(d.first), d.on(d.first, thawFileSystem)) })
 		}
 		_ = d.on(d.first, thawFileSystem) // a flush that has ended in the meantime has frozen it
 	}

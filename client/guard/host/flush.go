@@ -82,6 +82,10 @@ func (h *Host) unseal(work lease.Work) (found lease.Survey, err error) {
 	holding, stale := work.Holdings[0], false
 	err = h.on(holding, func(fd int) error {
 		if work.Shelved && errors.Is(unix.IoctlSetInt(fd, fiFreeze, 0), unix.EBUSY) {
+			var kind unix.Statfs_t
+			if stale = unix.Fstatfs(fd, &kind) != nil || kind.Type != unix.EXT4_SUPER_MAGIC; stale {
+				return nil
+			}
 			same, err := diskOf(holding).isAsCached()
 			if stale = !same; stale || err != nil {
 				return err
