@@ -58,6 +58,11 @@ func inGuest(t *testing.T, options guest.Options, body func(r *rig)) {
 	})
 }
 
+// Await is more patient than the cluster's, since the guest's processor is emulated.
+func (r *rig) Await(what string, holds func() bool) {
+	r.True(cluster.Within(3*cluster.Patience, holds), "gave up waiting: %s", what)
+}
+
 func (r *rig) sh(line string) string { return r.Run(line) }
 
 func (r *rig) awaitGuest(wanted func(*nomad.Node) bool) {
@@ -104,7 +109,7 @@ func (r *rig) written(disk string) int {
 func (r *rig) awaitWrites(disks ...string) {
 	for _, disk := range disks {
 		line := fmt.Sprintf(`cd /data/journal && touch ../now && sleep 1 && tail -qn2 $(find . -type f -newer ../now) /dev/null | grep -q '"%s" .* false'`, disk)
-		r.True(cluster.Within(3*cluster.Patience, func() bool { _, ok := r.Try(line); return ok }), "gave up waiting: writes to %s", disk)
+		r.Await("writes to "+disk, func() bool { _, ok := r.Try(line); return ok })
 	}
 }
 
@@ -122,10 +127,10 @@ func (r *rig) setEligible(eligible bool) {
 }
 
 func (r *rig) awaitUnmounted() {
-	r.True(cluster.Within(3*cluster.Patience, func() bool {
+	r.Await("the old mounts and the gates to go", func() bool {
 		mounts, ok := r.Try("cat /proc/mounts")
 		return ok && !strings.Contains(mounts, "/per-alloc") && !strings.Contains(mounts, "/staging")
-	}), "gave up waiting: the old mounts and the gates to go")
+	})
 }
 
 // state changes with every write that reaches any of the storage.

@@ -178,17 +178,17 @@ func TestGuardSoakOfFaults(t *testing.T) {
 	})
 }
 
-// recover gets past what one node alone cannot: a plugin's job that has to be placed again, and an allocation that has come back to haunt it.
+// recover evaluates the jobs, since with only one node each can have been tried before the plugin was back.
 func (r *rig) recover() {
 	for _, disk := range allDisks {
-		r.True(cluster.Within(3*cluster.Patience, func() bool {
+		r.Await(disk+" to run again", func() bool {
 			if len(r.Allocs(disk, "running")) > 0 {
 				return true
 			}
 			time.Sleep(2 * time.Second)
 			_, _, _ = r.API.Jobs().ForceEvaluate(disk, nil) // it is tried again
 			return false
-		}), "gave up waiting: %s to run again", disk)
+		})
 	}
 	r.awaitWrites(allDisks...)
 }

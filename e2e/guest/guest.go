@@ -154,7 +154,7 @@ func Start(t cluster.T, options Options) *Guest {
 	// With fixed addresses, qemu need not translate a program again at each of its starts.
 	argv := []string{"qemu-system-x86_64", "-accel", "tcg", "-smp", "1", "-m", "1536", "-nodefaults", "-display", "none", "-serial", "stdio", "-no-shutdown",
 		"-qmp", "unix:" + qmp + ",server=on,wait=on", "-kernel", cluster.BinDir + "/vmlinuz", "-initrd", cluster.BinDir + "/initrd",
-		"-append", fmt.Sprintf("console=ttyS0 quiet mitigations=off tsc=reliable norandmaps nokaslr apparmor=0 panic=-1 testguest=1 docker=%t", options.Docker),
+		"-append", fmt.Sprintf("console=ttyS0 quiet mitigations=off tsc=reliable norandmaps nokaslr apparmor=0 no_timer_check panic=-1 testguest=1 docker=%t", options.Docker),
 		"-drive", "if=virtio,format=raw,file=" + seed + ".img",
 		"-drive", fmt.Sprintf("if=virtio,id=ext4,format=raw,throttling.bps-write=%d,file=%s", ext4Speed, Ext4Image),
 		"-netdev", "user,id=net,hostfwd=tcp:" + shell + "-:22", "-device", "virtio-net-pci,netdev=net,romfile=", "-action", "watchdog=reset"}
