@@ -24,7 +24,7 @@ test:
 SIMULATIONS := ./nomad/simtest ./client/guard
 test-unit:
 	go test -race $$(go list ./... | grep -vE '/(e2e|nomad/simtest|client/guard)$$')
-	go test -race $(SIMULATIONS) -sim.histories 4
+	go test -race $(SIMULATIONS) -run 'Simulation' -sim.histories 6
 	GOGC=400 go test $(SIMULATIONS)
 
 test-e2e:

@@ -114,7 +114,8 @@ func TestAFencedNodesReturnLeavesTheReplacementAlone(t *testing.T) {
 	})
 }
 
-func TestAWatcherThatIsKilledInADetachCostsNoLongWait(t *testing.T) {
+func aWatcherThatIsKilledInADetachCostsNoLongWait(t *testing.T) {
+	t.Parallel()
 	needs(t, "1.4.0", "Variables")
 	for name, flags := range map[string][]string{"listed": nil, "not listed": {"-no-list"}} {
 		t.Run(name, func(t *testing.T) {

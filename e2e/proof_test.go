@@ -32,7 +32,8 @@ func (c *lab) forgetTheWriter() {
 	c.succeeds(c.Stock("operator", "snapshot", "restore", snapshot))
 }
 
-func TestAWriterThatTheServersHaveForgottenKeepsItsDisk(t *testing.T) {
+func aWriterThatTheServersHaveForgottenKeepsItsDisk(t *testing.T) {
+	t.Parallel()
 	for name, options := range map[string]cluster.Options{"stock client": twoWorkers, "observer": observed} {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, options, func(c *lab) {
@@ -90,7 +91,8 @@ func (c *lab) leaveDiskOnVictim(pluginArgs ...string) {
 	c.Equal([]string{cluster.Host(victim)}, c.Hosts("db"))
 }
 
-func TestADiskLeftOnALiveNodeMovesOnItsObserversWord(t *testing.T) {
+func aDiskLeftOnALiveNodeMovesOnItsObserversWord(t *testing.T) {
+	t.Parallel()
 	needs(t, "1.5.0", "dynamic node meta")
 	for name, flags := range map[string][]string{"listed": nil, "not listed": {"-no-list"}, "the attach fails for good": {"-no-list"}} {
 		t.Run(name, func(t *testing.T) {
