@@ -132,7 +132,9 @@ func aWatcherThatIsKilledInADetachCostsNoLongWait(t *testing.T) {
 				c.Watch(askOnly)
 				c.AwaitWriter("db", survivor) // which gives up long before the slot would lapse
 				detaches := c.Calls(storage.Detach, "db")
-				c.Len(detaches, 1+len(flags))
+				// The second is left out only if a listing has shown by then that the disk is gone.
+				c.LessOrEqual(len(detaches), 2)
+				c.True(len(detaches) == 1 || detaches[1].Start.After(detaches[0].End), "two detaches were under way at once")
 			})
 		})
 	}

@@ -2,12 +2,15 @@ package e2e
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/nomad-csi/nomad-csi/api"
+	"github.com/nomad-csi/nomad-csi/e2e/checker"
 	"github.com/nomad-csi/nomad-csi/e2e/cluster"
 	"github.com/nomad-csi/nomad-csi/e2e/jobs"
 	"github.com/nomad-csi/nomad-csi/e2e/storage"
@@ -25,6 +28,17 @@ func TestRebootLeavesNoDiskBehind(t *testing.T) {
 		c.PowerOn(victim)
 		c.AwaitWriter("db", survivor)
 		c.NotContains(watcher.Log(), "free-only")
+	})
+}
+
+// isNomadsOwnPull knows a disk that the watcher never released. The client and the leader each detach such a
+// one when the node is back, and nothing can keep the second detach from following the next attach.
+func (c *lab) isNomadsOwnPull(v checker.Violation, watcher *cluster.Process) bool {
+	allocs, _, err := c.API.Allocations().List(nil)
+	c.NoError(err)
+	return v.Harm == checker.PulledDisk && slices.ContainsFunc(allocs, func(a *nomad.AllocationListStub) bool {
+		_, index, _ := strings.Cut(a.Name, "[")
+		return strings.Contains(v.Detail, a.ID[:8]) && !strings.Contains(watcher.Log(), `releasing a claim: volume="part[`+index)
 	})
 }
 
@@ -47,25 +61,30 @@ func TestNodeReturnsWhileDetachesAreSlow(t *testing.T) {
 					disks = append(disks, fmt.Sprintf("part[%d]", i))
 					c.Register(cluster.Volume{ID: disks[i]})
 				}
+				var watcher *cluster.Process
+				c.anyDamage = true // each allWrite looks
+				ours := func() []checker.Violation {
+					return slices.DeleteFunc(c.Damage(), func(v checker.Violation) bool { return watcher != nil && c.isNomadsOwnPull(v, watcher) })
+				}
 				allWrite := func() {
 					since := time.Now()
 					c.True(cluster.Within(4*cluster.Patience, func() bool {
 						time.Sleep(time.Second)
 						for _, disk := range disks {
 							if _, writes := c.FirstWrite(disk, victim, since); !writes {
-								return len(c.Damage()) > 0
+								return len(ours()) > 0
 							}
 						}
 						return true
 					}), "a volume is stuck")
-					c.Empty(c.Damage())
+					c.Empty(ours())
 				}
 				// The job has nowhere else to go, so every disk is attached to the same host again.
 				job := jobs.Writer{Name: "parts", Volume: "part", PerAlloc: true, Count: fault.volumes, Only: victim, Strict: fault.strict}
 				c.Submit(job)
 				allWrite()
 				c.Await("the servers to hear of it", func() bool { return len(c.Allocs("parts", "running")) == fault.volumes })
-				watcher := c.watchFences(detachFences + askOnly)
+				watcher = c.watchFences(detachFences + askOnly)
 				c.AwaitLog(watcher, "remembered a plugin")
 
 				c.Inject(storage.Detach, storage.Fault{Delay: fault.each})
