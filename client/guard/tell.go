@@ -166,7 +166,7 @@ func (g *Guard) tellDone(work lease.Work, found lease.Survey, err error) {
 	case lease.Hold:
 		g.Log.Warn("a heartbeat is missed and the storage has much to write, so some tasks are frozen early", "volumes", volumes(work.Holdings))
 	case lease.Bar:
-		if err == nil && g.isNews(fmt.Sprint("barred ", work.Servers, g.machine.Pause.Since)) {
+		if err == nil && len(work.Servers) > 0 && g.isNews(fmt.Sprint("barred ", work.Servers, g.machine.Pause.Since)) {
 			g.notify("lets nothing reach %s until the pause ends: a volume there could not be flushed in time", text.List(work.Servers))
 		}
 	case lease.Thaw:

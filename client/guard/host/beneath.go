@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"strconv"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -39,13 +38,6 @@ func beneathGates(f func(mountTable) error) error {
 // errUnmounted is for a holding that has left the mount table. Its path leads into the machine's own file system.
 var errUnmounted = errors.New("it is no longer mounted")
 
-// opener gets hold of volumes beneath the gates. Those that are asked for together share one copy of the mount table.
-type opener struct {
-	turn    sync.Mutex
-	mu      sync.Mutex
-	waiting []*opening
-}
-
 type opening struct {
 	holding lease.Holding
 	// handle is had without a call to the storage.
@@ -53,38 +45,26 @@ type opening struct {
 	err    error
 }
 
-// open may wait for the storage, and holds up no other volume then.
-func (o *opener) open(h lease.Holding) (*os.File, error) {
-	mine := &opening{holding: h}
-	o.mu.Lock()
-	o.waiting = append(o.waiting, mine)
-	o.mu.Unlock()
-	if o.serve(); mine.err != nil {
+// open gets hold of a volume beneath the gates. It may wait for the storage, and holds up no other volume then.
+func (h *Host) open(holding lease.Holding) (*os.File, error) {
+	mine := &opening{holding: holding}
+	if h.openings.join(mine, openAll); mine.err != nil {
 		return nil, mine.err
 	}
 	defer unix.Close(mine.handle)
 	return os.Open("/proc/self/fd/" + strconv.Itoa(mine.handle))
 }
 
-func (o *opener) serve() {
-	o.turn.Lock()
-	defer o.turn.Unlock()
-	o.mu.Lock()
-	batch := o.waiting
-	o.waiting = nil
-	o.mu.Unlock()
-	if len(batch) == 0 {
-		return
-	}
+func openAll(all []*opening) {
 	err := beneathGates(func(table mountTable) error {
-		for _, each := range batch {
+		for _, each := range all {
 			if each.err = errUnmounted; table.find(each.holding) != nil {
 				each.handle, each.err = unix.Open(each.holding.Path, unix.O_PATH|unix.O_CLOEXEC, 0)
 			}
 		}
 		return nil
 	})
-	for _, each := range batch {
+	for _, each := range all {
 		each.err = cmp.Or(err, each.err)
 	}
 }

@@ -83,16 +83,50 @@ func (p process) fault(err error) error {
 	return fmt.Errorf("cannot account for %s: %w", loner(p.pid), err)
 }
 
+// search is one step's question to a census.
+type search struct {
+	holdings []lease.Holding
+	users    []user
+	err      error
+}
+
 // findUsers fails unless it has accounted for every process, and gives the users that it has found even then.
 func (h *Host) findUsers(holdings []lease.Holding) ([]user, error) {
 	if len(holdings) == 0 {
 		return nil, nil
 	}
-	c, err := h.newCensus(holdings)
-	if err != nil {
-		return nil, err
+	mine := &search{holdings: holdings}
+	h.searches.join(mine, h.searchAll)
+	return mine.users, mine.err
+}
+
+func (h *Host) searchAll(all []*search) {
+	var holdings []lease.Holding
+	for _, s := range all {
+		holdings = append(holdings, s.holdings...)
 	}
-	return c.users()
+	var users []user
+	c, err := h.newCensus(holdings)
+	if err == nil {
+		users, err = c.users()
+	}
+	for _, s := range all {
+		s.users, s.err = usersOf(s.holdings, users), err
+	}
+}
+
+func usersOf(holdings []lease.Holding, all []user) (users []user) {
+	asked := map[string]bool{}
+	for _, holding := range holdings {
+		asked[holding.Path] = true
+	}
+	other := func(path string) bool { return !asked[path] }
+	for _, u := range all {
+		if u.paths, u.reaches = slices.DeleteFunc(slices.Clone(u.paths), other), slices.DeleteFunc(slices.Clone(u.reaches), other); len(u.paths) > 0 {
+			users = append(users, u)
+		}
+	}
+	return users
 }
 
 // findTasks is for a step that must be quick, and proves nothing.

@@ -21,7 +21,7 @@ const (
 
 // on opens a volume for one piece of work.
 func (h *Host) on(holding lease.Holding, work func(fd int) error) error {
-	file, err := h.opener.open(holding)
+	file, err := h.open(holding)
 	if err == nil {
 		defer file.Close()
 		err = work(int(file.Fd()))

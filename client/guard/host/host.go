@@ -33,7 +33,8 @@ type Host struct {
 	log       hclog.Logger
 	freezer   freezer
 	namespace string
-	opener    opener
+	openings  batch[opening]
+	searches  batch[search]
 	// ends has a test for the end of each share that is being discarded.
 	ends sync.Map
 
@@ -171,7 +172,7 @@ func (h *Host) Do(work lease.Work) (none lease.Survey, err error) {
 		found, freezeErr = freeze(users, h.log)
 		err = errors.Join(err, freezeErr)
 	case lease.Thaw:
-		err = h.thaw(work, users)
+		found.Barred, err = h.thaw(work, users)
 	case lease.Release:
 		err = thaw(users)
 	case lease.Stop:
@@ -188,14 +189,11 @@ func (*Host) withTable(use func(mountTable) error) error {
 	return use(table)
 }
 
-func (h *Host) thaw(work lease.Work, users []user) error {
-	if len(work.Servers) > 0 {
-		if err := bar(nil); err != nil {
-			h.log.Warn("cannot take its rules out of the firewall: delete the table", "table", barTable, "error", err)
-		}
-	}
+// thaw goes on if the bar stays, since a kernel that could not set one cannot take it away either.
+func (h *Host) thaw(work lease.Work, users []user) (barred bool, err error) {
+	barred = len(work.Servers) > 0 && bar(nil) != nil
 	h.ends.Clear()
-	return errors.Join(h.withTable(func(table mountTable) error { return h.openGates(table, work.Refuses) }), thaw(users))
+	return barred, errors.Join(h.withTable(func(table mountTable) error { return h.openGates(table, work.Refuses) }), thaw(users))
 }
 
 // Stopping asks systemd. With none, the machine runs.

@@ -91,7 +91,6 @@ func freeze(users []user, log hclog.Logger) (lease.Survey, error) {
 	})
 	for _, u := range running {
 		found.Loose = append(found.Loose, u.reaches...)
-
 	}
 	return found, err
 }

@@ -67,6 +67,8 @@ type Survey struct {
 	Occupied, Stirring, Loose []string
 	// Sealed means that the file system is frozen, so that no process can write to it.
 	Sealed bool
+	// Barred means that a thaw could not take the bar away.
+	Barred bool
 	// Spared means that nothing was killed, since the machine is shutting down.
 	Spared bool
 	// NeedsReset says what only a reset can end.

@@ -555,3 +555,36 @@ func TestAFrozenFileSystemStaysProvenWhateverStirs(t *testing.T) {
 		n.True(n.Proven(n.now))
 	}
 }
+
+func TestNoVolumePaysForASlowLook(t *testing.T) {
+	n := newNode(t, terms, share, block)
+	n.hangs = []Verb{Freeze}
+	n.wait(12)
+	n.does(Freeze)
+	n.wait(3)
+	n.does()
+	n.Done(n.hung[0], Survey{}, false, n.now)
+	n.hangs = nil
+	n.does(Freeze, Flush, Flush)
+	n.True(n.Proven(n.now))
+}
+
+func TestABarThatOutlastsItsPauseIsTakenAway(t *testing.T) {
+	n := newNode(t, terms, nas)
+	n.hangs = []Verb{Flush, Thaw}
+	n.wait(12)
+	n.does(Freeze)
+	n.does(Flush)
+	n.wait(3)
+	n.does(Freeze, Bar)
+	n.beat()
+	n.audit(1, Claimed)
+	n.does(Thaw)
+	n.Done(n.hung[1], Survey{Barred: true}, false, n.now)
+	n.fails = []Verb{Bar}
+	n.does(Bar)
+	n.fails = nil
+	n.wait(1)
+	n.Empty(n.does(Bar)[0].Servers)
+	n.does()
+}

@@ -31,6 +31,8 @@ type State struct {
 	// Early are holdings whose tasks were frozen before the lease ended, since their storage has much to take.
 	Early []Holding
 	Pause *Pause
+	// LeftBarred means that a pause has ended, and its bar has yet to go.
+	LeftBarred bool
 	// Seals has the block file systems that may be frozen.
 	Seals map[DeviceID]Seal
 	// Doom says why the machine must be reset.

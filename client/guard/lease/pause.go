@@ -11,6 +11,8 @@ type Pause struct {
 	Since Instant
 	// Stamp is the node's from before the pause.
 	Stamp int64
+	// Looked is when the first look ended, well or not. No flush begins before that.
+	Looked Instant
 	// Frozen is when the last look began that closed the gates and accounted for every process.
 	Frozen Instant
 	// Still has the paths on which that look left nothing running, and Flushed those that were flushed since their tasks last ran.
@@ -128,10 +130,13 @@ func (m *Machine) giveUp(now Instant) {
 	if now.Sub(m.trusted()) < m.giveUpAt() {
 		return
 	}
-	for _, h := range m.overdue(now, 3*m.Beat()/4) {
-		if h.Server != "" && !m.lane(servers).failed {
+	patience := 3 * m.Beat() / 4
+	for _, h := range m.overdue(now, patience) {
+		switch {
+		case h.Server != "" && !m.lane(servers).failed:
 			m.Pause.Barring = with(m.Pause.Barring, h.Server)
-		} else {
+		// A drop needs a look of its own, so on a machine that is slow to look it would only add to the work.
+		case m.Pause.Looked != 0 && now.Sub(m.Pause.Looked) >= patience:
 			m.drop(h, "could not be flushed in time", now)
 		}
 	}
@@ -143,9 +148,9 @@ func (m *Machine) drop(h Holding, why string, now Instant) {
 	}
 }
 
-func (m *Machine) froze(work Work, found Survey, failed bool) {
+func (m *Machine) froze(work Work, found Survey, failed bool, now Instant) {
 	pause := m.Pause
-	pause.Frozen, pause.Still = 0, nil
+	pause.Looked, pause.Frozen, pause.Still = cmp.Or(pause.Looked, now), 0, nil
 	if !failed {
 		pause.Frozen, pause.Still = work.began, without(paths(work.Holdings), found.Loose...)
 	}

@@ -21,7 +21,7 @@ const (
 	// Flush writes out what frozen tasks left in memory, and then stops a block file system. Unseal lets that run again.
 	Flush  Verb = "flush"
 	Unseal Verb = "unseal"
-	// Bar keeps every packet from the shares' servers.
+	// Bar keeps every packet from the shares' servers, and from no others.
 	Bar Verb = "bar"
 	// Thaw undoes Freeze and Bar.
 	Thaw Verb = "thaw"
@@ -126,6 +126,7 @@ func (m *Machine) began(work Work) {
 		m.seal(work.Holdings[0])
 	case Thaw:
 		m.Lapsed, m.Pause.Frozen, m.Pause.Still, m.Pause.Flushed, m.Pause.Sealed, m.Pause.Barred = 0, 0, nil, nil, nil, nil
+		m.Pause.Looked = 0
 		for _, p := range m.lanes {
 			p.void = true
 		}
@@ -197,6 +198,9 @@ func (m *Machine) beforePause(now Instant) Work {
 
 // forServers bars again and again, since a reload of the firewall takes the rules away.
 func (m *Machine) forServers(now Instant) Work {
+	if m.LeftBarred && m.Pause == nil {
+		return Work{Verb: Bar}
+	}
 	if p := m.Pause; p == nil || len(p.Barring) == 0 || m.isThawing() || len(p.Barred) == len(p.Barring) && now.within(m.Beat(), p.BarredAt) {
 		return Work{}
 	}
@@ -266,7 +270,7 @@ func (m *Machine) Done(work Work, found Survey, failed bool, now Instant) {
 	}
 	switch {
 	case work.Verb == Freeze:
-		m.froze(work, found, failed)
+		m.froze(work, found, failed, now)
 	case work.Verb == WriteBack:
 		p.next = min(now+Instant(m.Beat()/2), m.Renewed+Instant(m.Length()))
 	case failed:
@@ -278,10 +282,12 @@ func (m *Machine) Done(work Work, found Survey, failed bool, now Instant) {
 		}
 	case work.Verb == Unseal && found.NeedsReset == "":
 		delete(m.Seals, work.Holdings[0].Device)
+	case work.Verb == Bar && len(work.Servers) == 0:
+		m.LeftBarred = false
 	case work.Verb == Bar:
 		m.Pause.Barred, m.Pause.BarredAt = work.Servers, work.began
 	case work.Verb == Thaw && m.Lapsed == 0:
-		m.Pause, m.Early = nil, nil
+		m.Pause, m.Early, m.LeftBarred = nil, nil, m.LeftBarred || found.Barred && !m.lane(servers).failed
 	case work.Verb == Unlock:
 		m.Pause.Unlocked = true
 	case found.Spared:
