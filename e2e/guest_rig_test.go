@@ -46,7 +46,7 @@ func inGuest(t *testing.T, options guest.Options, body func(r *rig)) {
 		r := &rig{lab: c, options: options, files: guest.Serve(t, c.Cluster), Guest: guest.Start(t, options)}
 		defer func() {
 			if t.Failed() {
-				agent, _ := r.Try("grep -v 'client.rpc\\|yamux' /data/nomad.log | tail -n 30; ps | tail -n 40; tail -n 20 /proc/mounts; dmesg | tail")
+				agent, _ := r.Try("grep -v 'client.rpc\\|yamux' /data/nomad.log | tail -n 30; ps | tail -n 40; cat /proc/locks; for p in $(pidof writer); do cat /proc/$p/task/*/wchan; echo; done; tail -n 20 /proc/mounts; dmesg | tail")
 				t.Logf("in the guest:\n%s", agent)
 			}
 			t.Logf("the end of the guest's console:\n%s", r.Console.Log()[max(0, len(r.Console.Log())-8000):])

@@ -170,8 +170,10 @@ func (g *Guard) tellDone(work lease.Work, found lease.Survey, err error) {
 			g.notify("lets nothing reach %s until the pause ends: a volume there could not be flushed in time", text.List(work.Servers))
 		}
 	case lease.Thaw:
-		if err == nil && len(work.Holdings) > 0 {
-			g.notify("resumed the tasks that write to %s: the servers are back, and the claims held", volumes(work.Holdings))
+		// Those that were frozen early are thawed too, though they may have been dropped since.
+		kept := slices.DeleteFunc(slices.Clone(work.Holdings), func(h lease.Holding) bool { return !slices.Contains(g.machine.Holdings, h) })
+		if err == nil && len(kept) > 0 {
+			g.notify("resumed the tasks that write to %s: the servers are back, and the claims held", volumes(kept))
 		}
 	}
 }

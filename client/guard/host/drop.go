@@ -3,6 +3,7 @@
 package host
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -39,7 +40,11 @@ func (h *Host) drop(work lease.Work) (lease.Survey, error) {
 	flushed := work.Verb == lease.Evict
 	switch {
 	case slices.Contains(work.Servers, d.first.Server):
-		return d.discardShare(stays)
+		if err := d.noteLocks(); err != nil {
+			return lease.Survey{}, err
+		}
+		found, err := d.discardShare(stays)
+		return found, cmp.Or(err, d.awaitLocksLapse())
 	case d.first.Kind == lease.Block && !stays && flushed:
 		return d.dropSealed()
 	case d.first.Kind == lease.Block && !stays:

@@ -95,22 +95,26 @@ func (c *census) mappedBy(pid int) (paths []string, err error) {
 	return paths, lines.Err()
 }
 
-// endLockers kills the users that have a file of the holdings locked.
-func (h *Host) endLockers(holdings []lease.Holding) (lease.Survey, error) {
+// lockers are the users that have a file of the holdings locked.
+func (h *Host) lockers(holdings []lease.Holding) ([]user, error) {
 	c, err := h.newCensus(holdings)
 	if err != nil {
-		return lease.Survey{}, err
+		return nil, err
 	}
 	users, err := c.users()
-	if err != nil {
-		return lease.Survey{}, err
-	}
-	users = slices.DeleteFunc(users, func(u user) (spared bool) {
+	return slices.DeleteFunc(users, func(u user) (spared bool) {
 		spared = true
 		for _, pid := range u.pids {
 			_ = c.eachFile(pid, func(_ []string, locked bool) { spared = spared && !locked }) // one that has ended holds none
 		}
 		return spared
-	})
+	}), err
+}
+
+func (h *Host) endLockers(holdings []lease.Holding) (lease.Survey, error) {
+	users, err := h.lockers(holdings)
+	if err != nil {
+		return lease.Survey{}, err
+	}
 	return occupied(users), kill(users)
 }

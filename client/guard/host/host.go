@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -37,6 +38,9 @@ type Host struct {
 	searches  batch[search]
 	// ends has a test for the end of each share that is being discarded.
 	ends sync.Map
+	// locksLapse has, for each of those that had a file locked, when its server will have given the lock up.
+	locksLapse sync.Map
+	barredAt   atomic.Pointer[time.Time]
 
 	// unread turns ready when the mount table has changed since holdings were read.
 	unread   int
@@ -145,6 +149,7 @@ func (h *Host) Do(work lease.Work) (none lease.Survey, err error) {
 	case lease.Unseal:
 		return h.unseal(work)
 	case lease.Bar:
+		h.barredAt.Store(new(time.Now()))
 		return none, bar(work.Servers)
 	case lease.Unlock:
 		return h.endLockers(work.Holdings)
@@ -193,6 +198,8 @@ func (*Host) withTable(use func(mountTable) error) error {
 func (h *Host) thaw(work lease.Work, users []user) (barred bool, err error) {
 	barred = len(work.Servers) > 0 && bar(nil) != nil
 	h.ends.Clear()
+	h.locksLapse.Clear()
+	h.barredAt.Store(nil)
 	return barred, errors.Join(h.withTable(func(table mountTable) error { return h.openGates(table, work.Refuses) }), thaw(users))
 }
 

@@ -4,10 +4,14 @@ package host
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
+	"fmt"
 	"net/netip"
 	"os"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -111,4 +115,44 @@ func watchUnmount(holding lease.Holding) (func() bool, error) {
 		ended.Store(err == nil)
 	}()
 	return ended.Load, nil
+}
+
+// The unlock of a task that is killed behind a bar never reaches an NFS server. If this machine is heard there again within
+// its lease, as when it mounts another volume, the server keeps that lock for good, and no replacement anywhere gets it.
+
+// reapTime is how long a server may take to notice that a lease has run out.
+const reapTime = 15 * time.Second
+
+var leaseTime = regexp.MustCompile(`lease_time=(\d+)`)
+
+// longestLease is among the machine's NFS mounts. Where the kernel does not say, it is the usual one.
+func longestLease() time.Duration {
+	stats, _ := os.ReadFile("/proc/self/mountstats") // no file, no figure
+	longest := 0
+	for _, match := range leaseTime.FindAllSubmatch(stats, -1) {
+		seconds, _ := strconv.Atoi(string(match[1])) // they are digits
+		longest = max(longest, seconds)
+	}
+	return time.Duration(cmp.Or(longest, 90)) * time.Second
+}
+
+// noteLocks must come before the users are killed.
+func (d dropping) noteLocks() error {
+	if _, noted := d.locksLapse.Load(d.first); noted || d.fsType != "nfs4" {
+		return nil
+	}
+	users, err := d.lockers(d.work.Holdings)
+	if len(users) > 0 {
+		since := cmp.Or(d.barredAt.Load(), new(time.Now()))
+		d.locksLapse.Store(d.first, since.Add(longestLease()+reapTime))
+	}
+	return err
+}
+
+// awaitLocksLapse keeps the drop from ending, and with it the bar, until the server has given this machine up.
+func (d dropping) awaitLocksLapse() error {
+	if at, noted := d.locksLapse.Load(d.first); noted && time.Now().Before(at.(time.Time)) {
+		return fmt.Errorf("the server has yet to give up the file locks on volume %q", d.first.Volume)
+	}
+	return nil
 }
