@@ -37,6 +37,18 @@ linters:
             - pkg: context
             - pkg: net
             - pkg: os
+        verdicts:
+          list-mode: lax
+          files: ["${base-path}/nomad/health/*.go", "${base-path}/nomad/jobcheck/*.go", "!$test"]
+          allow:
+            - github.com/nomad-csi/nomad-csi/helper/text
+            - github.com/nomad-csi/nomad-csi/nomad/structs
+            - github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide
+          deny:
+            - pkg: github.com/nomad-csi/nomad-csi/
+            - pkg: context
+            - pkg: net
+            - pkg: os
         lease:
           list-mode: strict
           files: ["${base-path}/client/guard/lease/*.go", "!$test"]

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 )
 
@@ -43,7 +44,7 @@ type Error struct {
 
 func (e *Error) Error() string { return e.Message }
 
-// do decodes a success, or a 409 that explains itself, into a new Reply.
+// do decodes a success, or a 409 or 503 that explains itself, into a new Reply.
 func do[Reply any](ctx context.Context, c *Client, method, path string, query url.Values) (*Reply, error) {
 	if c.DryRun && method != http.MethodGet {
 		if err := c.checkDryRuns(ctx); err != nil {
@@ -75,7 +76,7 @@ func do[Reply any](ctx context.Context, c *Client, method, path string, query ur
 		return nil, err
 	}
 	isJSON := strings.HasPrefix(response.Header.Get("Content-Type"), "application/json")
-	if !isJSON || response.StatusCode != http.StatusOK && response.StatusCode != http.StatusConflict {
+	if !isJSON || !slices.Contains([]int{http.StatusOK, http.StatusConflict, http.StatusServiceUnavailable}, response.StatusCode) {
 		return nil, &Error{StatusCode: response.StatusCode, Message: cmp.Or(strings.TrimSpace(string(body)), response.Status)}
 	}
 	var reply Reply

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -21,6 +22,8 @@ type Health struct {
 	DryRuns bool `json:",omitempty"`
 	// Stale means that the watcher's reads of Nomad fail, or have fallen behind.
 	Stale bool `json:",omitempty"`
+	// Blind means that it is stale, or that its token cannot see every volume. The reply then comes with HTTP 503.
+	Blind bool `json:",omitempty"`
 	// LastSync is the time of the last good read from Nomad. It is left out before the first.
 	LastSync time.Time `json:",omitzero"`
 }
@@ -105,6 +108,8 @@ const (
 	KindWatcher           Kind = "watcher"
 	KindNotify            Kind = "notify"
 	KindAccess            Kind = "access"
+	KindTaskFails         Kind = "task-fails"
+	KindJobSpec           Kind = "job-spec"
 )
 
 // Finding is one fault, or one piece of advice.
@@ -136,6 +141,12 @@ type Report struct {
 	Fixed []string `json:",omitempty"`
 	// WouldFix is in its place after a dry run.
 	WouldFix []string `json:",omitempty"`
+	// Consent stands for WouldFix, for ConfirmFix.
+	Consent []string `json:",omitempty"`
+	// NotFixed says what Fix has tried in vain, or why it would try nothing.
+	NotFixed []string `json:",omitempty"`
+	// Fixable means that Fix has something to try.
+	Fixable bool `json:",omitempty"`
 	// Snapshot is set if the report was made offline.
 	Snapshot *Snapshot `json:",omitempty"`
 	// Unobserved counts the ready nodes that have a volume in use and no observer, so that a dead mount there goes unseen.
@@ -161,4 +172,20 @@ func (c *Client) Findings(ctx context.Context) (*Report, error) {
 // Fix does what a watcher would do now, with the client's token, and returns what is left.
 func (c *Client) Fix(ctx context.Context) (*Report, error) {
 	return do[Report](ctx, c, http.MethodPut, "/v1/csi/fix", url.Values{})
+}
+
+// ConfirmFix is Fix that changes nothing if it would do more than a dry run with this Consent has listed.
+func (c *Client) ConfirmFix(ctx context.Context, consent []string) (*Report, error) {
+	return do[Report](ctx, c, http.MethodPut, "/v1/csi/fix", url.Values{"accept": {strings.Join(consent, ",")}})
+}
+
+// Caller is whose token a client has.
+type Caller struct {
+	// TokenName is the token's name, or else its accessor ID. It is empty with no token, or one that has neither.
+	TokenName string
+}
+
+// Caller fails for a token that Nomad does not take.
+func (c *Client) Caller(ctx context.Context) (*Caller, error) {
+	return do[Caller](ctx, c, http.MethodGet, "/v1/csi/caller", url.Values{})
 }

@@ -19,7 +19,9 @@ type Step struct {
 	Namespace string   `json:",omitempty"`
 	Volumes   []string `json:",omitempty"`
 	JobID     string   `json:",omitempty"`
-	Evidence  Evidence `json:",omitempty"`
+	// Jobs are those whose outage the step begins, goes on with or ends.
+	Jobs     []string `json:",omitempty"`
+	Evidence Evidence `json:",omitempty"`
 	// Actor is the name of an operator's token, for a caller who may read our Variables.
 	Actor string `json:",omitempty"`
 }
@@ -31,9 +33,15 @@ type Story struct {
 	Began    time.Time
 	// Failover means that the node fell silent with volumes in use.
 	Failover bool
-	// OutageSeconds is from when that was first noticed until all were in use again. It is left out until they are.
+	// Outage means that jobs were down, for that or for any other cause. Ongoing means that some still are.
+	Outage  bool `json:",omitempty"`
+	Ongoing bool `json:",omitempty"`
+	// OutageSeconds is from the last moment at which all was known to be well until the last job ran again. It is
+	// left out until then, and if all were stopped instead. With a filter for a volume, it is that volume's.
 	OutageSeconds float64 `json:",omitempty"`
-	Steps         []Step
+	// AgeSeconds is set while it is ongoing.
+	AgeSeconds float64 `json:",omitempty"`
+	Steps      []Step
 }
 
 // History is the stories, oldest first.
@@ -41,11 +49,13 @@ type History struct {
 	Stories []Story
 	// Gap says why some may be missing.
 	Gap string `json:",omitempty"`
+	// Note says that a filter matches no node or volume at all.
+	Note string `json:",omitempty"`
 }
 
 // HistoryFilter narrows the history. The zero value is all of it.
 type HistoryFilter struct {
-	// Volume is a whole ID. Node is a name, an ID, or 8 or more characters of an ID.
+	// Volume is an ID, and Node a name or an ID. One that nothing has in full is taken as a prefix, in any case.
 	Volume, Node string
 	// Since leaves out the stories whose last step is older.
 	Since time.Duration

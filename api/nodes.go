@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"net/url"
+	"strings"
 )
 
 // OutOfService is the outcome of marking a node, or of taking the mark away.
@@ -23,6 +24,11 @@ func outOfServicePath(node string) string { return "/v1/node/" + segment(node) +
 // that answers is refused. The node is a name, an ID or a prefix.
 func (c *Client) MarkOutOfService(ctx context.Context, node string) (*OutOfService, error) {
 	return do[OutOfService](ctx, c, http.MethodPut, outOfServicePath(node), url.Values{})
+}
+
+// ConfirmOutOfService is MarkOutOfService that writes nothing if more claims would go than a dry run with this Consent has listed.
+func (c *Client) ConfirmOutOfService(ctx context.Context, node string, consent []string) (*OutOfService, error) {
+	return do[OutOfService](ctx, c, http.MethodPut, outOfServicePath(node), url.Values{"accept": {strings.Join(consent, ",")}})
 }
 
 // PlanOutOfService is a dry run of MarkOutOfService.

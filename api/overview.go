@@ -37,6 +37,9 @@ type NodeSummary struct {
 	// Guard is "missing", "armed", "unarmed" or "window-too-long".
 	Guard string
 	Fence FenceState
+	// Ineligible means that it takes no new allocation, as while it is Draining.
+	Ineligible bool `json:",omitempty"`
+	Draining   bool `json:",omitempty"`
 	// OutOfService is set for a token that may read our Variables.
 	OutOfService bool `json:",omitempty"`
 	// Controllers are the IDs of the plugins that have one on it.
@@ -50,6 +53,8 @@ type VolumeSummary struct {
 	Verdict Verdict `json:",omitempty"`
 	// Protection is the worst that a failure would do. It is empty if the volume is not in use, or the token may not know.
 	Protection Outcome `json:",omitempty"`
+	// Slow means that it would move, but not within SlowMove.
+	Slow bool `json:",omitempty"`
 	// NodeIDs and JobIDs are those of its claims.
 	NodeIDs []string `json:",omitempty"`
 	JobIDs  []string `json:",omitempty"`

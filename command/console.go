@@ -5,12 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strings"
-	"text/tabwriter"
 
-	"github.com/mitchellh/go-wordwrap"
 	"golang.org/x/term"
 
 	"github.com/nomad-csi/nomad-csi/helper/text"
@@ -26,8 +23,6 @@ const (
 	yellow style = "33"
 	cyan   style = "36"
 )
-
-const pageWidth = 100
 
 // console is the user's terminal, or whatever stands in for it. All that it prints is made printable first.
 type console struct {
@@ -51,48 +46,11 @@ func (c *console) paint(to *os.File, s style, words string) string {
 
 // say prints one line.
 func (c *console) say(format string, args ...any) {
-	fmt.Fprintln(c.out, text.Printable(fmt.Sprintf(format, args...)))
+	fmt.Fprintln(c.out, text.Printable(text.Sprintf(format, args...)))
 }
 
 func (c *console) heading(title string) {
 	fmt.Fprintf(c.out, "\n%s\n", c.paint(c.out, bold, text.Printable(title)))
-}
-
-// titled prints a line with a label in front, in line with the fields below it.
-func (c *console) titled(s style, label, words string) {
-	fmt.Fprintln(c.out, c.paint(c.out, s, fmt.Sprintf("%-8s", label)), text.Printable(words))
-}
-
-// field prints a labelled paragraph, wrapped and indented.
-func (c *console) field(to io.Writer, label, words string) {
-	const indent = "         "
-	if words != "" {
-		wrapped := wordwrap.WrapString(text.Printable(words), uint(pageWidth-len(indent)))
-		fmt.Fprintf(to, "  %-7s%s\n", label, strings.ReplaceAll(wrapped, "\n", "\n"+indent))
-	}
-}
-
-// cure prints what helps. The command is never wrapped, so that it can be pasted.
-func (c *console) cure(to *os.File, cure, line string) {
-	c.field(to, "Cure", cure)
-	if line != "" {
-		fmt.Fprintf(to, "  %-7s%s\n", "Run", c.paint(to, cyan, text.Printable(line)))
-	}
-}
-
-// table prints rows in columns, with Nomad's mark for an empty cell.
-func (c *console) table(to io.Writer, rows [][]string) {
-	columns := tabwriter.NewWriter(to, 0, 0, 2, ' ', 0)
-	for _, row := range rows {
-		cells := make([]string, len(row))
-		for i, cell := range row {
-			if cells[i] = text.Printable(cell); cell == "" {
-				cells[i] = "<none>"
-			}
-		}
-		fmt.Fprintln(columns, strings.Join(cells, "\t"))
-	}
-	_ = columns.Flush() // like every print here, it has nowhere to report to
 }
 
 func printJSON[T any](c *console, value T) error {
@@ -104,11 +62,11 @@ func printJSON[T any](c *console, value T) error {
 
 // note prints a line of progress, which stays out of the command's output.
 func (c *console) note(format string, args ...any) {
-	fmt.Fprintln(c.err, text.Printable(fmt.Sprintf(format, args...)))
+	fmt.Fprintln(c.err, text.Printable(text.Sprintf(format, args...)))
 }
 
 func (c *console) warn(format string, args ...any) {
-	fmt.Fprintln(c.err, c.paint(c.err, yellow, text.Printable(fmt.Sprintf(format, args...))))
+	fmt.Fprintln(c.err, c.paint(c.err, yellow, text.Printable(text.Sprintf(format, args...))))
 }
 
 // fail prints an error and returns the exit code for it.

@@ -19,13 +19,16 @@ func (csiCommand) Help() string {
 Usage: nomad-csi csi <subcommand> [options]
 
   nomad-csi stands in for nomad, and hands every command that is not its own to
-  the stock binary. To see what is wrong with the cluster's volumes:
+  the stock binary. To see whether every job writes, and then what is wrong:
 
+      $ nomad-csi csi status
       $ nomad-csi csi doctor
 
   Beside the subcommands below, it adds or mends these. Each has its own -help.
 
       agent                 The stock agent, with a watcher beside it on servers
+      job run               Warns of a job that cannot work with its volumes,
+                            as do "job plan" and "job validate"
       job stop              With -purge, waits for the tasks that hold volumes
       node drain            Drains in an order that strands no volume
       node out-of-service   Free the volumes of a machine that is off

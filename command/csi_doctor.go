@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"flag"
+	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -58,7 +60,7 @@ Doctor Options:
     directory, and contact no cluster.
 
   -verbose
-    Show every finding, not just the first few of each kind.
+    Show every finding, not just the first few of each kind, and advice in full.
 `)
 }
 
@@ -122,6 +124,9 @@ func (c *csiDoctor) print(report *api.Report) {
 	for _, change := range report.WouldFix {
 		c.ui.titled(cyan, "WOULD", change)
 	}
+	for _, failure := range report.NotFixed {
+		c.ui.titled(red, "UNFIXED", failure)
+	}
 	if c.fix && len(report.Fixed) == 0 {
 		c.ui.say("Nothing was changed.")
 	}
@@ -129,9 +134,13 @@ func (c *csiDoctor) print(report *api.Report) {
 		c.ui.say("")
 	}
 	faults, hidden, ofKind := 0, 0, map[api.Kind]int{}
+	var advice []api.Finding
 	for _, finding := range report.Findings {
 		if finding.Severity != api.Advice {
 			faults++
+		} else if !c.verbose {
+			advice = append(advice, finding)
+			continue
 		}
 		if ofKind[finding.Kind]++; ofKind[finding.Kind] > shownPerKind && !c.verbose {
 			hidden++
@@ -139,20 +148,37 @@ func (c *csiDoctor) print(report *api.Report) {
 		}
 		colour := map[api.Severity]style{api.Critical: red, api.Warning: yellow, api.Advice: cyan}[finding.Severity]
 		c.ui.titled(colour, strings.ToUpper(string(finding.Severity)), finding.What)
-		c.ui.field(c.ui.out, "Waits", text.List(finding.Waiting))
+		if len(finding.Waiting) != 1 || !strings.Contains(finding.What, text.Quote(finding.Waiting[0])) {
+			c.ui.field(c.ui.out, "Waits", text.List(finding.Waiting))
+		}
 		c.ui.field(c.ui.out, "Why", finding.Why)
 		c.ui.cure(c.ui.out, finding.Cure, finding.Command)
 		c.ui.say("")
 	}
+	c.fold(advice)
 	if hidden > 0 {
 		c.ui.say("%d more of the same kinds: add -verbose to see them.", hidden)
+	} else if len(advice) > 0 {
+		c.ui.say("Add -verbose for the reasons and cures of the advice.")
 	}
 	if report.Unobserved > 0 {
-		c.ui.say(`The mounts on %s were not looked at, for want of an observer: see "nomad-csi csi observe -help".`, text.Count(report.Unobserved, "node"))
+		c.ui.paragraph(fmt.Sprintf(`The mounts on %s were not looked at, for want of an observer: see "nomad-csi csi observe -help".`, text.Count(report.Unobserved, "node")))
 	}
 	count := "No faults"
 	if faults > 0 {
 		count = text.Count(faults, "fault")
 	}
 	c.ui.say("%s in %s and %s.", count, text.Count(report.Volumes, "volume"), text.Count(report.Plugins, "plugin"))
+}
+
+// fold gives one line to each cause, so that standing advice does not scroll a fault away.
+func (c *csiDoctor) fold(advice []api.Finding) {
+	for len(advice) > 0 {
+		first, before := advice[0], len(advice)
+		advice = slices.DeleteFunc(advice, func(f api.Finding) bool { return f.Kind == first.Kind && f.Cure == first.Cure })
+		if more := before - len(advice) - 1; more > 0 {
+			first.What += fmt.Sprintf(" (And %d more like it.)", more)
+		}
+		c.ui.titled(cyan, "ADVICE", first.What)
+	}
 }

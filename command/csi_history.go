@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/nomad-csi/nomad-csi/api"
+	"github.com/nomad-csi/nomad-csi/helper/text"
 	"github.com/nomad-csi/nomad-csi/nomad/doctor"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
@@ -26,7 +27,7 @@ func (*csiHistory) Help() string {
 	return help(`
 Usage: nomad-csi csi history [options]
 
-  Tell each failover, release and operator's action, oldest first. A failover is
+  Tell each outage, release and operator's action, oldest first. An outage is
   one story, with the time of each step and the whole outage.
 
   When ACLs are enabled, a watcher shows what the token may read. Without one,
@@ -35,10 +36,10 @@ Usage: nomad-csi csi history [options]
 History Options:
 
   -volume=<id>
-    Only this volume, by its whole ID.
+    Only this volume: an ID or a prefix.
 
   -node=<node>
-    Only this node: a name, an ID or a short ID.
+    Only this node: a name, an ID or a prefix.
 
   -since=<duration>
     Only what went on in this time, such as 12h.
@@ -81,7 +82,9 @@ func (c *csiHistory) run(ctx context.Context, args []string) error {
 	for _, story := range history.Stories {
 		c.print(story)
 	}
-	if len(history.Stories) == 0 {
+	if history.Note != "" {
+		c.ui.paragraph(doctor.Sentence(history.Note))
+	} else if len(history.Stories) == 0 {
 		c.ui.say("Nothing is on record.")
 	}
 	if history.Gap != "" {
@@ -93,19 +96,31 @@ func (c *csiHistory) run(ctx context.Context, args []string) error {
 func (c *csiHistory) print(story api.Story) {
 	began, node := story.Began.Local().Format(time.RFC3339), cmp.Or(story.NodeName, structs.ShortID(story.NodeID))
 	switch {
+	case story.Failover:
+		c.ui.heading(text.Sprintf("%s  Failover of node %q: %s", began, node, length(story)))
+	case story.Outage:
+		c.ui.heading(text.Sprintf("%s  Outage of %s: %s", began, text.List(story.Steps[0].Jobs), length(story)))
 	case story.NodeID == "":
 		c.ui.heading(began + "  " + story.Steps[0].Text)
 		return
-	case story.OutageSeconds > 0:
-		c.ui.heading(fmt.Sprintf("%s  Failover of node %q: %s until every volume was in use again", began, node, brief(time.Duration(story.OutageSeconds*float64(time.Second)))))
-	case story.Failover:
-		c.ui.heading(fmt.Sprintf("%s  Failover of node %q: not every volume was seen in use again", began, node))
 	default:
-		c.ui.heading(fmt.Sprintf("%s  Node %q", began, node))
+		c.ui.heading(text.Sprintf("%s  Node %q", began, node))
 	}
 	for _, step := range story.Steps {
-		c.ui.say("  %9s  %s", "+"+brief(step.At.Sub(story.Began)), step.Text)
+		offset := fmt.Sprintf("  %9s  ", "+"+brief(step.At.Sub(story.Began)))
+		hang(c.ui.out, offset, len(offset), widthOf(c.ui.out), step.Text)
 	}
+}
+
+func length(story api.Story) string {
+	seconds := func(n float64) string { return brief(time.Duration(n * float64(time.Second))) }
+	switch {
+	case story.Ongoing:
+		return "ongoing, for " + seconds(story.AgeSeconds)
+	case story.OutageSeconds > 0:
+		return "writing again after " + seconds(story.OutageSeconds)
+	}
+	return "no job was seen to write again"
 }
 
 func brief(d time.Duration) string {

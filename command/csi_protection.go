@@ -30,11 +30,11 @@ func (*csiProtection) Help() string {
 Usage: nomad-csi csi protection [options]
 
   For each volume in use, say what a power cut and a partition of its node would
-  do, on which evidence, and the one change that would help most. Volumes with
-  the same answer are shown together. Nothing is changed.
+  do, on which evidence, and the one change that would help most. A server is
+  also imagined as the leader. Nothing is changed.
 
-  The exit code is 0 if every volume would move by itself with one writer, 2 if
-  one would not, and 1 on an error.
+  The exit code is 0 if every volume would move by itself within 2 minutes and
+  with one writer, 2 if one would not or is stuck now, and 1 on an error.
 
   When ACLs are enabled, this command needs to read nodes and plugins, and shows
   the volumes that the token may read.
@@ -85,43 +85,88 @@ var outcomeLabels = map[api.Outcome]struct {
 	colour style
 }{api.OutcomeMoves: {"MOVES", green}, api.OutcomeWaits: {"WAITS", yellow}, api.OutcomeTwoWriters: {"UNSAFE", red}}
 
+// print gives a line to each volume, and then explains each answer once.
 func (c *csiProtection) print(protection *api.Protection) {
 	var answers []api.VolumeProtection
-	volumes, nodes, unprotected := map[api.VolumeProtection][]string{}, map[api.VolumeProtection][]string{}, 0
+	rows := [][]string{{"Volume", "Node", "Power cut", "Partition"}}
+	volumes, stuck, unprotected := map[api.VolumeProtection][]string{}, 0, 0
 	for _, v := range protection.Volumes {
-		answer := api.VolumeProtection{PowerCut: v.PowerCut, Partition: v.Partition, Change: v.Change}
+		name, answer := qualified(v.Namespace, v.VolumeID), api.VolumeProtection{PowerCut: v.PowerCut, Partition: v.Partition, AsLeader: v.AsLeader, Stuck: v.Stuck, Change: v.Change}
 		if volumes[answer] == nil {
 			answers = append(answers, answer)
 		}
-		volumes[answer], nodes[answer] = append(volumes[answer], qualified(v.Namespace, v.VolumeID)), append(nodes[answer], v.NodeName)
-		if v.Worst() != api.OutcomeMoves {
+		if volumes[answer] = append(volumes[answer], name); !v.Protected() {
 			unprotected++
 		}
+		if v.Stuck {
+			stuck, rows = stuck+1, append(rows, []string{name, v.NodeName, "stuck now", "stuck now"})
+			continue
+		}
+		if rows = append(rows, []string{name, v.NodeName, forecastCell(v.PowerCut), forecastCell(v.Partition)}); differsAsLeader(v) {
+			rows = append(rows, []string{name, v.NodeName + " as leader", forecastCell(v.AsLeader.PowerCut), forecastCell(v.AsLeader.Partition)})
+		}
+	}
+	if len(rows) > 1 {
+		c.ui.table(c.ui.out, rows)
+		c.ui.say("")
 	}
 	for _, answer := range answers {
-		label := outcomeLabels[answer.Worst()]
-		c.ui.titled(label.colour, label.words, text.List(slices.Compact(volumes[answer]))+" on "+text.List(slices.Compact(slices.Sorted(slices.Values(nodes[answer])))))
-		c.ui.field(c.ui.out, "Power", forecastSentence(answer.PowerCut))
-		c.ui.field(c.ui.out, "Split", forecastSentence(answer.Partition))
-		c.ui.field(c.ui.out, "Change", answer.Change)
-		c.ui.say("")
+		c.explain(answer, slices.Compact(volumes[answer]))
 	}
 	if protection.Blind != "" {
 		c.ui.warn("%s", doctor.Sentence(protection.Blind))
 	}
-	c.ui.say(`%s in use, %d not protected. "Power" is a power cut, and "Split" a partition from the servers.`, text.Count(len(protection.Volumes), "volume"), unprotected)
+	total := text.Count(len(protection.Volumes)-stuck, "volume") + " in use"
+	if stuck > 0 {
+		total += fmt.Sprintf(" and %d stuck", stuck)
+	}
+	c.ui.say("%s, %d not protected.", total, unprotected)
+}
+
+func differsAsLeader(v api.VolumeProtection) bool {
+	return v.AsLeader != api.Failure{} && v.AsLeader != api.Failure{PowerCut: v.PowerCut, Partition: v.Partition}
+}
+
+func (c *csiProtection) explain(answer api.VolumeProtection, volumes []string) {
+	label, worst := outcomeLabels[answer.Worst()], worstForecast(answer)
+	why := "In a power cut, " + answer.PowerCut.Why + ". In a partition, " + answer.Partition.Why + "."
+	if answer.PowerCut.Why == answer.Partition.Why {
+		why = doctor.Sentence(answer.PowerCut.Why)
+	}
+	if worst != answer.PowerCut && worst != answer.Partition && !answer.Protected() {
+		why += " If it led, Nomad would notice its loss only after failover_heartbeat_ttl, unless the watcher could cut that short."
+	}
+	switch {
+	case answer.Stuck:
+		label.words, label.colour = "STUCK", red
+	case answer.Slow():
+		label.words, label.colour = "SLOW", yellow
+	}
+	c.ui.titled(label.colour, label.words, text.List(volumes))
+	c.ui.field(c.ui.out, "Why", why)
+	c.ui.field(c.ui.out, "Change", answer.Change)
+	c.ui.say("")
 }
 
 func qualified(namespace, id string) string {
 	return strings.TrimPrefix(namespace+"/", structs.DefaultNamespace+"/") + id
 }
 
-func forecastSentence(f api.Forecast) string {
-	switch f.Outcome {
-	case api.OutcomeWaits:
-		return "Waits for a person: " + f.Why + "."
-	case api.OutcomeTwoWriters:
-		return "May get two writers: " + f.Why + "."
+// worstForecast is the slowest of those with the worst outcome.
+func worstForecast(v api.VolumeProtection) api.Forecast {
+	worst := slices.DeleteFunc(v.Forecasts(), func(f api.Forecast) bool { return f.Outcome != v.Worst() })
+	return slices.MaxFunc(worst, func(a, b api.Forecast) int { return a.Seconds - b.Seconds })
+}
+
+func forecastCell(f api.Forecast) string {
+	switch took := time.Duration(f.Seconds) * time.Second; {
+	case f.Outcome == api.OutcomeWaits:
+		return "would wait for a person"
+	case f.Outcome == api.OutcomeTwoWriters:
+		return "could get two writers"
+	case f.AtMost:
+		return fmt.Sprintf("would move within %s", took)
+	default:
+		return fmt.Sprintf("would move in about %s", took)
 	}
-	return fmt.Sprintf("Moves in about %s: %s.", time.Duration(f.Seconds)*time.Second, f.Why)
 }

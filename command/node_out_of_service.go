@@ -84,7 +84,11 @@ func (c *nodeOutOfService) run(ctx context.Context, args []string) (int, error) 
 	if err := c.ui.confirm("Is the machine off?", c.yes); err != nil {
 		return 1, err
 	}
-	marked, err := s.MarkOutOfService(ctx, plan.NodeID)
+	// A person has agreed to the list above, and a script to anything.
+	marked, err := s.ConfirmOutOfService(ctx, plan.NodeID, plan.Release.Consent)
+	if c.yes && err == nil && marked.Release.Status == api.StatusUnconfirmed {
+		marked, err = s.MarkOutOfService(ctx, plan.NodeID)
+	}
 	if err != nil {
 		return 1, err
 	}

@@ -33,6 +33,7 @@ func commands(m meta) map[string]command {
 		"csi pause":           &csiPause{meta: m, pause: true},
 		"csi protection":      &csiProtection{meta: m},
 		"csi resume":          &csiPause{meta: m},
+		"csi status":          &csiStatus{meta: m},
 		"csi version":         &csiVersion{ui: m.ui},
 		"csi watch":           &csiWatch{meta: m},
 		"job stop":            &jobStop{meta: wrapping, name: "job stop"},
@@ -60,6 +61,8 @@ func Run(args []string) int {
 	case len(args) > 0 && args[0] == "agent":
 		return runAgent(ui, args[1:])
 	case len(args) > 0 && ours[args[0]] != nil, len(args) > 1 && ours[strings.Join(args[:2], " ")] != nil:
+	case submitsJob(args) > 0:
+		return submitJob(meta{ui: ui, runsStock: true}, args)
 	case len(footnote(ours, args)) > 0:
 		return runWithFootnote(ui, args, footnote(ours, args))
 	default:

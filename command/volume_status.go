@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/command/stock"
+	"github.com/nomad-csi/nomad-csi/helper/text"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
@@ -19,15 +21,22 @@ func (*volumeStatus) flagNames() []string { return nil }
 func (*volumeStatus) Help() string {
 	return stockHelp("volume status", `
   The status of one CSI volume ends with its claims, also those whose allocation
-  is gone, and what nomad-csi makes of each. Output with -json or -t is Nomad's.
+  is gone, and what nomad-csi makes of each. The list is followed by a warning
+  about the volumes that are stuck. Output with -json or -t is Nomad's.
 `)
 }
 
 func (c *volumeStatus) Run(args []string) int {
 	line := readStockLine(c.flagSet(), args)
 	stockArgs := line.with("volume status", line.args...)
-	if len(line.args) != 1 || line.machineReadable() || !line.isCSI() {
+	if len(line.args) > 1 || line.machineReadable() || !line.isCSI() {
 		return c.ui.exit(stock.Become(stockArgs))
+	} else if len(line.args) == 0 {
+		code, err := stock.Run(stockArgs, c.ui.in, c.ui.out, c.ui.err)
+		if code == 0 && err == nil {
+			c.warnOfStuck()
+		}
+		return c.ui.exit(code, err)
 	}
 	claims, err := c.claims(context.Background(), line.args[0])
 	if err == nil && !stockCanReach(claims.VolumeID) {
@@ -53,6 +62,30 @@ func (c *volumeStatus) Run(args []string) int {
 		c.ui.warn("The claims cannot be shown, and there may be some that the list above lacks: %v", err)
 	}
 	return code
+}
+
+// warnOfStuck says nothing where it cannot find out soon.
+func (c *volumeStatus) warnOfStuck() {
+	ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
+	defer cancel()
+	s, err := c.connect(ctx)
+	if err != nil {
+		return
+	}
+	overview, err := s.Overview(ctx)
+	if err != nil {
+		return
+	}
+	var stuck []string
+	for _, volume := range overview.Volumes {
+		listed := *s.namespace == "*" || volume.Namespace == cmp.Or(*s.namespace, structs.DefaultNamespace)
+		if listed && volume.Verdict != "" && volume.Verdict != api.VerdictInUse {
+			stuck = append(stuck, qualified(volume.Namespace, volume.ID))
+		}
+	}
+	if len(stuck) > 0 {
+		c.ui.warn(`Not free for a job, whatever "Schedulable" says: %s. See "nomad-csi csi doctor".`, text.List(stuck))
+	}
 }
 
 func (c *volumeStatus) claims(ctx context.Context, prefix string) (*api.VolumeClaims, error) {

@@ -10,7 +10,8 @@ import (
 )
 
 // stockValueFlags are the flags of the wrapped stock commands that take a value.
-var stockValueFlags = []string{"t", "type", "secret", "id", "node", "node-pool", "filter", "page-token", "per-page", "eval-priority", "deadline", "m", "meta"}
+var stockValueFlags = []string{"t", "type", "secret", "id", "node", "node-pool", "filter", "page-token", "per-page", "eval-priority", "deadline", "m", "meta",
+	"var", "var-file", "check-index", "consul-token", "consul-namespace", "vault-token", "vault-namespace"}
 
 // stockLine is the command line of a stock command that we wrap. Its flags differ from release to
 // release, so unknown ones are left for the stock binary to judge.
@@ -18,8 +19,12 @@ type stockLine struct {
 	// flags are as typed, less those that are ours alone.
 	flags  []string
 	values map[string]string
-	args   []string
+	// given has every flag in order, also one that is repeated.
+	given []givenFlag
+	args  []string
 }
+
+type givenFlag struct{ name, value string }
 
 // readStockLine sets the flags that known has, and keeps those named in oursAlone from the stock binary.
 func readStockLine(known *flag.FlagSet, args []string, oursAlone ...string) stockLine {
@@ -36,7 +41,7 @@ func readStockLine(known *flag.FlagSet, args []string, oursAlone ...string) stoc
 				value, words = args[1], 2
 			}
 		}
-		line.values[name] = value
+		line.values[name], line.given = value, append(line.given, givenFlag{name, value})
 		if known.Lookup(name) != nil {
 			_ = known.Set(name, value) // the stock binary reports a bad value
 		}

@@ -2,6 +2,14 @@
 groups:
   - name: nomad-csi
     rules:
+      - alert: NomadCSIJobDown
+        expr: max(nomad_csi_longest_outage_seconds) >= 30
+        annotations:
+          summary: A job has been unable to write to its volume for 30 s. Run "nomad-csi csi status".
+      - alert: NomadCSIBlind
+        expr: nomad_csi_blind_seconds >= 30
+        annotations:
+          summary: The watcher at {{ $labels.instance }} cannot see, so a job may be down with nobody told. See its log.
       - alert: NomadCSIDiskMissing
         expr: max(nomad_csi_missing_disks) > 0
         annotations:

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"encoding/json"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 
+	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/e2e/bed"
 	"github.com/nomad-csi/nomad-csi/e2e/checker"
 	"github.com/nomad-csi/nomad-csi/e2e/cluster"
@@ -77,6 +79,18 @@ func (b ward) awaitFence() {
 		}
 		return believed == len(b.Machines)
 	})
+}
+
+// forecast gives the seconds for each kind of storage.
+func (b ward) forecast(victim *bed.Machine, cutOff bool) map[bed.Kind]float64 {
+	result := b.Others(victim)[0].Operate(b.Looker, "nomad-csi csi protection -json -node "+victim.Name)
+	var protection api.Protection
+	b.NoError(json.Unmarshal([]byte(result.Stdout), &protection), result.Output())
+	seconds := map[bed.Kind]float64{}
+	for _, v := range protection.Volumes {
+		seconds[bed.Kind(v.VolumeID)] = float64(map[bool]api.Forecast{false: v.PowerCut, true: v.Partition}[cutOff].Seconds)
+	}
+	return seconds
 }
 
 // Nomad alone would wait five minutes here, which is longer than the test does.
@@ -203,7 +217,7 @@ func TestBedOperatorWithACliCertificate(t *testing.T) {
 		victim, here := b.Others(leader)[0], b.Others(leader)[1]
 		b.RunJobs(victim, jobs.Writer{Strict: true}, bed.Disk)
 
-		for _, command := range []string{"csi doctor", "csi history", "volume status disk", "plugin status disk"} {
+		for _, command := range []string{"csi status", "csi doctor", "csi history", "volume status disk", "plugin status disk"} {
 			says(t, 0, here.Operate(b.Looker, "nomad-csi "+command), "may not read")
 		}
 		says(t, 2, here.Operate(b.Looker, "nomad-csi csi protection"), "disk")

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -15,6 +16,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 	"github.com/stretchr/testify/require"
 
+	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/e2e/bed"
 	"github.com/nomad-csi/nomad-csi/e2e/cluster"
 	"github.com/nomad-csi/nomad-csi/e2e/jobs"
@@ -105,6 +107,45 @@ func (f bedFault) report(b ward, victim *bed.Machine, since time.Time, stock boo
 		}
 		b.True(stock || b.Overlap(kind) == 0, "two writers on %s", kind)
 	}
+}
+
+// BenchmarkBedForecasts holds what "csi protection" says before a fault, and "csi history" after it, to the journals.
+func BenchmarkBedForecasts(b *testing.B) {
+	var trials []trial
+	for _, f := range bedFaults {
+		for _, fenced := range []bool{false, true} {
+			if fenced && f.cutOff {
+				continue
+			}
+			name := f.name + map[bool]string{false: ", guard", true: ", fence"}[fenced]
+			trials = append(trials, bedTrial(b, name, 1, bed.Options{Fenced: fenced, Guarded: !fenced}, func(b ward) func(func()) {
+				victim := f.prepare(b, jobs.Writer{})
+				if fenced {
+					b.awaitFence()
+				}
+				return func(func()) { f.compare(b, victim) }
+			}))
+		}
+	}
+	measure(b, 2, trials...)
+}
+
+func (f bedFault) compare(b ward, victim *bed.Machine) {
+	time.Sleep(2*time.Second + rand.N(10*time.Second))
+	foretold, at := b.forecast(victim, f.cutOff), time.Now()
+	map[bool]func(){false: victim.PowerOff, true: victim.CutOff}[f.cutOff]()
+	var longest float64
+	for _, kind := range f.kinds {
+		took := b.awaitMove(kind, victim).Time.Sub(at).Seconds()
+		longest = max(longest, took)
+		report(string(kind)+", the move less its forecast, s", took-foretold[kind])
+	}
+	var history api.History
+	b.Await("the story's end", func() bool {
+		result := b.Others(victim)[0].Operate(b.Looker, "nomad-csi csi history -json -node "+victim.Name)
+		return json.Unmarshal([]byte(result.Stdout), &history) == nil && len(history.Stories) == 1 && history.Stories[0].OutageSeconds > 0
+	})
+	report("the history less the journals, s", history.Stories[0].OutageSeconds-longest)
 }
 
 // Even idle beds slow Docker's start, which is much of these times, so the waves are small.

@@ -165,14 +165,21 @@ type lab struct {
 	expected []checker.Harm
 	// anyDamage is for a race of stock's, whose harm goes on growing.
 	anyDamage bool
+	// unknowable is for a fault that nothing in the scenario could see, such as a lost disk with no observer and no listing.
+	unknowable bool
 }
 
-// scenario runs the body against a new cluster, then the checker.
+// scenario runs the body against a new cluster, then the checker. It also holds all that the status has said to the journals.
 func scenario(t *testing.T, options cluster.Options, body func(c *lab)) {
 	t.Helper()
 	isolated(t, func() {
 		c := &lab{Cluster: cluster.Start(t, tools, options), Assertions: require.New(t)}
-		if body(c); c.anyDamage {
+		samples := c.watchStatus()
+		body(c)
+		if lies := c.lies(samples()); !c.unknowable {
+			c.Empty(lies)
+		}
+		if c.anyDamage {
 			return
 		}
 		var found []checker.Harm

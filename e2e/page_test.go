@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/chromedp/chromedp"
 
@@ -18,7 +19,7 @@ func TestPageFollowsAFailover(t *testing.T) {
 		c.Register(cluster.Volume{ID: hostile, Disk: "other"})
 		watcher := c.Watch("")
 		c.browse(func(b browser) {
-			b.sees("All is well", "Watcher acting", "Controller of san", "★ Leader")
+			b.sees("All is well", "1 volume not protected", "Writing", "Watcher acting", "Controller of san", "★ Leader")
 			b.looks("overview")
 			b.choose("History")
 			b.sees("Nothing is on record")
@@ -38,7 +39,7 @@ func TestPageFollowsAFailover(t *testing.T) {
 			b.sees("No guard", "No fence")
 			b.looks("cluster")
 			b.choose(victim)
-			b.sees("Power cut", "Waits for a person", "Run the guard")
+			b.sees("Power cut", "Would wait for a person", "Run the guard")
 			b.looks("node")
 			b.choose("Mark out of service…")
 			b.sees("answers, so its machine is on")
@@ -46,12 +47,11 @@ func TestPageFollowsAFailover(t *testing.T) {
 
 			b.choose("Overview")
 			c.PowerOff(victim)
-			b.sees("needs you", "is held")
+			b.sees("Not writing: 1 of 1 job", "Its volume is locked by unreachable "+victim, "Stuck now")
+			c.NotContains(b.text(), "All is well")
 			b.looks("fault")
-			b.choose("Fix what is safe…")
-			b.sees("Nothing can be fixed without force")
-			b.dismiss()
-			b.choose("the volume")
+			b.choose("Volumes")
+			b.choose("db")
 			b.sees("Held", "Attached to "+cluster.Host(victim), "Waiting")
 			b.looks("volume")
 			b.choose("Detach…")
@@ -62,13 +62,16 @@ func TestPageFollowsAFailover(t *testing.T) {
 			b.write("worker-\r")
 			b.looks("force")
 			c.Empty(c.Calls(storage.Detach, "db"), "half a name is no word")
+			// The release goes on without the page.
+			c.Inject(storage.Detach, storage.Fault{Delay: 3 * time.Second})
 			b.write("2\r")
-			b.sees("Done: the claim is gone")
-			b.dismiss()
+			b.sees("Working")
+			time.Sleep(time.Second)
+			b.do(chromedp.Reload())
 			c.AwaitWriter("db", survivor)
 
 			b.choose("History")
-			b.sees("Failover of "+victim, "In use again after", "An operator forced the release")
+			b.sees("Failover of "+victim, "Writing again after", "An operator forced the release")
 			b.looks("history")
 			watcher.Kill()
 			b.sees("has lost the watcher")
@@ -77,6 +80,8 @@ func TestPageFollowsAFailover(t *testing.T) {
 			b.sees("Watcher acting")
 			c.KillServer(0)
 			b.sees("Watcher stale")
+			b.choose("Overview")
+			b.sees("It is not known whether every job writes")
 		})
 	})
 }
@@ -93,10 +98,14 @@ func TestPageActsWithTheVisitorsToken(t *testing.T) {
 			b.sees("Your token may not see this")
 			b.looks("denied")
 			b.choose("Give a token")
-			b.write(reader)
+			b.write(reader[:30] + "\r")
+			b.sees("Nomad does not take that token")
+			b.write(reader[30:])
 			b.looks("token")
 			b.write("\r")
 			b.sees("All is well")
+			b.choose("Token")
+			b.sees("In use: reader")
 			b.choose("Pause…")
 			b.sees("Permission denied")
 			b.dismiss()
@@ -104,7 +113,7 @@ func TestPageActsWithTheVisitorsToken(t *testing.T) {
 			c.killVictim("db")
 			c.Await("a message", func() bool { return len(received()) > 0 })
 			b.do(chromedp.Navigate("about:blank"), chromedp.Navigate(received()[0].URL))
-			b.sees("Failover of "+victim, "Not yet in use again")
+			b.sees("Failover of "+victim, "Ongoing, for")
 			b.choose("Volumes")
 			b.choose("db")
 			b.Await("a countdown", func() bool {
@@ -117,18 +126,18 @@ func TestPageActsWithTheVisitorsToken(t *testing.T) {
 
 			b.choose("Token")
 			b.write(c.ManagementToken() + "\r")
+			b.sees("Volume db")
 			for _, step := range [][2]string{{"Pause…", "Watcher paused"}, {"Resume…", "Watcher acting"}} {
 				b.choose(step[0])
 				b.choose("Go ahead")
 				b.dismiss()
 				b.sees(step[1])
 			}
-			b.choose("Cluster")
-			b.choose(victim)
+			b.do(chromedp.Navigate("about:blank"), chromedp.Navigate(watcherURL+"/csi/#/node?id="+victim))
 			b.choose("Mark out of service…")
 			b.sees("This would go")
 			b.write(victim + "\r")
-			b.sees("Done")
+			b.sees("is marked out of service", "Done")
 			b.dismiss()
 			c.AwaitWriter("db", survivor)
 			b.choose("Undo out of service…")

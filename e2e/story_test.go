@@ -64,7 +64,7 @@ func TestAFailoverIsForetoldAnnouncedAndRemembered(t *testing.T) {
 		if c.hasVariables() {
 			c.succeeds(c.Ours("csi", "doctor"), "No watcher has run")
 		}
-		c.exits(2, c.Ours("csi", "protection"), "May get two writers", "Run the watcher")
+		c.exits(2, c.Ours("csi", "protection"), "could get two writers", "Run the watcher")
 
 		url, received := inbox()
 		watcher := c.Watch(detachFences + cluster.Fence("") + fmt.Sprintf(`
@@ -76,7 +76,9 @@ func TestAFailoverIsForetoldAnnouncedAndRemembered(t *testing.T) {
 		c.Contains(c.get(watcherURL+"/v1/csi/metrics"), `nomad_csi_unprotected_volumes{outcome="two-writers"} 0`)
 
 		c.PowerOff(victim)
+		off := time.Now()
 		c.AwaitWriter("db", survivor)
+		first, _ := c.FirstWrite("db", survivor, off)
 		c.Await("the recovery", func() bool { return len(received()) == 3 })
 		for i, topic := range []notify.Topic{notify.Test, notify.Failover, notify.Recovery} {
 			c.Equal(topic, received()[i].Topic)
@@ -86,7 +88,7 @@ func TestAFailoverIsForetoldAnnouncedAndRemembered(t *testing.T) {
 		if !c.hasVariables() {
 			return
 		}
-		c.Positive(c.awaitStep("recovered").OutageSeconds)
+		c.InDelta(first.Time.Sub(off).Seconds(), c.awaitStep("recovered").OutageSeconds, 3)
 		c.Contains(c.finding(api.KindNotify).What, `"dead"`)
 		if c.AtLeast("1.7.0") {
 			c.Contains(c.finding(api.KindConfig).What, `"sam"`)
@@ -124,6 +126,8 @@ func TestDryRunsChangeNothingAndAnOperatorIsRemembered(t *testing.T) {
 			c.succeeds(c.viaWatcher(append([]string{cluster.Product}, args...)...), says)
 		}
 		c.Equal(before, c.VolumeIndex())
+		c.succeeds(c.Ours("node", "out-of-service", "-dry-run", victim), "Would release")
+		c.succeeds(c.Ours("volume", "status"), `whatever "Schedulable" says: "db"`)
 		found := kinds(c.doctor("-fix", "-dry-run"))
 		c.Contains(found, api.KindHeldClaim)
 		c.NotContains(found, api.KindPaused)
@@ -133,5 +137,15 @@ func TestDryRunsChangeNothingAndAnOperatorIsRemembered(t *testing.T) {
 		c.AwaitWriter("db", survivor)
 		c.awaitStep("recovered")
 		c.succeeds(c.Ours("csi", "history"), "An operator said that the machine is off")
+
+		for _, args := range [][]string{
+			{"volume", "detach", "db", survivor}, {"volume", "delete", "db"}, {"plugin", "deregister", "san"}, {"node", "out-of-service", "-yes", survivor},
+			{"volume", "create", file}, {"volume", "delete", "new"}, {"csi", "pause"}, {"csi", "resume"}, {"node", "out-of-service", "-undo", victim},
+			{"volume", "detach", "spare"}, {"job", "stop", "-purge", "-yes", "nothing"}, {"job", "stop", "-purge", "-yes", "db"},
+		} {
+			foretold := c.Ours(slices.Insert(slices.Clone(args), 2, "-dry-run")...)
+			done := c.Ours(args...)
+			c.Equal(foretold.Code, done.Code, "%v\n%s\n%s", args, foretold.Output(), done.Output())
+		}
 	})
 }

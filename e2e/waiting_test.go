@@ -19,7 +19,11 @@ func TestTheDoctorsCuresGetWaitingJobsRunning(t *testing.T) {
 		c.start(db)
 		c.Submit(jobs.Writer{Name: "rival", Volume: "db", Only: survivor})
 		c.AwaitBlocked("rival")
-		c.succeeds(c.shell(c.finding(api.KindBlockedJob).Command))
+		c.succeeds(c.shell(c.finding(api.KindBlockedJob).Command), "running")
+		c.exits(2, c.Ours("csi", "status"), `DOWN "rival": job "db" has its volume`, "Not writing: 1 of 2 jobs")
+		c.StopJob("db")
+		c.Await("the client's own release", func() bool { return c.Claims("db") == 0 })
+		c.doctor("-fix")
 		c.AwaitAlloc("rival", "running")
 
 		c.Register(cluster.Volume{ID: "logs"})

@@ -22,6 +22,7 @@ import (
 	"github.com/nomad-csi/nomad-csi/helper/backoff"
 	"github.com/nomad-csi/nomad-csi/nomad/events"
 	"github.com/nomad-csi/nomad-csi/nomad/notify"
+	"github.com/nomad-csi/nomad-csi/nomad/operations"
 	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher"
@@ -110,9 +111,14 @@ func (w Watch) run(ctx context.Context, reloads reloads) error {
 	if w.Beside != nil {
 		options.Leads = nomad.Leads
 	}
+	var desk desk
+	options.History = func(ctx context.Context) ([]structs.Entry, error) {
+		entries, _, err := desk.audience.Recorder.Read(ctx)
+		return entries, err
+	}
 	watcher := volumewatcher.NewWatcher(nomad, options)
 	page := cmp.Or(w.Config.API.URL, entrance.URL(w.Config.API.Listen)) + ui.Path
-	desk := newDesk(nomad, watcher.Loop, w.Config.Notify, page, told)
+	desk = newDesk(nomad, watcher.Loop, w.Config.Notify, page, told)
 	if !w.DryRun {
 		sink = desk.audience.Events
 	}
@@ -121,7 +127,8 @@ func (w Watch) run(ctx context.Context, reloads reloads) error {
 		Operator: desk.caller, Metrics: metrics.Handler(watcher.Status, assess), Proxy: routes.NewProxy(nomad, w.Config.API.MaxProxied),
 		Health: func() api.Health {
 			status := watcher.Status()
-			return api.Health{Product: api.Product, Version: version.Version, Acting: status.Leading && !w.DryRun, Paused: status.Paused, DryRuns: true, Stale: status.Stale, LastSync: status.LastSync}
+			return api.Health{Product: api.Product, Version: version.Version, Acting: status.Leading && !w.DryRun, Paused: status.Paused, DryRuns: true,
+				Stale: status.Stale, Blind: !status.BlindSince.IsZero(), LastSync: status.LastSync}
 		},
 	}.Handler()
 	// There is no overall timeout: blocking queries, logs and exec sessions pass through.
@@ -150,8 +157,8 @@ func (w Watch) run(ctx context.Context, reloads reloads) error {
 	go w.followServer(ctx, func() bool { return nomad.HTTPAnswers(ctx) && !watcher.Status().Stale }, fail)
 
 	beside.Go(func() { desk.audience.Notifier.Run(ctx) })
-	beside.Go(func() { desk.audience.Recorder.Run(ctx, watcher.Acts, told) })
-	beside.Go(func() { w.attend(ctx, watcher) })
+	beside.Go(func() { desk.audience.Recorder.Run(ctx, watcher.Records, told) })
+	beside.Go(func() { w.attend(ctx, watcher, desk.operator(nomad)) })
 	watcher.Watch(ctx)
 	if err := context.Cause(ctx); errors.As(err, new(*net.OpError)) {
 		return err
@@ -160,7 +167,7 @@ func (w Watch) run(ctx context.Context, reloads reloads) error {
 }
 
 // attend keeps the records that are for the doctor.
-func (w Watch) attend(ctx context.Context, watcher *volumewatcher.Watcher) {
+func (w Watch) attend(ctx context.Context, watcher *volumewatcher.Watcher, itself *operations.Operator) {
 	for !watcher.Acts() && ctx.Err() == nil {
 		backoff.Sleep(ctx, 100*time.Millisecond)
 	}
@@ -170,5 +177,9 @@ func (w Watch) attend(ctx context.Context, watcher *volumewatcher.Watcher) {
 		}
 	}
 	host, _ := os.Hostname() // it is only for people to read
-	watcher.Executor.Attend(ctx, structs.Presence{Host: host, PluginBlocks: slices.Sorted(maps.Keys(w.Config.Rules.Plugins))}, watcher.Acts)
+	presence := structs.Presence{Host: host, PluginBlocks: slices.Sorted(maps.Keys(w.Config.Rules.Plugins))}
+	if powers, err := itself.Powers(ctx); err == nil {
+		presence.Powers = &powers
+	}
+	watcher.Executor.Attend(ctx, presence, watcher.Acts)
 }

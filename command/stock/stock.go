@@ -2,6 +2,7 @@
 package stock
 
 import (
+	"context"
 	"debug/buildinfo"
 	"errors"
 	"fmt"
@@ -49,6 +50,17 @@ func isOurs(path string) bool {
 	own, ok := debug.ReadBuildInfo()
 	other, err := buildinfo.ReadFile(path)
 	return ok && err == nil && other.Path == own.Path
+}
+
+// Output is what the stock binary prints, if it succeeds before the context ends.
+func Output(ctx context.Context, args []string, stdin io.Reader) ([]byte, error) {
+	path, err := Find()
+	if err != nil {
+		return nil, err
+	}
+	cmd := exec.CommandContext(ctx, path, args...)
+	cmd.Stdin = stdin
+	return cmd.Output()
 }
 
 // Run runs the stock binary as a child and returns its exit code.

@@ -75,17 +75,32 @@ func (c *Cluster) EndOutage(name string) {
 	c.closeOutage(name)
 }
 
+// WasOut reports whether a node was off or cut off at that time.
+func (c *Cluster) WasOut(name string, at time.Time) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.ContainsFunc(c.outages, func(o checker.Outage) bool {
+		return o.Node == name && !at.Before(o.Start) && (o.End.IsZero() || at.Before(o.End))
+	})
+}
+
+// Journals reads what each task says that it has written.
+func (c *Cluster) Journals() (journals [][]checker.Line) {
+	c.t.Helper()
+	paths, err := filepath.Glob(JournalDir + "/*")
+	c.must(err)
+	for _, path := range paths {
+		journal, err := checker.ReadLines(path)
+		c.must(err)
+		journals = append(journals, journal)
+	}
+	return journals
+}
+
 // Damage runs the checker on all that was written so far.
 func (c *Cluster) Damage() []checker.Violation {
 	c.t.Helper()
-	history := checker.History{Disks: map[string][]checker.Line{}}
-	journals, err := filepath.Glob(JournalDir + "/*")
-	c.must(err)
-	for _, path := range journals {
-		journal, err := checker.ReadLines(path)
-		c.must(err)
-		history.Journals = append(history.Journals, journal)
-	}
+	history := checker.History{Disks: map[string][]checker.Line{}, Journals: c.Journals()}
 	disks, err := c.Storage.Disks()
 	c.must(err)
 	for _, disk := range disks {

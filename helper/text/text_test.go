@@ -2,6 +2,7 @@ package text
 
 import (
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -61,4 +62,12 @@ func TestOtherEncodingsGetAClearError(t *testing.T) {
 		_, err := Decode([]byte(raw))
 		require.EqualError(t, err, "line 1 is not UTF-8 text: save the file as UTF-8", name)
 	}
+}
+
+func TestNamesSortAsPeopleExpect(t *testing.T) {
+	require.Equal(t, []string{"db", "pg[1]", "pg[2]", "pg[10]", "Zeta"}, slices.SortedFunc(slices.Values([]string{"Zeta", "pg[10]", "pg[2]", "db", "pg[1]"}), Compare))
+}
+
+func TestAQuotedNameGetsNoBackslashButForWhatCannotBeShown(t *testing.T) {
+	require.Equal(t, `"a"b\c\n" x  `, Sprintf("%q %-3s", "a\"b\\c\n", "x"))
 }

@@ -1,11 +1,15 @@
 package text
 
 import (
+	"cmp"
+	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
 
 	"al.essio.dev/pkg/shellescape"
+	"github.com/fvbommel/sortorder"
 )
 
 // Printable spells out the characters that a terminal would obey or hide, line feeds included.
@@ -20,6 +24,36 @@ func Printable(s string) string {
 		}
 	}
 	return out.String()
+}
+
+// Quote puts a name in quotes, and adds no backslash to a character that can be shown as it is.
+func Quote(name string) string { return `"` + Printable(name) + `"` }
+
+// name is a string whose %q is Quote.
+type name string
+
+func (n name) Format(out fmt.State, verb rune) {
+	if verb == 'q' {
+		fmt.Fprint(out, Quote(string(n)))
+	} else {
+		fmt.Fprintf(out, fmt.FormatString(out, verb), string(n))
+	}
+}
+
+// Sprintf is fmt's, with Quote for the %q of a string.
+func Sprintf(format string, args ...any) string {
+	args = slices.Clone(args)
+	for i, arg := range args {
+		if s, ok := arg.(string); ok {
+			args[i] = name(s)
+		}
+	}
+	return fmt.Sprintf(format, args...)
+}
+
+// Compare orders names as people do: whatever their case, and with "pg[2]" before "pg[10]".
+func Compare(a, b string) int {
+	return cmp.Or(sortorder.NaturalCompare(strings.ToLower(a), strings.ToLower(b)), cmp.Compare(a, b))
 }
 
 // Command joins words into a line that a shell splits back into the same words.
@@ -48,7 +82,7 @@ func List(names []string) string {
 	const most = 10
 	var quoted []string
 	for _, name := range names[:min(len(names), most)] {
-		quoted = append(quoted, strconv.Quote(name))
+		quoted = append(quoted, Quote(name))
 	}
 	if len(names) > most {
 		quoted = append(quoted, "and "+strconv.Itoa(len(names)-most)+" more")

@@ -1,23 +1,28 @@
 package doctor
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/nomad-csi/nomad-csi/api"
+	"github.com/nomad-csi/nomad-csi/helper/text"
+	"github.com/nomad-csi/nomad-csi/nomad/health"
 	"github.com/nomad-csi/nomad-csi/nomad/state"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
+	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
 // fewClaims is the size up to which every job with a volume has its allocations read.
 const fewClaims = 500
 
 // Suspects are the jobs whose allocations an examination should have.
-func Suspects(view *state.View, failed []structs.FailedDeployment) (jobs []structs.Key) {
-	for _, short := range shortfalls(view) {
-		jobs = append(jobs, short.job)
+func Suspects(plan *decide.Plan, failed []structs.FailedDeployment) []structs.Key {
+	view, jobs := plan.View, health.Inspect(health.Assess(plan))
+	for _, read := range view.Jobs() {
+		if read.Job != nil && slices.ContainsFunc(read.Job.Groups, func(g structs.Group) bool { return g.Canaries > 0 && len(g.Volumes) > 0 }) {
+			jobs = append(jobs, read.Key)
+		}
 	}
 	for _, deployment := range failed {
 		jobs = append(jobs, deployment.Job)
@@ -42,21 +47,37 @@ func (e *examination) examineAllocs(probes Probes) {
 		if read.Job == nil || read.Job.Stopped || !e.Viewer.Jobs(read.Key.Namespace) || !e.Viewer.Volumes(read.Key.Namespace) {
 			continue
 		}
-		allocs := slices.SortedFunc(slices.Values(e.View.JobAllocs(read.Key).Allocs), func(a, b structs.AllocStub) int { return cmp.Compare(b.CreateIndex, a.CreateIndex) })
-		settled := map[string]bool{}
-		for _, alloc := range allocs {
+		for _, alloc := range e.View.JobAllocs(read.Key).Allocs {
+			waits := alloc.Status == structs.AllocPending && !alloc.Stopping
 			if alloc.Status == structs.AllocRunning {
 				e.examineRunning(read.Job, alloc)
-			} else if alloc.VolumeError != "" && !settled[alloc.Name] && alloc.JobVersion == read.Job.Version {
-				e.examineFailed(read.Job, alloc)
+			} else if alloc.Canary && (waits || alloc.FailedOnClaim) && alloc.JobVersion == read.Job.Version {
+				e.examineCanary(read.Job, alloc)
 			}
-			// A replacement that is still pending may fail in the same way.
-			settled[alloc.Name] = settled[alloc.Name] || alloc.Status != structs.AllocPending
 		}
 		for _, deployment := range probes.FailedDeployments {
 			if deployment.Job == read.Key {
+				e.examineFailedCanaries(read.Job, deployment)
 				e.examineDeployment(deployment)
 			}
+		}
+		// A job that some finding names has its fault told already.
+		if !e.named[read.Key] && (read.Job.Launcher || read.Job.Service || !read.Job.Dormant) {
+			e.examineSpec(read.Job)
+		}
+	}
+}
+
+func (e *examination) examineGhosts() {
+	for _, ghost := range e.Plan.Ghosts {
+		if e.Viewer.Jobs(ghost.Job.Namespace) {
+			e.add(api.Finding{
+				Kind: api.KindGhost, Severity: api.Warning, Namespace: ghost.Job.Namespace, JobID: ghost.Job.ID, VolumeID: ghost.Volumes()[0].ID, NodeID: string(ghost.NodeID),
+				What:    Sentence(fmt.Sprintf("allocation %s of %s was told to stop, and goes on waiting for its volume", structs.ShortID(ghost.ID), named("job", ghost.Job))),
+				Why:     "Its client does not hear the stop. It holds up a stock drain, and attaches and mounts the volume once that is free.",
+				Cure:    `End it. With TLS that takes a server's certificate, which a watcher beside one has. Otherwise "nomad system gc" ends it.`,
+				Command: command("csi doctor -fix", ""),
+			})
 		}
 	}
 }
@@ -73,24 +94,6 @@ func (e *examination) volumesOf(job *structs.Job, stub structs.AllocStub) (volum
 	return volumes, requests
 }
 
-func (e *examination) examineFailed(job *structs.Job, alloc structs.AllocStub) {
-	volumes, _ := e.volumesOf(job, alloc)
-	if len(volumes) == 0 {
-		return
-	}
-	volume := volumes[max(0, slices.IndexFunc(volumes, func(v *structs.Volume) bool { return strings.Contains(alloc.VolumeError, v.ID) }))]
-	if i := slices.IndexFunc(volume.Claims, func(c structs.Claim) bool { return c.Wanted() && c.Alloc.Job == job.Key && !c.Alloc.Canary }); i >= 0 && alloc.Canary && alloc.FailedOnClaim {
-		e.addCanary(alloc.ID, volume.Claims[i].Alloc, volume)
-		return
-	}
-	e.addJob(api.KindVolumeFails, job.Key, api.Finding{
-		VolumeID: volume.ID, PluginID: volume.Disk.Plugin, NodeID: string(alloc.NodeID),
-		What: Sentence(named("job", job.Key) + " cannot attach or mount " + volumeName(volume.Key)),
-		Why:  fmt.Sprintf("Allocation %s failed with: %s", structs.ShortID(alloc.ID), alloc.VolumeError),
-		Cure: "Mend what that names, then have the job placed again without its delay.", Command: command("job eval -detach -force-reschedule", job.Namespace, job.ID),
-	})
-}
-
 // RolledBackFor finds the allocation whose volume failed a deployment, unless the job's owner has run it since.
 func RolledBackFor(view *state.View, deployment structs.FailedDeployment) (structs.AllocStub, bool) {
 	if read := view.Job(deployment.Job); deployment.RolledBack && read != nil && read.Job != nil && read.Job.Version == deployment.Version+1 {
@@ -105,7 +108,7 @@ func RolledBackFor(view *state.View, deployment structs.FailedDeployment) (struc
 
 func (e *examination) examineDeployment(deployment structs.FailedDeployment) {
 	alloc, found := RolledBackFor(e.View, deployment)
-	if !found || len(deployment.Volumes) == 0 {
+	if !found || len(deployment.Volumes) == 0 || alloc.Canary && alloc.FailedOnClaim {
 		return
 	}
 	job, volume := deployment.Job, deployment.Volumes[max(0, slices.IndexFunc(deployment.Volumes, func(v structs.Key) bool { return strings.Contains(alloc.VolumeError, v.ID) }))]
@@ -144,7 +147,7 @@ func (e *examination) addTwoWriters(volume *structs.Volume, job structs.Key, all
 	e.add(e.unlessCutOff(job, api.Finding{
 		Kind: api.KindTwoWriters, Severity: api.Critical, Namespace: volume.Namespace, VolumeID: volume.ID, JobID: job.ID, PluginID: volume.Disk.Plugin,
 		What: Sentence(volumeName(volume.Key) + " has two writers, and is meant for one"),
-		Why:  fmt.Sprintf("Allocation %s of job %q runs with its disk, and so does allocation %s.", structs.ShortID(alloc), job.ID, structs.ShortID(other)),
+		Why:  text.Sprintf("Allocation %s of job %q runs with its disk, and so does allocation %s.", structs.ShortID(alloc), job.ID, structs.ShortID(other)),
 		Cure: cure, Command: line,
 	}))
 }

@@ -6,33 +6,39 @@ import (
 	"strings"
 
 	"github.com/nomad-csi/nomad-csi/api"
+	"github.com/nomad-csi/nomad-csi/helper/text"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
-// passing are the reasons that end by themselves when a job is stopped in the usual way.
-var passing = []decide.Reason{decide.Grace, decide.TasksAlive, decide.Moving, decide.NotNeeded, decide.Unregistered}
+// harmless are the holds that need no look unless a job waits.
+var harmless = []decide.Reason{decide.Grace, decide.TasksAlive, decide.Moving, decide.NotNeeded, decide.Unregistered}
 
-func (e *examination) examineCases(probes Probes) {
+func (e *examination) examineCases() {
 	for _, c := range e.Plan.Cases {
 		if c.Outcome != decide.InUse && e.Viewer.Volumes(c.Key().Namespace) {
-			e.addWaited(e.caseFinding(c, probes.ReleaseErrors[c.Key()]), e.waiting[c.Disk()])
+			e.addWaited(e.caseFinding(c), e.waiting[c.Disk()])
 		}
 	}
 	for _, found := range e.Plan.Foreign {
-		if volume := found.Volume; e.Viewer.Volumes(volume.Namespace) {
-			e.addWaited(api.Finding{
-				Kind: api.KindForeignAttachment, Severity: api.Advice, Namespace: volume.Namespace, VolumeID: volume.ID, PluginID: volume.Disk.Plugin,
-				What:    Sentence(fmt.Sprintf("the storage has %s attached to host %q, which Nomad never knew", volumeName(volume.Key), found.Host)),
-				Why:     "Something outside Nomad may be using the disk, so it is left alone.",
-				Cure:    "If nothing on that host uses it, detach it.",
-				Command: commandWith([]string{"volume", "detach", "-force", "-external-node-id", string(found.Host)}, volume.Namespace, volume.ID),
-			}, e.waiting[volume.Disk])
+		if e.Viewer.Volumes(found.Volume.Namespace) {
+			e.addWaited(foreignFinding(found), e.waiting[found.Volume.Disk])
 		}
 	}
 }
 
-func (e *examination) caseFinding(c *decide.Case, failure string) api.Finding {
-	hold := e.Hold(c)
+func foreignFinding(found decide.Attachment) api.Finding {
+	volume := found.Volume
+	return api.Finding{
+		Kind: api.KindForeignAttachment, Severity: api.Advice, Namespace: volume.Namespace, VolumeID: volume.ID, PluginID: volume.Disk.Plugin,
+		What:    Sentence(text.Sprintf("the storage has %s attached to host %q, which Nomad never knew", volumeName(volume.Key), string(found.Host))),
+		Why:     text.Sprintf("Something on host %q may be using the disk, so it is left alone.", string(found.Host)),
+		Cure:    "If nothing on that host uses it, detach it.",
+		Command: commandWith([]string{"volume", "detach", "-force", "-external-node-id", string(found.Host)}, volume.Namespace, volume.ID),
+	}
+}
+
+func (s Scene) caseFinding(c *decide.Case) api.Finding {
+	hold := s.Hold(c)
 	finding := api.Finding{
 		Severity: api.Warning, Namespace: hold.Namespace, VolumeID: hold.VolumeID, JobID: hold.JobID, PluginID: c.Disk().Plugin,
 		NodeID: hold.NodeID, Reason: hold.Reason, Why: Sentence(hold.Why), Cure: hold.Cure, Command: hold.Command,
@@ -43,7 +49,7 @@ func (e *examination) caseFinding(c *decide.Case, failure string) api.Finding {
 		finding.Kind, state = api.KindOwedDetach, "may have outlived its claim, since a job cannot attach the disk and the plugin has no listing"
 	case c.Owed != nil:
 		finding.Kind, state = api.KindOwedDetach, "has outlived its claim"
-	case c.Outcome == decide.Held:
+	case c.Outcome == decide.Held, c.Outcome == decide.InUse:
 		finding.Kind, state = api.KindHeldClaim, "is held"
 	case c.Method == decide.Await && !c.Claim.Phase.Begun():
 		finding.Kind, state = api.KindStalledRelease, "is not released yet"
@@ -56,20 +62,28 @@ func (e *examination) caseFinding(c *decide.Case, failure string) api.Finding {
 		finding.Why = "It may go (" + hold.Why + "), but Nomad waits for a write to some volume."
 	}
 	finding.What = Sentence(Phrase(hold) + " " + state)
-	justBegun := c.Outcome == decide.Releasing && c.Claim != nil && c.Claim.Alloc != nil && e.Now.Sub(c.Claim.Alloc.ModifyTime) < decide.ClientGrace
-	if justBegun || slices.Contains(passing, c.Reason) {
+	justBegun := c.Outcome == decide.Releasing && c.Claim != nil && c.Claim.Alloc != nil && s.Now.Sub(c.Claim.Alloc.ModifyTime) < decide.ClientGrace
+	if justBegun || slices.Contains(harmless, c.Reason) {
 		finding.Severity = api.Advice
 	}
-	if failure != "" && c.Outcome != decide.Held {
+	if failure := s.failure(c); failure != "" {
 		finding.Severity, finding.Why = api.Warning, "Its release keeps failing: "+strings.Join(strings.Fields(failure), " ")
 	}
 	if c.StrictEnded() {
 		finding.Severity = api.Critical
 	}
 	if c.Reason == decide.Blocked {
-		finding.Why += " Blocked by " + Blockers(e.Holds(e.Plan.Blockers)) + "."
+		finding.Why += " Blocked by " + Blockers(s.Holds(s.Plan.Blockers)) + "."
 	}
 	return finding
+}
+
+// failure is the last error of a case that may go, or "".
+func (s Scene) failure(c *decide.Case) string {
+	if c.Method == "" {
+		return ""
+	}
+	return s.View.Failure(c.Key(), s.Now)
 }
 
 // Blockers names the first few blockers, each with its reason.

@@ -1,8 +1,7 @@
 package doctor
 
 import (
-	"fmt"
-
+	"github.com/nomad-csi/nomad-csi/helper/text"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
@@ -70,6 +69,8 @@ func (s Scene) cure(c *decide.Case) (cure, line string) {
 	switch {
 	case c.Claim != nil && c.Claim.Phase == structs.PhaseUnmounting && !c.Outage.Away():
 		return "If it stays so, the unmount hangs: mend the node plugin, or skip the unmount.", detach("-force")
+	case s.failure(c) != "":
+		return "Mend what the storage names. The release is tried again by itself while a watcher runs.", s.controllerLogs(c.Disk().Plugin)
 	case c.Method == decide.Await || c.Outcome == decide.Releasing && c.Method == decide.Wake:
 		return "It goes on by itself. If it stays so, the controller's log says why the storage refuses.", s.controllerLogs(c.Disk().Plugin)
 	case c.Method != "":
@@ -110,7 +111,7 @@ func (s Scene) controllerCure(plugin, force string) (cure, line string) {
 	if s.Viewer.Plugins() && !s.View.WantsController(plugin) {
 		return "Run the plugin's controller again. If the plugin is gone for good, force the release and detach the disk by hand.", force
 	}
-	return fmt.Sprintf("Get a controller of plugin %q healthy; the release then goes ahead.", plugin), command("plugin status", "", plugin)
+	return text.Sprintf("Get a controller of plugin %q healthy; the release then goes ahead.", plugin), command("plugin status", "", plugin)
 }
 
 // controllerLogs is the command that shows a controller's log, or else the plugin's status.

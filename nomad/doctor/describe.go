@@ -162,7 +162,7 @@ func Phrase(hold api.Hold) string {
 	if hold.Hidden {
 		return "a claim in a namespace that this token cannot read"
 	}
-	node := fmt.Sprintf("node %q", hold.NodeName)
+	node := text.Sprintf("node %q", hold.NodeName)
 	if hold.NodeName == "" {
 		node = "node " + structs.ShortID(hold.NodeID)
 	}
@@ -172,7 +172,7 @@ func Phrase(hold api.Hold) string {
 	volume := volumeName(structs.Key{Namespace: hold.Namespace, ID: hold.VolumeID})
 	switch {
 	case hold.AllocID == "" && hold.NodeID == "":
-		return fmt.Sprintf("the attachment of %s to host %q", volume, hold.ExternalNodeID)
+		return text.Sprintf("the attachment of %s to host %q", volume, hold.ExternalNodeID)
 	case hold.AllocID == "":
 		return fmt.Sprintf("the attachment of %s to %s", volume, node)
 	}
@@ -183,9 +183,9 @@ func volumeName(key structs.Key) string { return named("volume", key) }
 
 func named(kind string, key structs.Key) string {
 	if key.Namespace == structs.DefaultNamespace {
-		return fmt.Sprintf("%s %q", kind, key.ID)
+		return text.Sprintf("%s %q", kind, key.ID)
 	}
-	return fmt.Sprintf("%s %q in namespace %q", kind, key.ID, key.Namespace)
+	return text.Sprintf("%s %q in namespace %q", kind, key.ID, key.Namespace)
 }
 
 // command is a shell line. The namespace is always given, since NOMAD_NAMESPACE may name another.

@@ -3,10 +3,10 @@ package doctor
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	"github.com/nomad-csi/nomad-csi/api"
+	"github.com/nomad-csi/nomad-csi/helper/text"
 	"github.com/nomad-csi/nomad-csi/nomad/evidence"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
@@ -23,8 +23,6 @@ type Probes struct {
 	MissingRights []error
 	// FailedDeployments are all that Nomad still has.
 	FailedDeployments []structs.FailedDeployment
-	// ReleaseErrors are the last causes of the releases that keep failing.
-	ReleaseErrors map[structs.Key]string
 	// RecordsRead means that Nomad has Variables and ours were read, so one that is not in the view does not exist.
 	RecordsRead bool
 }
@@ -35,28 +33,27 @@ type examination struct {
 	findings []api.Finding
 	// waiting holds the jobs that wait for each disk.
 	waiting map[structs.Disk][]structs.Key
-	// said holds what has been said of jobs, and named the jobs that some finding says to wait.
-	said  map[string]bool
+	// told holds the findings that have been given as some job's cause, and named the jobs that some finding says to wait.
+	told  map[findingID]bool
 	named map[structs.Key]bool
 }
 
 // Examine returns every fault that the viewer may see, worst first.
 func Examine(scene Scene, probes Probes) *api.Report {
 	e := &examination{Scene: scene, findings: []api.Finding{}, waiting: map[structs.Disk][]structs.Key{},
-		said: map[string]bool{}, named: map[structs.Key]bool{}}
-	e.examineJobs()
+		told: map[findingID]bool{}, named: map[structs.Key]bool{}}
+	e.examineRows()
 	e.examineAllocs(probes)
 	e.examineSharedDisks()
 	e.examineMounts()
 	e.examineGhosts()
-	e.examineCases(probes)
+	e.examineCases()
 	e.examineUsers()
 	e.examinePlugins()
 	e.examineRegion(probes)
-	e.nameTheRest()
 	rank := map[api.Severity]int{api.Critical: 0, api.Warning: 1, api.Advice: 2}
 	slices.SortStableFunc(e.findings, func(a, b api.Finding) int {
-		return cmp.Or(rank[a.Severity]-rank[b.Severity], len(b.Waiting)-len(a.Waiting), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.What, b.What))
+		return cmp.Or(rank[a.Severity]-rank[b.Severity], len(b.Waiting)-len(a.Waiting), cmp.Compare(a.Kind, b.Kind), text.Compare(a.What, b.What))
 	})
 	report := &api.Report{Findings: e.findings, Unobserved: e.countUnobserved()}
 	for _, volume := range e.View.Volumes {
@@ -70,14 +67,18 @@ func Examine(scene Scene, probes Probes) *api.Report {
 	return report
 }
 
-func (e *examination) add(finding api.Finding) { e.findings = append(e.findings, finding) }
+func (e *examination) add(finding api.Finding) {
+	if !e.told[idOf(finding)] {
+		e.findings = append(e.findings, finding)
+	}
+}
 
 // unlessCutOff is for a cure that stops a job's allocations. One on a node that does not answer would not
 // hear of that, and Nomad would free its claim while it writes on.
-func (e *examination) unlessCutOff(job structs.Key, finding api.Finding) api.Finding {
-	for _, c := range e.Plan.Cases {
+func (s Scene) unlessCutOff(job structs.Key, finding api.Finding) api.Finding {
+	for _, c := range s.Plan.Cases {
 		if c.Claim != nil && !c.Claim.Ended() && c.Claim.Alloc.Job == job && !c.Outage.Answers() && c.Evidence == "" {
-			finding.Cure, finding.Command = fmt.Sprintf("Stop nothing of job %q while node %q is not heard. ", job.ID, c.Node.Label())+cutOffCure, e.outOfService(c.Node)
+			finding.Cure, finding.Command = text.Sprintf("Stop nothing of job %q while node %q is not heard. ", job.ID, c.Node.Label())+cutOffCure, s.outOfService(c.Node)
 		}
 	}
 	return finding

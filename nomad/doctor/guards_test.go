@@ -54,3 +54,12 @@ func TestFindingsOnGuards(t *testing.T) {
 		require.Equal(t, c.severity, finding.Severity)
 	}
 }
+
+func onlyFinding(t *testing.T, store *state.Store, kind api.Kind) api.Finding {
+	t.Helper()
+	store.Update(now, func(txn *state.Txn) { txn.PutPlugin(&structs.Plugin{ID: "nfs"}) })
+	findings := Examine(sceneOf(store, Everyone{}), Probes{}).Findings
+	require.Len(t, findings, 1)
+	require.Equal(t, kind, findings[0].Kind)
+	return findings[0]
+}

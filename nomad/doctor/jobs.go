@@ -1,184 +1,201 @@
 package doctor
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/nomad-csi/nomad-csi/api"
+	"github.com/nomad-csi/nomad-csi/helper/text"
+	"github.com/nomad-csi/nomad-csi/nomad/health"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
-// examineJobs finds the jobs that wait for a volume. One that waits for a past claim or a plugin
-// is named in that finding; the rest get their own.
-func (e *examination) examineJobs() {
-	wakeable := decide.Wakeable(e.View)
-	for _, job := range e.View.Blocked {
-		switch {
-		case !e.Viewer.Jobs(job.Job.Namespace):
-		case slices.Contains(wakeable, job):
-			e.examineWakeable(job.Job)
-		case job.OnVolume:
-			e.examineRefusals(job)
-			for _, need := range slices.Concat(decide.Needs(job)...) {
-				e.examineNeed(job.Job, need, nil)
-			}
-		}
+// causeFinding says why a row does not write, and what mends that. A cause that is a fault also where no job waits has that finding.
+func (s Scene) causeFinding(row health.Row) api.Finding {
+	cause := row.Cause
+	switch cause.Kind {
+	case health.Claimed:
+		return s.caseFinding(cause.Case)
+	case health.Foreign:
+		return foreignFinding(cause.Foreign)
+	case health.StorageLost:
+		return s.brokenFinding(*cause.Broken)
+	case health.MountHangs:
+		return hungFinding(row.Job, s.View.Volume(cause.Volume), cause.Node, cause.Words)
+	case health.GuardPaused:
+		return pausedFinding(cause.Node)
+	case health.NoPlugin:
+		return noPluginFinding(cause.Plugin)
+	case health.NoController:
+		return noControllerFinding(cause.Plugin)
 	}
-	for _, alloc := range e.View.Pending {
-		if !e.Viewer.Jobs(alloc.Job.Namespace) {
-			continue
-		}
-		if alloc.Status == structs.AllocUnknown {
-			e.examineUnknown(alloc)
-			continue
-		}
-		for i, key := range alloc.Volumes() {
-			e.examineNeed(alloc.Job, decide.Need{Volume: key, Request: alloc.Group.Volumes[i]}, alloc)
-		}
+	finding := s.jobFinding(row.Job, cause)
+	finding.Namespace, finding.JobID, finding.VolumeID, finding.PluginID = row.Job.Namespace, row.Job.ID, cause.Volume.ID, cause.Plugin
+	if cause.Node != nil {
+		finding.NodeID = string(cause.Node.ID)
 	}
-	// Nomad may have neither placed nor blocked anything for a job, as when its plugin has no controller.
-	for _, short := range shortfalls(e.View) {
-		if volume := e.View.Volume(short.volume); volume != nil && !e.named[short.job] {
-			e.waiting[volume.Disk] = append(e.waiting[volume.Disk], short.job)
-		}
-	}
+	return finding
 }
 
-func (e *examination) examineWakeable(job structs.Key) {
-	finding := api.Finding{
-		What: Sentence(named("job", job) + " is blocked, though its volume is free"),
-		Why:  "Nomad does not look at a blocked job again when a volume is freed or registered.",
-		Cure: "Evaluate it.", Command: command("job eval", job.Namespace, job.ID),
+func (s Scene) jobFinding(job structs.Key, cause health.Cause) api.Finding {
+	alloc := structs.ShortID(cause.Alloc.ID)
+	found := func(kind api.Kind, why, cure, line string) api.Finding {
+		return api.Finding{Kind: kind, Why: why, Cure: cure, Command: line}
 	}
-	if len(e.Plan.Blockers) > 0 {
-		finding.Reason = api.Reason(decide.Blocked)
-		finding.Why = "It is not woken, since its claim would make Nomad release " + Blockers(e.Holds(e.Plan.Blockers)) + "."
-		first := e.Hold(e.Plan.Blockers[0])
-		finding.Cure, finding.Command = strings.TrimSpace("That claim must go first. "+first.Cure), first.Command
+	allocStatus, retry := command("alloc status", job.Namespace, cause.Alloc.ID), command("job eval -detach -force-reschedule", job.Namespace, job.ID)
+	switch cause.Kind {
+	case health.Unseen:
+		return found(api.KindAccess, Sentence(cmp.Or(s.Unseen(), decide.PartialView.Text())), "Use a token with the rights in docs/security.md.", "")
+	case health.NodeLost:
+		return s.lostNodeFinding(cause)
+	case health.NoVolume:
+		return found(api.KindBlockedJob, "No such volume is registered.", "Register it from its file, or correct the job's volume source.",
+			command("volume register", job.Namespace, "FILE")+" && "+evaluate(job))
+	case health.Rival:
+		return s.rivalFinding(job, cause)
+	case health.NotWoken:
+		return s.notWokenFinding(job)
+	case health.NoNodePlugin:
+		cure, line := s.nodePluginCure(cause)
+		return found(api.KindNoNodePlugin, text.Sprintf("The volume can be mounted only where a node plugin of %q is healthy.", cause.Plugin), cure, line)
+	case health.Topology:
+		return found(api.KindTopology, text.Sprintf("The volume is in the topology %q, and no node that the job may use is.", s.View.Volume(cause.Volume).Topologies),
+			"Add a node there, or make the volume again where the nodes are. Then evaluate the job.", evaluate(job))
+	case health.VolumeLimit:
+		return found(api.KindVolumeLimit, "Nomad says: "+cause.Words+".", "Add a node, or move another volume's job away. Then evaluate this one.", evaluate(job))
+	case health.Refused, health.Unplaced:
+		return s.unplacedFinding(job, cause)
+	case health.Unreplaced:
+		return s.unreplacedFinding(cause)
+	case health.VolumeFails:
+		return found(api.KindVolumeFails, fmt.Sprintf("Allocation %s failed with: %s", alloc, cause.Words), "Mend what that names, then have the job placed again without its delay.", retry)
+	case health.TaskFails:
+		return found(api.KindTaskFails, fmt.Sprintf("A task of allocation %s has failed (%s). Nothing shows that the volume is the cause.", alloc, cmp.Or(cause.Words, "Nomad has no cause")),
+			"See the task's events and log.", allocStatus)
 	}
-	e.addJob(api.KindBlockedJob, job, finding)
-}
-
-// examineNeed looks at one volume that a blocked job, or its pending allocation, asks for.
-func (e *examination) examineNeed(job structs.Key, need decide.Need, pending *structs.Alloc) {
-	volume := e.View.Volume(need.Volume)
-	kind, what := api.KindBlockedJob, named("job", job)+" is blocked"
-	if pending != nil {
-		kind, what = api.KindPendingAlloc, fmt.Sprintf("allocation %s of %s is pending", structs.ShortID(pending.ID), named("job", job))
-	}
-	if volume == nil {
-		e.addJob(kind, job, api.Finding{
-			VolumeID: need.Volume.ID, What: Sentence(what + " on " + volumeName(need.Volume)), Why: "No such volume is registered.",
-			Cure: "Register it from its file, or correct the job's volume source.", Command: command("volume register", job.Namespace, "FILE") + " && " + evaluate(job),
-		})
-		return
-	}
-	rivals := need.Rivals(volume)
-	if pending != nil && volume.Claim(pending.ID) != nil {
-		rivals = nil // it has its claim, and may be waiting for the attach
-	}
-	users := slices.DeleteFunc(slices.Clone(rivals), func(c *structs.Claim) bool {
-		return !c.AllocStatus().Active() || c.Alloc.Stopping || e.Plan.Outages.Of(c.NodeID).Away()
-	})
-	if len(users) == 0 {
-		e.waiting[volume.Disk] = append(e.waiting[volume.Disk], job)
-		return
-	}
-	user := users[0].Alloc
-	if pending == nil && user.Job == job {
-		return // the scheduler places a job's allocations behind its own claims
-	}
-	finding := api.Finding{
-		VolumeID: volume.ID, What: Sentence(what + " on " + volumeName(volume.Key)),
-		Why: fmt.Sprintf("Allocation %s of job %q uses the volume as %s, which leaves no room for this one.",
-			structs.ShortID(user.ID), user.Job.ID, users[0].AccessMode),
-		Cure: "Stop that job, or give each its own volume.",
-		// Nomad does not look at a blocked job again when the claim goes. The detach does that.
-		Command: stopThen(user.Job, command("volume detach -wait", job.Namespace, volume.ID, string(user.NodeID))),
-	}
+	why := fmt.Sprintf("Allocation %s has its volume, and its tasks have yet to start.", alloc)
 	switch {
-	case user.Job != job:
-	case pending.Canary:
-		e.addCanary(pending.ID, user, volume)
-		return
-	default:
+	case cause.Kind == health.Retrying && cause.UnderWay():
+		why = Sentence(Sleep(decide.Sleeper{Alloc: cause.Alloc, WakesAt: cause.Ends}, s.Now))
+	case cause.Kind == health.Retrying:
+		why = fmt.Sprintf("The volume is free, and allocation %s has not claimed it.", alloc)
+	case !cause.Alloc.SetUp:
+		why = fmt.Sprintf("Allocation %s waits for its volume to be attached and mounted. If that fails, Nomad shows the plugin's error within about a minute.", alloc)
+	}
+	if cause.UnderWay() {
+		return found(api.KindWaitingJob, why, "Wait.", "")
+	}
+	return found(api.KindWaitingJob, why, "See the allocation's events, and the plugin's log.", allocStatus)
+}
+
+func (s Scene) lostNodeFinding(cause health.Cause) api.Finding {
+	finding := api.Finding{Kind: api.KindUnanswered, Cure: cutOffCure, Command: s.outOfService(cause.Node),
+		Why: "The node reads ready. Nomad notices its loss after 20 to 30 s, and after 5 minutes if the leader has changed."}
+	if cause.UnderWay() {
+		finding.Why, finding.Cure, finding.Command = "Nomad is about to place the job elsewhere.", "Wait.", ""
+	} else if s.Plan.Outages.Of(cause.Node.ID).Off() {
+		finding.Cure, finding.Command = "It could not be marked down or purged, and the watcher's log says why. Wait for Nomad, or purge the node.", purgeNode(string(cause.Node.ID))
+	}
+	return finding
+}
+
+func (s Scene) rivalFinding(job structs.Key, cause health.Cause) api.Finding {
+	user := cause.Rival.Alloc
+	finding := api.Finding{
+		Kind: api.KindBlockedJob, Command: command("job status", user.Job.Namespace, user.Job.ID),
+		Why: text.Sprintf("Allocation %s of job %q uses volume %q as %s, which leaves no room for another.",
+			structs.ShortID(cause.Rival.AllocID), user.Job.ID, cause.Volume.ID, cause.Rival.AccessMode),
+		Cure: "Give each job its own volume. Only one of the two can run with this one.",
+	}
+	if user.Job == job {
 		finding.Cure, finding.Command = "Lower the group's count, or set per_alloc = true and register a volume for each allocation.", ""
 	}
-	e.addJob(kind, job, e.unlessCutOff(user.Job, finding))
+	if s.View.JobAllocs(job).HasPending() {
+		finding.Kind = api.KindPendingAlloc
+	}
+	return finding
 }
 
-// examineUnknown looks for an unknown allocation whose volumes are free and that nothing is about to replace.
-func (e *examination) examineUnknown(alloc *structs.Alloc) {
-	spokenFor := slices.ContainsFunc(alloc.Volumes(), func(key structs.Key) bool {
-		volume := e.View.Volume(key)
-		return volume == nil || len(volume.Claims) > 0
-	})
-	replacing := slices.ContainsFunc(e.View.Pending, func(a *structs.Alloc) bool { return a.Name == alloc.Name && a.Job == alloc.Job && a != alloc }) ||
-		slices.ContainsFunc(e.View.Blocked, func(b *structs.BlockedJob) bool { return b.Job == alloc.Job })
-	if spokenFor || replacing {
-		return
-	}
+func (s Scene) notWokenFinding(job structs.Key) api.Finding {
 	finding := api.Finding{
-		NodeID: string(alloc.NodeID), Command: purgeNode(string(alloc.NodeID)),
-		What: Sentence(fmt.Sprintf("the unknown allocation %s of %s has no replacement, though its volume is free", structs.ShortID(alloc.ID), named("job", alloc.Job))),
+		Kind: api.KindBlockedJob, Why: "Nomad does not look at a blocked job again when a volume is freed or registered.",
+		Cure: "Evaluate it.", Command: command("job eval", job.Namespace, job.ID),
+	}
+	if len(s.Plan.Blockers) > 0 {
+		finding.Reason = api.Reason(decide.Blocked)
+		finding.Why = "It is not woken, since its claim would make Nomad release " + Blockers(s.Holds(s.Plan.Blockers)) + "."
+		first := s.Hold(s.Plan.Blockers[0])
+		finding.Cure, finding.Command = strings.TrimSpace("That claim must go first. "+first.Cure), first.Command
+	}
+	return finding
+}
+
+// unplacedFinding names the nodes that the group could use if they were well, which the scheduler's words leave out.
+func (s Scene) unplacedFinding(job structs.Key, cause health.Cause) api.Finding {
+	finding := api.Finding{Kind: api.KindWaitingJob, Why: "Nomad gives no cause.", Cure: "See the job's status.", Command: command("job status", job.Namespace, job.ID)}
+	if cause.UnderWay() {
+		return api.Finding{Kind: api.KindWaitingJob, Why: "The scheduler has yet to get to it.", Cure: "Wait."}
+	} else if cause.Words != "" {
+		finding.Why = "The scheduler says: " + cause.Words + "."
+	}
+	var out []string
+	for _, node := range s.View.SortedNodes() {
+		if why := node.Unavailable(); why != "" && node.Status != structs.NodeGone && cause.Spec.Placement.Allows(node) && s.Viewer.Nodes() && len(out) < 3 {
+			out = append(out, text.Sprintf("%q is %s", node.Label(), why))
+		}
+	}
+	if len(out) > 0 {
+		finding.Why += " Of the nodes that it may use, " + strings.Join(out, " and ") + "."
+		finding.Cure = "Bring such a node back, or let the job run on another."
+	}
+	return finding
+}
+
+func (s Scene) unreplacedFinding(cause health.Cause) api.Finding {
+	finding := api.Finding{
+		Kind: api.KindUnreplacedAlloc, Command: purgeNode(string(cause.Node.ID)),
 		Why:  "Nomad tries only once to replace an unknown allocation. That fails if, for one, the plugin's only controller died with the node.",
 		Cure: "If the machine is off, purge its node, which frees its other claims too. Run two controllers to prevent this.",
 	}
-	switch node := e.View.Node(alloc.NodeID); {
-	case alloc.Moved && node.Status == structs.NodeDisconnected: // the stop has not helped, and Nomad would not take the mark
+	switch node := cause.Node; {
+	case cause.Alloc.Moved && node.Status == structs.NodeDisconnected: // the stop has not helped, and Nomad would not take the mark
 	case node.Status != structs.NodeGone:
-		if alloc.Group.NoReplace {
+		if cause.Spec.NoReplace {
 			finding.Why = "Its job asks for none, with replace = false or prevent_reschedule_on_lost."
 		}
-		finding.Cure, finding.Command = "If the machine is off, say so, and the allocation is replaced.", e.outOfService(node)
+		finding.Cure, finding.Command = "If the machine is off, say so, and the allocation is replaced.", s.outOfService(node)
 	default:
 		finding.Cure = "Its node is gone, so stop the allocation. If that does not help, stop the job and run it again."
-		finding.Command = command("alloc stop -detach", alloc.Job.Namespace, alloc.ID)
+		finding.Command = command("alloc stop -detach", cause.Alloc.Job.Namespace, cause.Alloc.ID)
 	}
-	e.addJob(api.KindUnreplacedAlloc, alloc.Job, finding)
+	return finding
 }
 
-func (e *examination) examineGhosts() {
-	for _, ghost := range e.Plan.Ghosts {
-		if e.Viewer.Jobs(ghost.Job.Namespace) {
-			e.add(api.Finding{
-				Kind: api.KindGhost, Severity: api.Warning, Namespace: ghost.Job.Namespace, JobID: ghost.Job.ID, VolumeID: ghost.Volumes()[0].ID, NodeID: string(ghost.NodeID),
-				What:    Sentence(fmt.Sprintf("allocation %s of %s was told to stop, and goes on waiting for its volume", structs.ShortID(ghost.ID), named("job", ghost.Job))),
-				Why:     "Its client does not hear the stop. It holds up a stock drain, and attaches and mounts the volume once that is free.",
-				Cure:    `End it. With TLS that takes a server's certificate, which a watcher beside one has. Otherwise "nomad system gc" ends it.`,
-				Command: command("csi doctor -fix", ""),
-			})
+func (s Scene) nodePluginCure(cause health.Cause) (cure, line string) {
+	serves := func(g structs.Group) bool {
+		return slices.ContainsFunc(g.Plugins, func(t structs.PluginTask) bool { return t.Plugin == cause.Plugin && t.Node })
+	}
+	for _, read := range s.View.Jobs() {
+		if job := read.Job; job != nil && job.Stopped && job.Version > 0 && slices.ContainsFunc(job.Groups, serves) && s.Viewer.Jobs(job.Namespace) {
+			return text.Sprintf("Its job %q is stopped. Run it again.", job.ID), revert(job.Key, job.Version-1)
 		}
 	}
+	for _, instance := range cmp.Or(s.View.Plugins[cause.Plugin], &structs.Plugin{}).Nodes {
+		if !instance.Healthy && (cause.Node == nil || cause.Node.ID == instance.NodeID) && s.Viewer.Plugins() {
+			return "Mend the node plugin. Nomad says of it: " + instance.Health + ".", InstanceLogs(instance.AllocID)
+		}
+	}
+	return "Run the node plugin on the nodes that the job may use.", command("plugin status", "", cause.Plugin)
 }
 
-func (e *examination) addJob(kind api.Kind, job structs.Key, finding api.Finding) {
-	finding.Kind, finding.Namespace, finding.JobID = kind, job.Namespace, job.ID
-	if !e.said[finding.What] {
-		e.said[finding.What] = true
-		e.addWaited(finding, []structs.Key{job})
-	}
-}
-
-// addCanary stops the whole job, since Nomad answers a stopped allocation with another of the old version.
-func (e *examination) addCanary(canary string, old *structs.Alloc, volume *structs.Volume) {
-	job := old.Job
-	finding := api.Finding{
-		VolumeID: volume.ID, What: Sentence(fmt.Sprintf("canary %s of %s can never start", structs.ShortID(canary), named("job", job))),
-		Why:  fmt.Sprintf("It needs %s, which allocation %s keeps until the canary is promoted.", volumeName(volume.Key), structs.ShortID(old.ID)),
-		Cure: "Set canary = 0 in the job's update block. To get past this deployment, stop the job and start its new version.",
-	}
-	if read := e.View.Job(job); read != nil && read.Job != nil {
-		finding.Command = stopThen(job, revert(job, read.Job.Version))
-	}
-	e.addJob(api.KindCanaryDeadlock, job, e.unlessCutOff(job, finding))
-}
-
-// stopThen goes on whatever the stop's exit code, which is 1 if it cancels a deployment.
-func stopThen(job structs.Key, next string) string {
-	return command("job stop -yes", job.Namespace, job.ID) + "; " + next
+// Sleep says when a replacement will take its volume.
+func Sleep(sleeper decide.Sleeper, now time.Time) string {
+	return text.Sprintf("the volume is free, and allocation %s of job %q asks for it again in about %s",
+		structs.ShortID(sleeper.Alloc.ID), sleeper.Alloc.Job.ID, sleeper.WakesAt.Sub(now).Round(time.Second))
 }
 
 func evaluate(job structs.Key) string { return command("job eval -detach", job.Namespace, job.ID) }

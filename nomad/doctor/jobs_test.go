@@ -1,53 +1,73 @@
 package doctor
 
 import (
-	"context"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/nomad-csi/nomad-csi/api"
-	"github.com/nomad-csi/nomad-csi/nomad/mirror"
-	"github.com/nomad-csi/nomad-csi/nomad/state"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
 var db = structs.Key{Namespace: "default", ID: "db"}
 
-// unreplaced is a region whose only allocation is an unknown one. Its node is nil if purged.
-type unreplaced struct {
-	mirror.Source
-	node *structs.Node
-}
-
-func (unreplaced) Allocs(context.Context, int, ...structs.AllocStatus) ([]structs.AllocStub, error) {
-	return []structs.AllocStub{{ID: "a1", Job: db}}, nil
-}
-
-func (unreplaced) Alloc(_ context.Context, _, id string) (*structs.Alloc, error) {
-	return &structs.Alloc{ID: id, Job: db, NodeID: "n1", Status: structs.AllocUnknown,
-		Group: structs.Group{Volumes: []structs.VolumeRequest{{Source: db.ID}}}}, nil
-}
-
-func (u unreplaced) Node(context.Context, structs.NodeID) (*structs.Node, error) { return u.node, nil }
-
-func onlyFinding(t *testing.T, store *state.Store, kind api.Kind) api.Finding {
-	t.Helper()
-	store.Update(now, func(txn *state.Txn) { txn.PutPlugin(&structs.Plugin{ID: "nfs"}) })
-	findings := Examine(sceneOf(store, Everyone{}), Probes{}).Findings
-	require.Len(t, findings, 1)
-	require.Equal(t, kind, findings[0].Kind)
-	return findings[0]
-}
-
 func TestCureForAnUnreplacedAllocationDependsOnItsNode(t *testing.T) {
-	for cure, node := range map[string]*structs.Node{
-		"node out-of-service n1":                   {ID: "n1", Status: structs.NodeDisconnected},
-		"alloc stop -detach -namespace default a1": nil,
+	for status, cure := range map[structs.NodeStatus]string{
+		structs.NodeDisconnected: "node out-of-service pi",
+		structs.NodeGone:         "alloc stop -detach -namespace default a-db",
 	} {
-		m := mirror.NewAt(unreplaced{node: node}, now)
-		m.Store().Update(now, func(txn *state.Txn) { txn.PutVolume(&structs.Volume{Key: db, Disk: structs.Disk{Plugin: "nfs"}}) })
-		require.NoError(t, m.Refresh(t.Context(), mirror.Pending))
-		require.Contains(t, onlyFinding(t, m.Store(), api.KindUnreplacedAlloc).Command, cure)
+		h := newHealthy()
+		h.node.Status, h.volume.Claims, h.allocs[db][0].Status = status, nil, structs.AllocUnknown
+		found := h.findings()[0]
+		require.Equal(t, api.KindUnreplacedAlloc, found.Kind)
+		require.Contains(t, found.Command, cure)
 	}
+}
+
+func TestAJobThatNoNodeTakesIsCriticalAndItsNodeIsNamed(t *testing.T) {
+	h := newHealthy()
+	h.block(structs.Refusal{Words: "a constraint"})
+	h.blocked[0].OnVolume, h.node.Ineligible, h.node.Draining = false, true, true
+	found := h.findings()[0]
+	require.Equal(t, []any{api.Critical, `Job "db" is down: the scheduler finds no node for it.`}, []any{found.Severity, found.What})
+	require.Contains(t, found.Why, `"pi" is draining`)
+}
+
+func TestAnAllocationThatOnlyWaitsForItsRetryIsNoEmergency(t *testing.T) {
+	h := newHealthy()
+	h.volume.Claims, h.allocs[db] = nil, nil
+	h.add(structs.AllocStub{Status: structs.AllocPending, CreateTime: now.Add(-40e9)})
+	found := h.findings()[0]
+	require.Equal(t, api.Warning, found.Severity)
+	require.Contains(t, found.Why, "asks for it again in about 22s")
+}
+
+func TestACanaryIsNamedBeforeAndAfterItsDeployment(t *testing.T) {
+	for says, change := range map[string]func(*healthy){
+		"can never start beside": func(h *healthy) { h.job.Groups[0].Canaries = 1 },
+		"has failed for its canary": func(h *healthy) {
+			h.FailedDeployments = []structs.FailedDeployment{{Job: db, Version: 2, CanaryGroups: []string{""}}}
+		},
+		"was rolled back for its canary": func(h *healthy) {
+			h.FailedDeployments = []structs.FailedDeployment{{Job: db, Version: 1, RolledBack: true, CanaryGroups: []string{""}}}
+		},
+	} {
+		h := newHealthy()
+		h.job.Groups[0].Volumes[0].AccessMode = structs.SingleNodeWriter
+		change(h)
+		findings := h.findings()
+		require.Len(t, findings, 1)
+		require.Contains(t, findings[0].What+findings[0].Why, says)
+		require.Contains(t, findings[0].Cure, "canary = 0")
+	}
+}
+
+func TestNoCureStopsARival(t *testing.T) {
+	h := newHealthy()
+	h.blocked = []*structs.BlockedJob{{Job: structs.Key{Namespace: "default", ID: `the "other"`}, EvalID: "e", OnVolume: true, Groups: h.job.Groups}}
+	findings := h.findings()
+	found := findings[slices.IndexFunc(findings, func(f api.Finding) bool { return f.Kind == api.KindBlockedJob })]
+	require.Equal(t, `Job "the "other"" is down: job "db" has its volume.`, found.What)
+	require.NotContains(t, found.Command, "stop")
 }

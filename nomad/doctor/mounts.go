@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/nomad-csi/nomad-csi/api"
+	"github.com/nomad-csi/nomad-csi/helper/text"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
@@ -13,25 +14,19 @@ import (
 func (e *examination) examineMounts() {
 	for _, b := range e.Plan.Broken {
 		if e.Viewer.Volumes(b.Key().Namespace) {
-			e.addBroken(b)
+			e.add(e.brokenFinding(b))
 		}
 	}
 	for _, t := range e.Plan.Troubles(structs.MountHangs) {
 		if t.Claim != nil && t.Claim.Wanted() && e.Viewer.Volumes(t.Volume.Namespace) {
-			job := t.Claim.Alloc.Job
-			e.addJob(api.KindHungMount, job, api.Finding{
-				VolumeID: t.Volume.ID, PluginID: t.Volume.Disk.Plugin, NodeID: string(t.Node.ID),
-				What: Sentence(fmt.Sprintf("the mount of %s in %s hangs", volumeName(t.Volume.Key), named("job", job))),
-				Why:  fmt.Sprintf("The observer of node %q says: %s.", t.Node.Label(), t.Words),
-				Cure: "Mend the storage, or the node's way to it. The mount then goes on by itself.",
-			})
+			e.add(hungFinding(t.Claim.Alloc.Job, t.Volume, t.Node, t.Words))
 		}
 	}
 	for _, t := range e.Plan.Troubles(structs.MountForgotten) {
 		if t.Claim == nil && e.Viewer.Volumes(t.Volume.Namespace) {
 			e.add(api.Finding{
 				Kind: api.KindForgottenTask, Severity: api.Critical, Namespace: t.Volume.Namespace, VolumeID: t.Volume.ID, PluginID: t.Volume.Disk.Plugin, NodeID: string(t.Node.ID),
-				What: fmt.Sprintf("A task on node %q uses %s with no claim.", t.Node.Label(), volumeName(t.Volume.Key)),
+				What: text.Sprintf("A task on node %q uses %s with no claim.", t.Node.Label(), volumeName(t.Volume.Key)),
 				Why:  fmt.Sprintf("The servers do not know its allocation %s, as after a snapshot is restored. Nothing keeps a second writer out.", structs.ShortID(t.Alloc)),
 				Cure: "End that task. " + forgottenCure,
 			})
@@ -39,27 +34,35 @@ func (e *examination) examineMounts() {
 	}
 }
 
-func (e *examination) addBroken(b decide.Broken) {
+func hungFinding(job structs.Key, volume *structs.Volume, node *structs.Node, words string) api.Finding {
+	return api.Finding{
+		Kind: api.KindHungMount, Severity: api.Critical, Namespace: job.Namespace, JobID: job.ID, VolumeID: volume.ID, PluginID: volume.Disk.Plugin, NodeID: string(node.ID),
+		What: Sentence(fmt.Sprintf("the mount of %s in %s hangs", volumeName(volume.Key), named("job", job))),
+		Why:  text.Sprintf("The observer of node %q says: %s.", node.Label(), words),
+		Cure: "Mend the storage, or the node's way to it. The mount then goes on by itself.",
+	}
+}
+
+func (s Scene) brokenFinding(b decide.Broken) api.Finding {
 	job := b.Claim.Alloc.Job
 	finding := api.Finding{
 		Kind: api.KindMissingDisk, Severity: api.Critical, Namespace: job.Namespace, VolumeID: b.Key().ID, JobID: job.ID, PluginID: b.Disk().Plugin, NodeID: string(b.Node.ID),
 		What: Sentence(fmt.Sprintf("allocation %s of %s runs with no disk", structs.ShortID(b.AllocID()), named("job", job))),
-		Why:  fmt.Sprintf("The storage does not list %s on the host of node %q, so the task's writes fail or are lost.", volumeName(b.Key()), b.Node.Label()),
-		Cure: "A watcher replaces it by itself, unless it may not or has done so too often. Or do that now.", Command: e.replacement(b),
+		Why:  text.Sprintf("The storage does not list %s on the host of node %q, so the task's writes fail or are lost.", volumeName(b.Key()), b.Node.Label()),
+		Cure: "A watcher replaces it by itself, unless it may not or has done so too often. Or do that now.", Command: replacement(b),
 	}
 	if b.Mount != "" {
 		finding.Kind, finding.What = api.KindDeadMount, Sentence(fmt.Sprintf("the mount of %s in %s is dead", volumeName(b.Key()), named("job", job)))
-		finding.Why = fmt.Sprintf("The observer of node %q says: %s.", b.Node.Label(), b.Mount)
+		finding.Why = text.Sprintf("The observer of node %q says: %s.", b.Node.Label(), b.Mount)
 	}
 	if b.Elsewhere {
 		finding.Cure, finding.Command = "Something with no claim has the disk, as another finding says. End that first, or a replacement could be a second writer.", ""
 	}
-	e.named[job] = true
-	e.add(e.unlessCutOff(job, finding))
+	return s.unlessCutOff(job, finding)
 }
 
 // replacement keeps the node closed until all who share the dead mount have left it.
-func (e *examination) replacement(b decide.Broken) string {
+func replacement(b decide.Broken) string {
 	var stops []string
 	for _, claim := range b.Volume.Claims {
 		if claim.NodeID == b.Node.ID && claim.Wanted() {

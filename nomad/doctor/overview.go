@@ -6,6 +6,7 @@ import (
 	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/nomad/outage"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
+	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
 // verdicts and outcomes go from the one that least needs a look.
@@ -24,18 +25,25 @@ func worse[T comparable](order []T, a, b T) T {
 // Overview describes every node and volume in brief.
 func (s Scene) Overview(protection []api.VolumeProtection) *api.Overview {
 	verdict, outcome := map[structs.Key]api.Verdict{}, map[structs.Key]api.Outcome{}
+	slow := map[structs.Key]bool{}
 	holders := map[structs.NodeID]bool{}
 	for _, c := range s.Plan.Cases {
-		verdict[c.Key()], holders[c.Node.ID] = worse(verdicts, verdict[c.Key()], api.Verdict(c.Outcome)), true
+		its := api.Verdict(c.Outcome)
+		if c.Outcome == decide.InUse && c.Outage.Lost() {
+			its = api.VerdictHeld
+		}
+		verdict[c.Key()], holders[c.Node.ID] = worse(verdicts, verdict[c.Key()], its), true
 	}
 	for _, p := range protection {
 		key := structs.Key{Namespace: p.Namespace, ID: p.VolumeID}
-		outcome[key] = worse(outcomes, outcome[key], p.Worst())
+		outcome[key], slow[key] = worse(outcomes, outcome[key], p.Worst()), slow[key] || p.Slow()
 	}
 	overview := &api.Overview{Nodes: []api.NodeSummary{}, Servers: []string{}, Volumes: []api.VolumeSummary{}, Blind: s.Unseen()}
 	for _, volume := range s.View.Volumes {
 		if s.Viewer.Volumes(volume.Namespace) {
-			overview.Volumes = append(overview.Volumes, volumeSummary(volume, verdict[volume.Key], outcome[volume.Key]))
+			summary := volumeSummary(volume, verdict[volume.Key], outcome[volume.Key])
+			summary.Slow = slow[volume.Key] && summary.Protection == api.OutcomeMoves
+			overview.Volumes = append(overview.Volumes, summary)
 		}
 	}
 	if !s.Viewer.Nodes() {
@@ -71,6 +79,7 @@ func volumeSummary(volume *structs.Volume, verdict api.Verdict, outcome api.Outc
 func (s Scene) nodeSummary(node *structs.Node) api.NodeSummary {
 	summary := api.NodeSummary{
 		ID: string(node.ID), Name: node.Label(), Status: string(s.Plan.Outages.Of(node.ID).Status()), Guard: string(node.Guard.State(s.View.Windows)), Fence: s.fenceState(node),
+		Ineligible: node.Ineligible, Draining: node.Draining,
 		OutOfService: s.Viewer.Records() && slices.ContainsFunc(s.Plan.Marks, func(m structs.Mark) bool { return m.NodeID == node.ID }),
 	}
 	for id, plugin := range s.View.Plugins {

@@ -16,13 +16,22 @@ func (s Scene) Plugin(plugin *structs.Plugin) api.Plugin {
 		Instances: []api.PluginInstance{}, References: s.References(usage.References), Stale: usage.Stale(),
 	}
 	for _, instance := range plugin.Controllers {
+		if instance.Healthy && s.isOff(instance.NodeID) {
+			described.Counted.ControllersHealthy = max(0, described.Counted.ControllersHealthy-1)
+		}
 		described.Instances = append(described.Instances, s.instance("controller", instance))
 	}
 	for _, instance := range plugin.Nodes {
+		if instance.Healthy && s.isOff(instance.NodeID) {
+			described.Counted.NodesHealthy = max(0, described.Counted.NodesHealthy-1)
+		}
 		described.Instances = append(described.Instances, s.instance("node", instance))
 	}
 	return described
 }
+
+// isOff reports whether a machine is known to be off while Nomad counts its node as ready.
+func (s Scene) isOff(node structs.NodeID) bool { return s.Plan.Outages.Of(node).Unnoticed() }
 
 func (s Scene) instance(kind string, instance structs.Instance) api.PluginInstance {
 	node := s.View.Node(instance.NodeID)
@@ -30,6 +39,8 @@ func (s Scene) instance(kind string, instance structs.Instance) api.PluginInstan
 	switch {
 	case node.Status != structs.NodeReady:
 		described.Why = "its node is not ready"
+	case s.isOff(node.ID):
+		described.Why = "its machine is off, which Nomad has yet to notice"
 	case !instance.Healthy:
 		described.Why = cmp.Or(instance.Health, "Nomad gives no reason")
 	default:

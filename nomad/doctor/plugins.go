@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/nomad-csi/nomad-csi/api"
+	"github.com/nomad-csi/nomad-csi/helper/text"
+	"github.com/nomad-csi/nomad-csi/nomad/health"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
@@ -24,14 +26,14 @@ func (e *examination) examinePlugins() {
 		e.examinePlacement(plugin)
 		if status.Counted != status.Reported {
 			e.addPlugin(plugin.ID, api.Finding{
-				Kind: api.KindWrongCounts, Severity: api.Advice, What: fmt.Sprintf("Nomad's counts for plugin %q are wrong.", plugin.ID),
+				Kind: api.KindWrongCounts, Severity: api.Advice, What: text.Sprintf("Nomad's counts for plugin %q are wrong.", plugin.ID),
 				Why:  fmt.Sprintf("It shows %s; what is live makes %s.", Counts(status.Reported), Counts(status.Counted)),
 				Cure: "Go by the references; Nomad recounts when the plugin's jobs next change.",
 			})
 		}
 		if refusal := decide.StorageOf(e.View, e.Config, plugin.ID).Refusal; refusal != "" {
 			e.addPlugin(plugin.ID, api.Finding{
-				Kind: api.KindConfig, Severity: api.Warning, What: fmt.Sprintf("detach_fences is refused for plugin %q.", plugin.ID),
+				Kind: api.KindConfig, Severity: api.Warning, What: text.Sprintf("detach_fences is refused for plugin %q.", plugin.ID),
 				Why:  Sentence(refusal),
 				Cure: "Set detach_fences = false for this plugin, and use a fence.",
 			})
@@ -39,7 +41,7 @@ func (e *examination) examinePlugins() {
 		if err := e.View.Listing(plugin.ID).Failure; err != nil {
 			e.add(api.Finding{
 				Kind: api.KindUnhealthyPlugin, Severity: api.Warning, PluginID: plugin.ID,
-				What: fmt.Sprintf("The controller of plugin %q does not list its attachments.", plugin.ID), Why: Sentence(err.Error()),
+				What: text.Sprintf("The controller of plugin %q does not list its attachments.", plugin.ID), Why: Sentence(err.Error()),
 				Cure: "See the controller's log.", Command: e.controllerLogs(plugin.ID),
 			})
 		}
@@ -48,11 +50,23 @@ func (e *examination) examinePlugins() {
 	for _, volume := range e.View.Volumes {
 		if id := volume.Disk.Plugin; e.View.Plugins[id] == nil && e.Viewer.Volumes(volume.Namespace) && !slices.Contains(orphaned, id) {
 			orphaned = append(orphaned, id)
-			e.addWaited(api.Finding{
-				Kind: api.KindNoController, Severity: api.Warning, PluginID: id, What: fmt.Sprintf("Plugin %q has volumes, but does not run.", id),
-				Why: "Nomad has no record of it, so its volumes can be neither used nor detached.", Cure: "Run the plugin's jobs.",
-			}, e.waitingFor(id))
+			e.addWaited(noPluginFinding(id), e.waitingFor(id))
 		}
+	}
+}
+
+func noPluginFinding(id string) api.Finding {
+	return api.Finding{
+		Kind: api.KindNoController, Severity: api.Warning, PluginID: id, What: text.Sprintf("Plugin %q has volumes, but does not run.", id),
+		Why: "Nomad has no record of it, so its volumes can be neither used nor detached.", Cure: "Run the plugin's jobs.",
+	}
+}
+
+func noControllerFinding(id string) api.Finding {
+	return api.Finding{
+		Kind: api.KindNoController, Severity: api.Warning, PluginID: id, What: text.Sprintf("Plugin %q has no healthy controller.", id),
+		Why:  "Its volumes cannot be attached, and a claim that Nomad frees now leaves its disk attached.",
+		Cure: "Run the controller's job, or mend it.", Command: command("plugin status", "", id),
 	}
 }
 
@@ -82,7 +96,7 @@ func (e *examination) stalePlugin(status api.Plugin) {
 		why = append(why, ReferencePhrase(ref)+" "+ref.Why)
 	}
 	e.add(api.Finding{
-		Kind: api.KindStalePlugin, Severity: api.Warning, PluginID: status.ID, What: fmt.Sprintf("Plugin %q is stale.", status.ID),
+		Kind: api.KindStalePlugin, Severity: api.Warning, PluginID: status.ID, What: text.Sprintf("Plugin %q is stale.", status.ID),
 		Why: strings.Join(why[:min(len(why), 5)], "; ") + ".", Cure: "Remove it.", Command: command("plugin deregister", "", status.ID),
 	})
 }
@@ -93,7 +107,7 @@ func ReferencePhrase(ref api.PluginReference) string {
 	case ref.Hidden:
 		return "a " + ref.Kind + " that this token cannot read"
 	case ref.Name != "":
-		return fmt.Sprintf("%s %q", ref.Kind, ref.Name)
+		return text.Sprintf("%s %q", ref.Kind, ref.Name)
 	case ref.Namespace == "":
 		return ref.Kind + " " + structs.ShortID(ref.ID)
 	}
@@ -101,26 +115,21 @@ func ReferencePhrase(ref api.PluginReference) string {
 }
 
 func (e *examination) examineHealth(plugin *structs.Plugin, status api.Plugin) {
-	needsController := plugin.ControllerRequired || status.Counted.ControllersExpected > 0 || e.View.Memory.Plugins[plugin.ID].Attaches
-	if needsController && status.Counted.ControllersHealthy == 0 {
-		e.addWaited(api.Finding{
-			Kind: api.KindNoController, Severity: api.Warning, PluginID: plugin.ID, What: fmt.Sprintf("Plugin %q has no healthy controller.", plugin.ID),
-			Why:  "Its volumes cannot be attached, and a claim that Nomad frees now leaves its disk attached.",
-			Cure: "Run the controller's job, or mend it.", Command: command("plugin status", "", plugin.ID),
-		}, e.waitingFor(plugin.ID))
+	if health.LacksController(e.Plan, plugin) {
+		e.addWaited(noControllerFinding(plugin.ID), e.waitingFor(plugin.ID))
 	}
 	for _, instance := range status.Instances {
 		node := e.View.Node(structs.NodeID(instance.NodeID))
-		if instance.Healthy || node.Status != structs.NodeReady {
+		if instance.Healthy || node.Status != structs.NodeReady || e.isOff(node.ID) {
 			continue
 		}
 		place := structs.ShortID(instance.NodeID)
 		if instance.NodeName != "" {
-			place = fmt.Sprintf("%q", instance.NodeName)
+			place = text.Sprintf("%q", instance.NodeName)
 		}
 		e.add(api.Finding{
 			Kind: api.KindUnhealthyPlugin, Severity: api.Warning, PluginID: plugin.ID, NodeID: instance.NodeID,
-			What: fmt.Sprintf("The %s instance of plugin %q on node %s is unhealthy.", instance.Type, plugin.ID, place),
+			What: text.Sprintf("The %s instance of plugin %q on node %s is unhealthy.", instance.Type, plugin.ID, place),
 			Why:  Sentence(instance.Why), Cure: "See its log.", Command: InstanceLogs(instance.AllocID),
 		})
 	}
@@ -137,7 +146,7 @@ func (e *examination) examinePlacement(plugin *structs.Plugin) {
 			slices.ContainsFunc(volume.Claims, func(c structs.Claim) bool { return c.NodeID == node.ID && !c.Ended() }) {
 			e.add(api.Finding{
 				Kind: api.KindLoneController, Severity: api.Warning, PluginID: plugin.ID, NodeID: string(node.ID),
-				What: fmt.Sprintf("The only controller of plugin %q is on node %q, which also uses %s.", plugin.ID, node.Label(), volumeName(volume.Key)),
+				What: text.Sprintf("The only controller of plugin %q is on node %q, which also uses %s.", plugin.ID, node.Label(), volumeName(volume.Key)),
 				Why:  "If that node dies, nothing can detach its disks until a controller runs elsewhere.",
 				Cure: "Run two controllers, and keep them apart with a distinct_hosts constraint.", Command: e.scaleControllers(plugin),
 			})

@@ -2,7 +2,6 @@ package doctor
 
 import (
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/nomad-csi/nomad-csi/api"
@@ -18,7 +17,6 @@ func (e *examination) examineRegion(probes Probes) {
 		return
 	}
 	e.examineFences(probes)
-	e.examineUnanswered()
 	e.examineGuards()
 	e.examineServers(probes)
 	for _, storm := range e.Plan.Outages.Storms {
@@ -31,7 +29,7 @@ func (e *examination) examineRegion(probes Probes) {
 		}
 		e.add(api.Finding{
 			Kind: api.KindStorm, Severity: api.Warning, PluginID: storm.Plugin,
-			What:    fmt.Sprintf("Many nodes of plugin %q fell silent together: %s.", storm.Plugin, text.List(names)),
+			What:    text.Sprintf("Many nodes of plugin %q fell silent together: %s.", storm.Plugin, text.List(names)),
 			Why:     "The network or the servers may be at fault while the tasks go on writing, so nothing goes on a timer or is powered off until all has been calm for five minutes.",
 			Cure:    "Bring the nodes back, or mark each one that you know to be off.",
 			Command: e.outOfService(storm.Nodes[0]),
@@ -48,9 +46,9 @@ func (e *examination) examineAccess(probes Probes) {
 		e.add(api.Finding{Kind: api.KindAccess, Severity: severity, What: what, Why: Sentence(why), Cure: "Give the token the policy in docs/security.md."})
 	}
 	// These name namespaces and Variables, which not every caller may know of.
-	detail := func(text string) string {
+	detail := func(words string) string {
 		if e.Viewer.Records() || e.Config.OneOff {
-			return text
+			return words
 		}
 		return "the watcher's log has the cause"
 	}
@@ -68,7 +66,7 @@ func (e *examination) examineAccess(probes Probes) {
 func (e *examination) examineFences(probes Probes) {
 	for fence, doubts := range probes.FenceDoubts {
 		for _, doubt := range doubts {
-			e.add(api.Finding{Kind: api.KindFence, Severity: api.Warning, What: fmt.Sprintf("The options of fence %q look wrong.", fence),
+			e.add(api.Finding{Kind: api.KindFence, Severity: api.Warning, What: text.Sprintf("The options of fence %q look wrong.", fence),
 				Why: doubt + ".", Cure: "Mend its options, and restart the watcher."})
 		}
 	}
@@ -77,14 +75,14 @@ func (e *examination) examineFences(probes Probes) {
 		finding := api.Finding{Kind: api.KindFence, NodeID: string(node.ID)}
 		switch answer := probes.Fences[node.ID]; {
 		case errors.Is(answer.Err, evidence.ErrIgnoresPlug):
-			finding.Severity, finding.What = api.Critical, fmt.Sprintf("Fence %q is refused for node %q.", machine.Fence, node.Name)
+			finding.Severity, finding.What = api.Critical, text.Sprintf("Fence %q is refused for node %q.", machine.Fence, node.Name)
 			finding.Why, finding.Cure = answer.Err.Error(), "Mend the fence. Until then, this node's claims wait for an operator if it dies."
 		case answer.Err != nil:
-			finding.Severity, finding.What = api.Warning, fmt.Sprintf("Fence %q does not answer for node %q.", machine.Fence, node.Name)
+			finding.Severity, finding.What = api.Warning, text.Sprintf("Fence %q does not answer for node %q.", machine.Fence, node.Name)
 			finding.Why, finding.Cure = answer.Err.Error(), "Mend the fence's command and options. Until then, this node's claims wait for an operator if it dies."
 		case answer.Off:
-			finding.Severity, finding.What = api.Critical, fmt.Sprintf("Fence %q says that node %q is off, but it is ready.", machine.Fence, node.Name)
-			finding.Why = fmt.Sprintf("The plug %q must be another machine. The fence is not believed until it says on.", machine.Plug)
+			finding.Severity, finding.What = api.Critical, text.Sprintf("Fence %q says that node %q is off, but it is ready.", machine.Fence, node.Name)
+			finding.Why = text.Sprintf("The plug %q must be another machine. The fence is not believed until it says on.", machine.Plug)
 			finding.Cure = "Correct the fence's plugs."
 		default:
 			continue
@@ -104,14 +102,14 @@ func (e *examination) examineSwitches() {
 	for _, mark := range e.Plan.Marks {
 		node := e.View.Node(mark.NodeID)
 		e.add(api.Finding{
-			Kind: api.KindOutOfService, Severity: api.Advice, NodeID: string(node.ID), What: fmt.Sprintf("Node %q is marked out of service.", node.Label()),
+			Kind: api.KindOutOfService, Severity: api.Advice, NodeID: string(node.ID), What: text.Sprintf("Node %q is marked out of service.", node.Label()),
 			Why:  "An operator said at " + mark.Since.Format(time.RFC3339) + " that the machine is off. The mark lapses when the node returns.",
-			Cure: "If the machine may be on, take the mark away.", Command: command("node out-of-service -undo", "", e.nodeArgument(node)),
+			Cure: "None is needed while the machine is off. If it may be on, take the mark away with " + text.Quote(command("node out-of-service -undo", "", e.nodeArgument(node))) + ".",
 		})
 	}
 	for _, path := range e.View.Memory.Unreadable {
 		e.add(api.Finding{
-			Kind: api.KindBadRecord, Severity: api.Warning, What: fmt.Sprintf("The Variable %q cannot be read, so what it held is not known.", path),
+			Kind: api.KindBadRecord, Severity: api.Warning, What: text.Sprintf("The Variable %q cannot be read, so what it held is not known.", path),
 			Why:  Sentence(e.View.Memory.ByPath[path].Unreadable.Error()),
 			Cure: "Restore Nomad's keyring if a key is lost, or else remove the Variable.", Command: command("var purge", structs.RecordNamespace, path),
 		})

@@ -73,14 +73,14 @@ func (e *examination) whyNotHurried(nodes []*structs.Node, probes Probes) string
 		fenced, bar := e.Plan.Outages.Of(node.ID).Fence != outage.NoFence, decide.BarToPurge(e.View, e.Config, node)
 		switch {
 		case !fenced && node.Guard.Mode == "":
-			return fmt.Sprintf("Node %q has no fence and no guard, with which the watcher could cut that short.", node.Label())
+			return text.Sprintf("Node %q has no fence and no guard, with which the watcher could cut that short.", node.Label())
 		case probes.MarkRefused == nil:
 		case !fenced:
-			return fmt.Sprintf("Nomad would not let this token restart the timer of node %q, which has no fence (%v).", node.Label(), probes.MarkRefused)
+			return text.Sprintf("Nomad would not let this token restart the timer of node %q, which has no fence (%v).", node.Label(), probes.MarkRefused)
 		case probes.PurgeRefused != nil:
 			return fmt.Sprintf("Nomad would not let this token mark a node down, or purge it (%v).", probes.PurgeRefused)
 		case bar != "":
-			return fmt.Sprintf("Nomad would not let this token mark node %q down, and it is not purged in its place, since %s.", node.Label(), bar)
+			return text.Sprintf("Nomad would not let this token mark node %q down, and it is not purged in its place, since %s.", node.Label(), bar)
 		}
 	}
 	return ""

@@ -57,7 +57,7 @@ func (e *examination) addSharedDisk(volumes []*structs.Volume) {
 	finding := api.Finding{
 		Kind: api.KindSharedDisk, Severity: api.Advice, Namespace: spare.Namespace, VolumeID: spare.ID, PluginID: spare.Disk.Plugin,
 		What: fmt.Sprintf("The volumes %s are one disk.", text.List(names)),
-		Why:  fmt.Sprintf("The storage knows each as %q, and Nomad would let each have a writer.", spare.Disk.ExternalID),
+		Why:  text.Sprintf("The storage knows each as %q, and Nomad would let each have a writer.", spare.Disk.ExternalID),
 		Cure: `Deregister all but one, and make a new disk for a job that needs its own. "volume delete" would destroy the data of all.`,
 	}
 	if slices.ContainsFunc(volumes, func(v *structs.Volume) bool { return v.ForOneWriter }) {

@@ -117,7 +117,8 @@ func TestEachCauseNamesTheJobAndTheVolume(t *testing.T) {
 		"an unknown cause": {func(h *healthy) { h.block(structs.Refusal{Words: "something new"}) }, api.KindWaitingJob, "something new", "job status"},
 		"a skipped system job": {func(h *healthy) {
 			h.stop()
-			h.job.Service, h.job.OnEveryNode = false, true
+			h.job.Service, h.job.OnEveryNode, h.job.SubmitTime = false, true, now.Add(-time.Minute)
+			h.allocs = map[structs.Key][]structs.AllocStub{db: nil}
 		}, api.KindWaitingJob, "", "job status"},
 		"a rollback": {func(h *healthy) {
 			h.add(structs.AllocStub{Status: structs.AllocFailed, JobVersion: 1, VolumeError: "bad mount flag"})

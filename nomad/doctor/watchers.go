@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/nomad-csi/nomad-csi/api"
+	"github.com/nomad-csi/nomad-csi/helper/text"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
@@ -26,9 +27,9 @@ func (e *examination) examineWatchers(probes Probes) {
 		last := slices.MaxFunc(memory.Watchers, func(a, b structs.Presence) int { return a.Since.Compare(b.Since) })
 		e.add(api.Finding{
 			Kind: api.KindWatcher, Severity: api.Warning, What: "The watcher has stopped, so a dead node's volumes are left to Nomad.",
-			Why: fmt.Sprintf("The last one began to act on %q at %s, and none does now.", last.Host, last.Since.Format(time.RFC3339)),
+			Why: text.Sprintf("The last one began to act on %q at %s, and none does now.", last.Host, last.Since.Format(time.RFC3339)),
 			Cure: "Start it again; its log says why it ended. If you have taken it away for good, remove its record: " +
-				command("var purge", structs.RecordNamespace, last.Path()),
+				text.Quote(command("var purge", structs.RecordNamespace, last.Path())) + ".",
 		})
 	}
 	if e.Config.OneOff && probes.RecordsRead && len(memory.Watchers)+len(memory.Nodes)+len(memory.Unreadable) == 0 && len(e.View.Volumes) > 0 {
@@ -40,7 +41,7 @@ func (e *examination) examineWatchers(probes Probes) {
 	}
 	for _, failure := range memory.NotifyFailures {
 		e.add(api.Finding{
-			Kind: api.KindNotify, Severity: api.Warning, What: fmt.Sprintf("Notifications do not reach endpoint %q.", failure.Name),
+			Kind: api.KindNotify, Severity: api.Warning, What: text.Sprintf("Notifications do not reach endpoint %q.", failure.Name),
 			Why:  fmt.Sprintf("Since %s, %s.", failure.Since.Format(time.RFC3339), failure.Why),
 			Cure: "Mend its url or headers and restart the watcher. Then send a test message through that watcher.", Command: command("csi notify", "", failure.Name),
 		})
@@ -54,22 +55,9 @@ func (e *examination) examineWatchers(probes Probes) {
 	for _, id := range slices.Compact(slices.Sorted(slices.Values(blocks))) {
 		if id != decide.AnyPlugin && len(e.View.Plugins) > 0 && e.View.Plugins[id] == nil && !e.View.HasVolumes(id) && e.Viewer.Plugins() {
 			e.add(api.Finding{
-				Kind: api.KindConfig, Severity: api.Warning, PluginID: id, What: fmt.Sprintf("The config's block for plugin %q matches no plugin.", id),
+				Kind: api.KindConfig, Severity: api.Warning, PluginID: id, What: text.Sprintf("The config's block for plugin %q matches no plugin.", id),
 				Why: "Its label must be the ID in the job's csi_plugin block, so its rules apply to nothing.", Cure: "Correct the label, and restart the watcher.",
 				Command: command("plugin status", ""),
-			})
-		}
-	}
-}
-
-func (e *examination) examineUnanswered() {
-	for _, c := range e.Plan.Cases {
-		if c.Reason == decide.NoAnswer && c.Outcome == decide.InUse && e.Viewer.Volumes(c.Key().Namespace) {
-			job := c.Claim.Alloc.Job
-			e.addJob(api.KindUnanswered, job, api.Finding{
-				VolumeID: c.Key().ID, NodeID: string(c.Node.ID), What: Sentence(fmt.Sprintf("node %q reads ready and does not answer, with %s", c.Node.Label(), named("job", job))),
-				Why:  "Nomad notices that after 20 to 30 s, and after 5 minutes if the leader has changed.",
-				Cure: cutOffCure, Command: e.outOfService(c.Node),
 			})
 		}
 	}

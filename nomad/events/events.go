@@ -62,14 +62,15 @@ const (
 	SettingRefused      Kind = "ignoring detach_fences"
 )
 
-// What happens in a node's outage. Each is told once, with all the volumes that it is about.
+// What happens while jobs are down. Each is told once, with all the jobs that it is about, and with the node whose loss began it.
 const (
-	NodeSilent     Kind = "a node with volumes in use has fallen silent"
-	OthersReleased Kind = "Nomad or a command released claims of a silent node"
-	RunsAgain      Kind = "volumes of a silent node are in use again"
-	Recovered      Kind = "every volume of the node is in use again"
-	NodeBack       Kind = "the node is back"
-	NeedsPerson    Kind = "volumes wait for a person"
+	NodeSilent  Kind = "a node with volumes in use has fallen silent"
+	JobDown     Kind = "jobs have been unable to write for too long"
+	RunsAgain   Kind = "jobs write again"
+	JobStopped  Kind = "jobs that were down have been stopped"
+	Recovered   Kind = "no job of the node is down any more"
+	NodeBack    Kind = "the node is back"
+	NeedsPerson Kind = "volumes wait for a person"
 )
 
 // What an operator does.
@@ -84,6 +85,8 @@ const (
 	Leading     Kind = "this server leads: acting"
 	StandingBy  Kind = "this server does not lead: standing by"
 	InSync      Kind = "reading from Nomad again"
+	Blind       Kind = "the watcher has been unable to see for too long"
+	Sees        Kind = "the watcher sees again"
 	Paused      Kind = "paused: writing nothing"
 	Resumed     Kind = "resumed"
 	PartialView Kind = "releasing nothing"
@@ -123,10 +126,14 @@ type Event struct {
 	Move     *decide.Move
 	Plugin   string
 	Foreign  *decide.Attachment
-	// Node and Volumes are for an outage or an operator's action. Since is when that was first noticed, or asked for.
+	// Node and Volumes are for an outage or an operator's action. Since is when that began, or was asked for.
 	Node    *structs.Node
 	Volumes []structs.Key
 	Since   time.Time
+	// Jobs are those that an outage's event is about, with their volumes.
+	Jobs []JobVolumes
+	// At is when it happened, if that is not now.
+	At time.Time
 	// Actor is the name of an operator's token.
 	Actor string
 	// Evidence is what a case was released on, and Took the time since it was first seen.
@@ -136,6 +143,12 @@ type Event struct {
 	Why       string
 	Operation Operation
 	Err       error
+}
+
+// JobVolumes is a job with the volumes that it could not use.
+type JobVolumes struct {
+	Job     structs.Key
+	Volumes []structs.Key
 }
 
 // Sink takes events. It may be called from several goroutines.

@@ -3,6 +3,7 @@ package events
 import (
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -31,7 +32,7 @@ func Log(log hclog.Logger) Sink {
 		message, line := e.describe()
 		level, lasts := lasting[e.Kind]
 		switch {
-		case e.Kind == PoweringOff || e.Kind == NeedsPerson:
+		case slices.Contains([]Kind{PoweringOff, NeedsPerson, JobDown, Blind}, e.Kind):
 			log.Warn(message, line...)
 		case !lasts:
 			log.Info(message, line...)
@@ -127,6 +128,11 @@ func (f *fields) addOutage(e Event) {
 		f.key("volume", e.Volumes[0])
 	} else if len(e.Volumes) > 1 {
 		*f = append(*f, "volumes", len(e.Volumes))
+	}
+	if len(e.Jobs) == 1 {
+		f.quoted("job", e.Jobs[0].Job.ID)
+	} else if len(e.Jobs) > 1 {
+		*f = append(*f, "jobs", len(e.Jobs))
 	}
 	if e.Kind == Recovered {
 		*f = append(*f, "took", e.Took.Round(time.Millisecond))

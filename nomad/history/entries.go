@@ -16,12 +16,12 @@ import (
 const (
 	longestName   = 128
 	longestDetail = 400
-	namesPerEntry = 1000
+	namesPerEntry = 800
 )
 
 var kinds = map[events.Kind]structs.EntryKind{
 	events.NodeSilent: structs.EntrySilent, events.PoweringOff: structs.EntryPoweringOff, events.MachineOff: structs.EntryMachineOff,
-	events.Holding: structs.EntryHeld, events.Released: structs.EntryReleased, events.OthersReleased: structs.EntryOthersReleased,
+	events.Holding: structs.EntryHeld, events.Released: structs.EntryReleased,
 	events.WentUnaided: structs.EntryOthersReleased, events.Failed: structs.EntryFailed,
 	events.MarkedDown: structs.EntryMarkedDown, events.PurgedNode: structs.EntryPurged,
 	events.Evaluated: structs.EntryJobMoved, events.Rescheduled: structs.EntryJobMoved, events.StoppedAlloc: structs.EntryJobMoved,
@@ -29,18 +29,19 @@ var kinds = map[events.Kind]structs.EntryKind{
 	events.ReplacedBroken: structs.EntryReplacedBroken, events.EndedGhost: structs.EntryGhostEnded,
 	events.RunsAgain: structs.EntryRunsAgain, events.Recovered: structs.EntryRecovered, events.NodeBack: structs.EntryNodeBack,
 	events.NeedsPerson: structs.EntryNeedsPerson, events.RemovedPlugin: structs.EntryPluginRemoved, events.Ordered: structs.EntryOperator,
+	events.JobDown: structs.EntryJobDown, events.JobStopped: structs.EntryJobStopped, events.Blind: structs.EntryBlind, events.Sees: structs.EntrySees,
 }
 
 // brief are the holds that are part of any stop or failover.
 var brief = []decide.Reason{decide.Grace, decide.TasksAlive, decide.Unsettled, decide.Asking, decide.Moving, decide.NeedsListing, decide.NotNeeded}
 
-// isNews leaves out what a healthy cluster does all day, and what the node's outage tells too.
+// isNews leaves out what a healthy cluster does all day.
 func isNews(e events.Event) bool {
 	switch e.Kind {
 	case events.Holding:
 		return !slices.Contains(brief, e.Case.Reason)
 	case events.WentUnaided:
-		return !e.Case.Outage.Away() && e.Case.Outcome == decide.Held && !slices.Contains(brief, e.Case.Reason)
+		return e.Case.Outage.Away() && e.Case.Claim != nil || e.Case.Outcome == decide.Held && !slices.Contains(brief, e.Case.Reason)
 	case events.Failed:
 		return e.Operation == events.OpRelease && e.Case != nil
 	}
@@ -76,20 +77,36 @@ func entriesOf(e events.Event, now time.Time) []structs.Entry {
 	if node != nil {
 		occasion.NodeID, occasion.NodeName = node.ID, clip(node.Name, longestName)
 	}
-	if e.Kind == events.NodeSilent || e.Kind == events.Ordered {
+	if e.Kind == events.NodeSilent || e.Kind == events.Ordered || e.Kind == events.Blind {
 		now = e.Since
 	}
 	occasion.Namespace, occasion.Job, occasion.Detail = job.Namespace, clip(job.ID, longestName), clip(occasion.Detail, longestDetail)
-	entry := structs.Entry{At: now.UTC().Round(time.Millisecond), Occasion: occasion}
+	entry := structs.Entry{At: cmp.Or(e.At, now).UTC().Round(time.Millisecond), Occasion: occasion}
+	if len(e.Jobs) == 0 {
+		return forEachVolume(entry, volumes)
+	}
+	var all []structs.Entry
+	for _, its := range e.Jobs {
+		entry.Namespace, entry.Jobs = its.Job.Namespace, []string{AsStored(its.Job).ID}
+		all = append(all, forEachVolume(entry, its.Volumes)...)
+	}
+	return all
+}
+
+func forEachVolume(entry structs.Entry, volumes []structs.Key) (all []structs.Entry) {
 	if len(volumes) == 0 {
 		return []structs.Entry{entry}
 	}
-	var all []structs.Entry
 	for _, volume := range volumes {
-		entry.Namespace, entry.Volumes = volume.Namespace, []string{clip(volume.ID, 2*longestName)}
+		entry.Namespace, entry.Volumes = volume.Namespace, []string{AsStored(volume).ID}
 		all = append(all, entry)
 	}
 	return all
+}
+
+// AsStored is a job's or a volume's key as the history has it.
+func AsStored(key structs.Key) structs.Key {
+	return structs.Key{Namespace: key.Namespace, ID: clip(key.ID, 2*longestName)}
 }
 
 func clip(text string, most int) string { return strings.ToValidUTF8(text[:min(len(text), most)], "") }
@@ -99,13 +116,17 @@ const joinWithin = 2 * time.Second
 
 // join adds an entry's volumes to one of the same occasion, as long as their names take no more than so many bytes.
 func join(entries []structs.Entry, entry structs.Entry, most int) []structs.Entry {
-	for i := len(entries) - 1; i >= 0 && entry.At.Sub(entries[i].At) <= joinWithin; i-- {
-		if old := &entries[i]; old.Occasion == entry.Occasion && len(entry.Volumes) > 0 && len(strings.Join(old.Volumes, ",")) < most {
-			old.Volumes = slices.Compact(slices.Sorted(slices.Values(slices.Concat(old.Volumes, entry.Volumes))))
+	for i := len(entries) - 1; i >= 0 && entry.At.Sub(entries[i].At).Abs() <= joinWithin; i-- {
+		if old := &entries[i]; old.Occasion == entry.Occasion && len(entry.Volumes)+len(entry.Jobs) > 0 && len(strings.Join(slices.Concat(old.Volumes, old.Jobs), ",")) < most {
+			old.Volumes, old.Jobs = union(old.Volumes, entry.Volumes), union(old.Jobs, entry.Jobs)
 			return entries
 		}
 	}
 	return append(entries, entry)
+}
+
+func union(a, b []string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
 }
 
 // LastFailures gives the cause for each of the volumes whose release has failed lately, and not succeeded since.

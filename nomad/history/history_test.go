@@ -88,7 +88,7 @@ func TestManyReleasesAreOneWriteAndAQuietClusterNone(t *testing.T) {
 		r.Hear(ordinaryStop)
 		r.Run(ctx, func() bool { return true }, func(e events.Event) { t.Error(e) })
 		require.EqualValues(t, 1, s.writes)
-		stories := Stories(s.read(t), doctor.Everyone{}, api.HistoryFilter{}, time.Now())
+		stories := Stories(s.read(t), doctor.Everyone{}, Filter{}, time.Now())
 		require.Len(t, stories, 1)
 		require.Len(t, stories[0].Steps, 1)
 		require.Len(t, stories[0].Steps[0].Volumes, 200)
@@ -153,6 +153,7 @@ func (teamOnly) Volumes(namespace string) bool { return namespace == "team" }
 func (teamOnly) Nodes() bool                   { return false }
 func (teamOnly) Records() bool                 { return false }
 
+// Its events name no jobs, as the entries of the first releases do not.
 func TestStories(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, both := New(nil, nil), []structs.Key{{Namespace: "team", ID: "web"}, {Namespace: "payroll", ID: "salaries"}}
@@ -167,14 +168,16 @@ func TestStories(t *testing.T) {
 		failover()
 		failover()
 		tell := func(viewer doctor.Viewer, filter api.HistoryFilter) []api.Story {
-			return Stories(r.pending(), viewer, filter, time.Now())
+			resolved, _ := Resolve(filter, r.pending(), Names{}, viewer)
+			return Stories(r.pending(), viewer, resolved, time.Now())
 		}
 		all := tell(doctor.Everyone{}, api.HistoryFilter{})
 		require.Len(t, all, 2)
 		require.InDelta(t, 3600, all[0].OutageSeconds, 0)
 		require.Contains(t, fmt.Sprint(all[0]), `An operator with token "night-shift" released "web"`)
 		for filter, want := range map[api.HistoryFilter]int{
-			{Since: 10 * time.Minute}: 1, {Node: "pi"}: 2, {Node: "11111111"}: 2, {Node: "1"}: 0, {Volume: "web"}: 2, {Volume: "we"}: 0,
+			{Since: 10 * time.Minute}: 1, {Node: "pi"}: 2, {Node: "11111111"}: 2, {Node: "PI "}: 2, {Node: "p"}: 2, {Node: "q"}: 0,
+			{Volume: "web"}: 2, {Volume: "We"}: 2, {Volume: "eb"}: 0,
 		} {
 			require.Len(t, tell(doctor.Everyone{}, filter), want, filter)
 		}
@@ -183,4 +186,28 @@ func TestStories(t *testing.T) {
 		require.NotRegexp(t, "payroll|salaries|night-shift", theirs)
 		require.Empty(t, tell(teamOnly{}, api.HistoryFilter{Volume: "salaries"}))
 	})
+}
+
+func TestAFilterPrefersAWholeNameAndSaysWhenNothingHasIt(t *testing.T) {
+	entries := []structs.Entry{{Occasion: structs.Occasion{Kind: structs.EntryReleased, NodeID: pi.ID, NodeName: pi.Name}, Volumes: []string{"db2"}}}
+	filter, note := Resolve(api.HistoryFilter{Volume: "db"}, entries, Names{Volumes: []string{"db"}}, doctor.Everyone{})
+	require.Empty(t, Stories(entries, doctor.Everyone{}, filter, time.Now()))
+	require.Empty(t, note)
+	_, note = Resolve(api.HistoryFilter{Node: "pj"}, entries, Names{}, doctor.Everyone{})
+	require.Equal(t, `no node "pj" is known, now or in the history. The nearest are "pi"`, note)
+}
+
+func TestAPageOfTheLastReleaseStillReads(t *testing.T) {
+	page, err := records.DecodePage(structs.Variable{Path: "history/0000000001", Items: structs.Items{Format: "1", Record: `{"number":1,"entries":[
+		{"at":"2026-12-01T10:00:00Z","kind":"node-silent","node_id":"n1","node_name":"pi","namespace":"default","volumes":["db","web"]},
+		{"at":"2026-12-01T10:00:02Z","kind":"runs-again","node_id":"n1","node_name":"pi","namespace":"default","volumes":["web"]},
+		{"at":"2026-12-01T10:00:30Z","kind":"runs-again","node_id":"n1","node_name":"pi","namespace":"default","volumes":["db"]},
+		{"at":"2026-12-01T10:00:30Z","kind":"recovered","node_id":"n1","node_name":"pi"},
+		{"at":"2026-12-02T10:00:00Z","kind":"node-silent","node_id":"n1","node_name":"pi","namespace":"default","volumes":["db"]}]}`}})
+	require.NoError(t, err)
+	all := Stories(page.Entries, doctor.Everyone{}, Filter{}, time.Now())
+	require.Len(t, all, 2)
+	require.Equal(t, []any{30.0, 4, 0.0, false}, []any{all[0].OutageSeconds, len(all[0].Steps), all[1].OutageSeconds, all[1].Ongoing})
+	require.InDelta(t, 2, Stories(page.Entries, doctor.Everyone{}, Filter{Volume: map[string]bool{"web": true}}, time.Now())[0].OutageSeconds, 0)
+	require.Empty(t, NewLedger(page.Entries).Open)
 }

@@ -44,6 +44,7 @@ var feeds = []feed{
 	{structs.TableVolumes, Volumes, 50 * time.Millisecond, 2 * time.Second},
 	{structs.TablePlugins, Plugins, 50 * time.Millisecond, 2 * time.Second},
 	{structs.TableEvals, Blocked, 200 * time.Millisecond, 5 * time.Second},
+	{structs.TableEvals, Jobs, 500 * time.Millisecond, 15 * time.Second},
 	{structs.TableRecords, Records, 50 * time.Millisecond, 2 * time.Second},
 }
 

@@ -30,30 +30,6 @@ func (r *refresh) readBlocked(ctx context.Context) error {
 	return unlessDenied(err)
 }
 
-func (r *refresh) readPending(ctx context.Context) error {
-	// Nomad goes through every allocation to find these.
-	if len(r.before.Volumes) >= manyVolumes {
-		index, err := r.source.AllocIndex(ctx)
-		if err != nil || index == r.pendingReadAt {
-			return unlessDenied(err)
-		}
-		r.pendingReadAt = index
-	}
-	stubs, err := r.source.Allocs(ctx, 0, structs.AllocPending, structs.AllocUnknown)
-	if err != nil {
-		return unlessDenied(err)
-	}
-	read, err := readAll(ctx, stubs, r.readAlloc)
-	all := slices.DeleteFunc(slices.Collect(maps.Values(read)), func(a *structs.Alloc) bool {
-		return a == nil || a.Stopping || len(a.Group.Volumes) == 0
-	})
-	for _, alloc := range all {
-		r.name(alloc.NodeID, alloc.NodeName)
-	}
-	r.change(func(txn *state.Txn) { txn.SetPending(all) })
-	return unlessDenied(err)
-}
-
 // readStalled reads each such allocation once for each change.
 func (r *refresh) readStalled(ctx context.Context) error {
 	stubs, err := r.source.Unsettled(ctx)

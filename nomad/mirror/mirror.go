@@ -3,6 +3,7 @@ package mirror
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -56,7 +57,6 @@ const (
 	Plugins
 	Nodes
 	Blocked
-	Pending
 	// Stalled reads the allocations that have got stuck on a volume.
 	Stalled
 	// Reports reads the nodes that hold a claim, since a report changes no index of theirs.
@@ -71,7 +71,7 @@ const (
 	// References is all that counting a plugin's references needs.
 	References = Region | Volumes | Plugins | Nodes | Jobs
 	// Everything is what the doctor looks at.
-	Everything = BeforeWrite | Blocked | Pending | Stalled | Reports | Jobs | Settings
+	Everything = BeforeWrite | Blocked | Stalled | Reports | Jobs | Settings
 )
 
 // parallelReads stays well within the 100 connections that Nomad allows one address.
@@ -84,9 +84,8 @@ type Mirror struct {
 	// turn is held for a whole refresh, so that an older read never overwrites a newer one.
 	turn chan struct{}
 	now  func() time.Time
-	// claimsReadAt is the index of the allocations when every claim was last read. pendingReadAt is the same for the
-	// pending ones. Both belong to the turn.
-	claimsReadAt, pendingReadAt uint64
+	// claimsReadAt is the index of the allocations when every claim was last read. It belongs to the turn.
+	claimsReadAt uint64
 	// reports is the turn among those who only report, and sharedAt when each scope was last read for them.
 	reports   chan struct{}
 	sharedAt  map[Scope]time.Time
@@ -112,6 +111,9 @@ func NewAt(source Source, then time.Time) *Mirror {
 
 // Store is the store that the mirror fills.
 func (m *Mirror) Store() *state.Store { return m.store }
+
+// InSync reports whether feeds run, and none fails.
+func (m *Mirror) InSync() bool { return m.inSync.Load() }
 
 // Refresh reads the scope. If any read fails, the store stays as it was.
 func (m *Mirror) Refresh(ctx context.Context, scope Scope) error {
@@ -153,7 +155,7 @@ const manyVolumes = 1000
 // nothing may be written on its word alone.
 func (m *Mirror) Survey(ctx context.Context) (*state.View, error) {
 	if m.inSync.Load() && len(m.store.View().Volumes) >= manyVolumes {
-		return m.Share(ctx, Region|Pending|Jobs|Settings)
+		return m.Share(ctx, Region|Jobs|Settings)
 	}
 	return m.Share(ctx, Everything)
 }
@@ -162,11 +164,11 @@ func (m *Mirror) timedRefresh(ctx context.Context, scope Scope) (cost time.Durat
 	err = inTurn(ctx, m.turn, func() error {
 		start := time.Now()
 		defer func() { cost = time.Since(start) }()
-		r := &refresh{source: m.source, before: m.store.View(), scope: scope, claimsReadAt: m.claimsReadAt, pendingReadAt: m.pendingReadAt}
+		r := &refresh{source: m.source, before: m.store.View(), scope: scope, claimsReadAt: m.claimsReadAt}
 		if err := r.read(ctx); err != nil {
 			return err
 		}
-		m.claimsReadAt, m.pendingReadAt = r.claimsReadAt, r.pendingReadAt
+		m.claimsReadAt = r.claimsReadAt
 		m.store.Update(m.now(), func(txn *state.Txn) {
 			for _, change := range r.changes {
 				change(txn)
@@ -185,6 +187,17 @@ func inTurn(ctx context.Context, turn chan struct{}, f func() error) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+}
+
+// pulsePatience is how long the leader may take over the smallest read.
+const pulsePatience = 5 * time.Second
+
+// Pulse finds out whether Nomad answers now. A feed that waits for a change would not notice for a minute.
+func (m *Mirror) Pulse(ctx context.Context) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, pulsePatience, fmt.Errorf("no answer within %s", pulsePatience))
+	defer cancel()
+	_, err := m.source.AllocIndex(ctx)
+	return unlessDenied(err)
 }
 
 // Inspect reads the allocations of the nodes and of the jobs.

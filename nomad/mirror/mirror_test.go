@@ -90,3 +90,5 @@ func TestReportsShareTheirReadsAndLetAReleaseGoFirst(t *testing.T) {
 		require.Equal(t, 3, region.nodeReads)
 	})
 }
+
+func (*emptyRegion) Jobs(context.Context) (map[structs.Key]uint64, error) { return nil, nil }

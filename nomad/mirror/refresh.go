@@ -14,8 +14,8 @@ type refresh struct {
 	scope   Scope
 	changes []func(*state.Txn)
 	// allocsChanged means that the index of the allocations has moved since every claim was last read.
-	allocsChanged               bool
-	claimsReadAt, pendingReadAt uint64
+	allocsChanged bool
+	claimsReadAt  uint64
 
 	// What this pass has read. A nil value is something that is gone.
 	volumes map[structs.Key]*structs.Volume
@@ -36,7 +36,7 @@ func (r *refresh) read(ctx context.Context) error {
 		read  func(context.Context) error
 	}{
 		{Region, r.readRegion}, {Records, r.readRecords}, {Claims, r.readAllocIndex}, {Volumes, r.readVolumeList}, {Claims, r.readClaims},
-		{Suspects, r.readSuspects}, {Plugins, r.readPlugins}, {Pending, r.readPending}, {Stalled, r.readStalled},
+		{Suspects, r.readSuspects}, {Plugins, r.readPlugins}, {Stalled, r.readStalled},
 		{Nodes, r.readNodeList}, {Nodes | Reports, r.readReports}, {^Scope(0), r.readNamedNodes}, {Region, r.readWindows}, {Blocked, r.readBlocked}, {Jobs, r.readJobs},
 	} {
 		if r.scope&step.scope == 0 {

@@ -42,6 +42,8 @@ const (
 	Failover    Topic = "failover"
 	PowerOff    Topic = "power-off"
 	NeedsPerson Topic = "needs-person"
+	JobDown     Topic = "job-down"
+	Blind       Topic = "blind"
 	Recovery    Topic = "recovery"
 	Test        Topic = "test"
 )
@@ -57,37 +59,56 @@ type Message struct {
 	NodeID   structs.NodeID `json:",omitempty"`
 	NodeName string         `json:",omitempty"`
 	Volumes  []structs.Key  `json:",omitempty"`
+	Jobs     []structs.Key  `json:",omitempty"`
+}
+
+func names(noun string, keys []structs.Key) string {
+	var ids []string
+	for _, key := range keys {
+		ids = append(ids, key.ID)
+	}
+	return text.Count(len(ids), noun) + ": " + text.List(ids)
 }
 
 func messageFor(e events.Event, page string) (Message, bool) {
-	node := e.Node
+	node := cmp.Or(e.Node, &structs.Node{})
 	if e.Machine != nil {
 		node = e.Machine.Node
 	}
-	if node == nil {
-		return Message{}, false
-	}
 	m := Message{At: time.Now().UTC(), NodeID: node.ID, NodeName: node.Name, Volumes: e.Volumes}
-	var ids []string
-	for _, volume := range e.Volumes {
-		ids = append(ids, volume.ID)
+	for _, its := range e.Jobs {
+		m.Jobs = append(m.Jobs, its.Job)
 	}
-	name, volumes := fmt.Sprintf("Node %q", node.Label()), text.Count(len(ids), "volume")+": "+text.List(ids)
-	view := "history?node="
+	name, took := "Node "+text.Quote(node.Label()), e.Took.Round(100*time.Millisecond)
+	view := "history?node=" + url.QueryEscape(string(node.ID))
 	switch e.Kind {
 	case events.NodeSilent:
-		m.Topic, m.Severity, m.Title, m.Text = Failover, Warning, "A node with volumes is silent", name+" has fallen silent, with "+volumes+"."
+		m.Topic, m.Severity, m.Title, m.Text = Failover, Warning, "A node with volumes is silent", name+" has fallen silent, with "+names("volume", e.Volumes)+"."
 	case events.PoweringOff:
 		m.Topic, m.Severity, m.Title, m.Text = PowerOff, Warning, "Powering off a machine", name+" is silent and holds a write claim, so its fence powers it off."
 	case events.NeedsPerson:
-		m.Topic, m.Severity, m.Title, view = NeedsPerson, Critical, "Volumes wait for a person", "node?id="
-		m.Text = fmt.Sprintf(`%s has %s. They wait: %s. Run "nomad-csi csi doctor".`, name, volumes, e.Why)
+		m.Topic, m.Severity, m.Title, view = NeedsPerson, Critical, "Volumes wait for a person", "node?id="+url.QueryEscape(string(node.ID))
+		m.Text = fmt.Sprintf(`%s has %s. They wait: %s. Run "nomad-csi csi doctor".`, name, names("volume", e.Volumes), e.Why)
+	case events.JobDown:
+		m.Topic, m.Severity, m.Title, view = JobDown, Critical, "Jobs cannot write", ""
+		m.Text = fmt.Sprintf(`Unable to write for %s, %s. The cause: %s. Run "nomad-csi csi status".`, took.Round(time.Second), names("job", m.Jobs), e.Why)
+	case events.Blind:
+		m.Topic, m.Severity, m.Title, view = Blind, Critical, "A watcher cannot see", ""
+		m.Text = fmt.Sprintf("A watcher has been unable to see for %s, so a job may be down with nobody told: %s.", took.Round(time.Second), e.Why)
+	case events.Sees:
+		m.Topic, m.Severity, m.Title, m.Text, view = Recovery, Info, "The watcher sees again", "The watcher sees again, after "+e.Why+".", ""
 	case events.Recovered:
 		m.Topic, m.Severity, m.Title = Recovery, Info, "The volumes are in use again"
-		m.Text = fmt.Sprintf("%s: all its volumes are in use again, after %s.", name, e.Took.Round(100*time.Millisecond))
+		m.Text = fmt.Sprintf("%s: none of its jobs is down any more, after %s.", name, took)
+	case events.RunsAgain:
+		// A node's jobs get one message, when the last is back.
+		if e.Node == nil {
+			m.Topic, m.Severity, m.Title, view = Recovery, Info, "Jobs write again", "history"
+			m.Text = fmt.Sprintf("Writing again after %s, %s.", took, names("job", m.Jobs))
+		}
 	}
 	if page != "" {
-		m.URL = page + "#/" + view + url.QueryEscape(string(node.ID))
+		m.URL = page + "#/" + view
 	}
 	return m, m.Topic != ""
 }

@@ -29,14 +29,15 @@ func (o *Operator) Detach(ctx context.Context, id string, options api.DetachOpti
 			return nil, err
 		}
 		run := r.newRun(order, cmp.Or(options.Wait, DefaultWait))
-		run.approve = func(plan *decide.Plan) bool {
-			unaccepted := func(word string) bool { return !slices.Contains(options.Accept, word) }
-			return !options.DryRun && (options.Accept == nil || !slices.ContainsFunc(consent(plan.Cases), unaccepted))
+		run.approve = func(plan *decide.Plan) bool { return !options.DryRun && covers(options.Accept, consent(plan.Cases)) }
+		if options.Force {
+			defer run.tell("forced the release of", "force the release of")
+		} else {
+			defer run.tell("released", "release")
 		}
 		if err := run.release(); err != nil {
 			return nil, err
 		}
-		defer run.tell(map[bool]string{false: "released", true: "forced the release of"}[options.Force])
 		reply := run.describe()
 		if reply.Status == api.StatusDone && !options.DryRun {
 			reply.Evaluated, err = run.wakeJobs(run.needsReleased)

@@ -12,7 +12,6 @@ import (
 	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/nomad/doctor"
 	"github.com/nomad-csi/nomad-csi/nomad/history"
-	"github.com/nomad-csi/nomad-csi/nomad/mirror"
 	"github.com/nomad-csi/nomad-csi/nomad/rpc"
 	"github.com/nomad-csi/nomad-csi/nomad/state"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
@@ -71,7 +70,7 @@ func (r *request) findings() (*api.Report, error) {
 		}
 	}
 	_, err = r.Own.Variables(r.ctx)
-	probes.RecordsRead, probes.ReleaseErrors = err == nil, r.releaseErrors(plan)
+	probes.RecordsRead = err == nil
 	// Beside a watcher, a command's token does no repairs.
 	if hasVariables := !errors.Is(err, rpc.ErrUnsupported); !r.Loop.Config.OneOff || !plan.View.Memory.Watched() {
 		if probes.MissingRights, err = r.missingRights(plan.View.Volumes, hasVariables); err != nil {
@@ -81,23 +80,16 @@ func (r *request) findings() (*api.Report, error) {
 	if probes.FailedDeployments, err = r.Own.FailedDeployments(r.ctx); err != nil && !errors.Is(err, rpc.ErrDenied) {
 		return nil, err
 	}
-	if err := r.Loop.Mirror.Inspect(r.ctx, nil, doctor.Suspects(plan.View, probes.FailedDeployments)); err != nil {
-		return nil, err
-	}
-	// Claims that are older than the allocations could show two writers where one has followed the other. A watcher's feeds keep them current.
-	if r.Loop.Config.OneOff {
-		err = r.Loop.Mirror.Refresh(r.ctx, mirror.Volumes|mirror.Claims)
-	}
-	if err == nil {
-		plan, err = r.Loop.Plan(r.ctx, nil)
-	}
-	if err == nil {
+	r.learnFailures(plan)
+	if plan, err = r.inspect(plan, doctor.Suspects(plan, probes.FailedDeployments)); err == nil {
 		err = r.readRolledBack(plan.View, probes.FailedDeployments)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return doctor.Examine(r.scene(plan), probes), nil
+	report := doctor.Examine(r.scene(plan), probes)
+	report.Fixable = len(r.wouldRepair(plan)) > 0
+	return report, nil
 }
 
 // survey makes a plan from all that Nomad, the storage and the fences have to say.
@@ -128,8 +120,8 @@ func (r *request) survey() (*decide.Plan, error) {
 	return r.Loop.Plan(r.ctx, nil)
 }
 
-// releaseErrors has Nomad's failures from its log, and a watcher's own from the history.
-func (r *request) releaseErrors(plan *decide.Plan) map[structs.Key]string {
+// learnFailures has Nomad's from its log and, for a command, a watcher's from the history.
+func (r *request) learnFailures(plan *decide.Plan) {
 	var retried, ours []structs.Key
 	for _, c := range plan.Cases {
 		switch {
@@ -141,11 +133,15 @@ func (r *request) releaseErrors(plan *decide.Plan) map[structs.Key]string {
 		}
 	}
 	causes := r.Own.ReleaseErrors(r.ctx, retried)
-	if len(ours) > 0 && r.Audience != nil {
+	if len(ours) > 0 && r.Audience != nil && r.Loop.Config.OneOff {
 		entries, _, _ := r.Recorder.Read(r.ctx) // without them, the cure points to the controller's log
 		maps.Copy(causes, history.LastFailures(entries, ours, plan.Now))
 	}
-	return causes
+	r.Loop.Mirror.Store().Update(time.Now(), func(txn *state.Txn) {
+		for volume, words := range causes {
+			txn.NoteFailure(volume, words)
+		}
+	})
 }
 
 func (r *request) missingRights(volumes []*structs.Volume, hasVariables bool) ([]error, error) {

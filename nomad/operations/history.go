@@ -9,6 +9,7 @@ import (
 	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/nomad/events"
 	"github.com/nomad-csi/nomad-csi/nomad/history"
+	"github.com/nomad-csi/nomad-csi/nomad/mirror"
 	"github.com/nomad-csi/nomad-csi/nomad/notify"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
@@ -31,8 +32,24 @@ func (o *Operator) History(ctx context.Context, filter api.HistoryFilter) (*api.
 		if err != nil {
 			return nil, err
 		}
-		return &api.History{Stories: history.Stories(entries, r.viewer, filter, time.Now()), Gap: gap}, nil
+		resolved, note := history.Resolve(filter, entries, r.names(filter), r.viewer)
+		return &api.History{Stories: history.Stories(entries, r.viewer, resolved, time.Now()), Gap: gap, Note: note}, nil
 	})
+}
+
+// names has those of the kinds that the filter asks for. Without them, it is read among the history's own.
+func (r *request) names(filter api.HistoryFilter) (names history.Names) {
+	if filter.Volume != "" {
+		stubs, _ := r.Caller.VolumesIn(r.ctx, "*")
+		for _, stub := range stubs {
+			names.Volumes = append(names.Volumes, stub.ID)
+		}
+	}
+	if filter.Node != "" && r.viewer.Nodes() {
+		view, _ := r.Loop.Mirror.Share(r.ctx, mirror.Nodes)
+		names.Nodes = view.SortedNodes()
+	}
+	return names
 }
 
 // Notify sends a test message to the endpoint of that name or, given "", to all.
@@ -63,15 +80,25 @@ func (r *request) did(words string, node *structs.Node, volumes ...structs.Key) 
 	_ = r.Recorder.Save(ctx) // a watcher tries again, and a command's token need not write Variables
 }
 
-// tell reports the releases of a run, node by node.
-func (r *run) tell(words string) {
-	volumes := map[structs.NodeID][]structs.Key{}
-	for _, c := range r.released() {
-		volumes[c.Node.ID] = append(volumes[c.Node.ID], c.Key())
+// tell reports a run, node by node: what has gone, and what it has tried in vain. The words are for each.
+func (r *run) tell(did, triedTo string) {
+	if !r.acted || r.DryRun || r.Audience == nil {
+		return
 	}
-	for node, its := range volumes {
-		if r.acted {
-			r.did(words, r.plan.View.Node(node), its...)
+	released, left := map[structs.NodeID][]structs.Key{}, map[structs.NodeID][]structs.Key{}
+	for _, c := range r.released() {
+		released[c.Node.ID] = append(released[c.Node.ID], c.Key())
+	}
+	for _, c := range r.left {
+		left[c.Node.ID] = append(left[c.Node.ID], c.Key())
+		if err := r.failure(c); err != nil {
+			events.Sink(r.Recorder.Hear).Fail(events.OpRelease, err, events.Event{Case: c})
 		}
+	}
+	for node, its := range released {
+		r.did(did, r.plan.View.Node(node), its...)
+	}
+	for node, its := range left {
+		r.did(history.InVain+triedTo, r.plan.View.Node(node), its...)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/nomad-csi/nomad-csi/helper/text"
 	"github.com/nomad-csi/nomad-csi/nomad/doctor"
 	"github.com/nomad-csi/nomad-csi/nomad/events"
 	"github.com/nomad-csi/nomad-csi/nomad/executor"
@@ -45,7 +46,7 @@ func (r *run) freeSchedulers(actor *executor.Actor) {
 // describeMoves puts into sentences what was done, and what Nomad would not take.
 func (r *run) describeMoves() (done, undone []string) {
 	for _, e := range r.moves {
-		node := fmt.Sprintf("node %q", e.Move.Node.Label())
+		node := text.Sprintf("node %q", e.Move.Node.Label())
 		switch {
 		case e.Kind == events.MarkedDown:
 			done = append(done, "Marked "+node+" down, so its jobs move now.")
@@ -55,17 +56,17 @@ func (r *run) describeMoves() (done, undone []string) {
 			undone = append(undone, fmt.Sprintf("Nomad would not mark %s down: %v. Its jobs move when Nomad gets to them, which takes 5 minutes after a change of leader.", node, e.Err))
 		case e.Move.Alloc == nil || e.Move.Kind == decide.StopController || !r.viewer.Jobs(e.Move.Alloc.Job.Namespace):
 		case e.Kind == events.EndedGhost:
-			done = append(done, fmt.Sprintf("Ended the stopped allocation %s of job %q.", structs.ShortID(e.Move.Alloc.ID), e.Move.Alloc.Job.ID))
+			done = append(done, text.Sprintf("Ended the stopped allocation %s of job %q.", structs.ShortID(e.Move.Alloc.ID), e.Move.Alloc.Job.ID))
 		case e.Kind == events.ReplacedBroken:
-			done = append(done, fmt.Sprintf("Had job %q placed again, since %s.", e.Move.Alloc.Job.ID, e.Move.Why))
+			done = append(done, text.Sprintf("Had job %q placed again, since %s.", e.Move.Alloc.Job.ID, e.Move.Why))
 		case slices.Contains([]decide.MoveKind{decide.EndGhost, decide.ReplaceBroken, decide.RetireAlloc}, e.Move.Kind):
 		case e.Kind == events.ReplacedSleeper:
-			done = append(done, fmt.Sprintf("Had job %q placed again, since its allocation would not have asked for the volume for a while.", e.Move.Alloc.Job.ID))
+			done = append(done, text.Sprintf("Had job %q placed again, since its allocation would not have asked for the volume for a while.", e.Move.Alloc.Job.ID))
 		case e.Move.Kind == decide.ReplaceSleeper:
 		case e.Err != nil:
-			undone = append(undone, fmt.Sprintf("Job %q is left to Nomad's reschedule delay: %v.", e.Move.Alloc.Job.ID, e.Err))
+			undone = append(undone, text.Sprintf("Job %q is left to Nomad's reschedule delay: %v.", e.Move.Alloc.Job.ID, e.Err))
 		default:
-			done = append(done, fmt.Sprintf("Had job %q placed again without its reschedule delay.", e.Move.Alloc.Job.ID))
+			done = append(done, text.Sprintf("Had job %q placed again without its reschedule delay.", e.Move.Alloc.Job.ID))
 		}
 	}
 	for _, sleeper := range r.plan.Sleepers {

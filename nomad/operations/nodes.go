@@ -1,6 +1,7 @@
 package operations
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -17,12 +18,17 @@ import (
 
 // MarkOutOfService gives the operator's word that a machine is off, and releases its volumes.
 func (o *Operator) MarkOutOfService(ctx context.Context, node string) (*api.OutOfService, error) {
-	return serve(ctx, o, func(r *request) (*api.OutOfService, error) { return r.markOutOfService(node, o.DryRun) })
+	return o.ConfirmOutOfService(ctx, node, nil)
+}
+
+// ConfirmOutOfService is MarkOutOfService that writes nothing if more would go than the consent, unless nil, stands for.
+func (o *Operator) ConfirmOutOfService(ctx context.Context, node string, accepted []string) (*api.OutOfService, error) {
+	return serve(ctx, o, func(r *request) (*api.OutOfService, error) { return r.markOutOfService(node, o.DryRun, accepted) })
 }
 
 // PlanOutOfService is a dry run of MarkOutOfService.
 func (o *Operator) PlanOutOfService(ctx context.Context, node string) (*api.OutOfService, error) {
-	return serve(ctx, o, func(r *request) (*api.OutOfService, error) { return r.markOutOfService(node, true) })
+	return serve(ctx, o, func(r *request) (*api.OutOfService, error) { return r.markOutOfService(node, true, nil) })
 }
 
 func (r *request) nodeToMark(word string, preferMarked bool) (*state.View, *structs.Node, error) {
@@ -57,12 +63,12 @@ func (r *request) describeMark(node *structs.Node, marked bool) *api.OutOfServic
 	return reply
 }
 
-func (r *request) markOutOfService(word string, dryRun bool) (*api.OutOfService, error) {
+func (r *request) markOutOfService(word string, dryRun bool, accepted []string) (*api.OutOfService, error) {
 	_, node, err := r.nodeToMark(word, false)
 	if err != nil {
 		return nil, err
 	}
-	reply, run := r.describeMark(node, false), r.newRun(&decide.Order{Node: node.ID, Off: true, Since: time.Now()}, DefaultWait)
+	reply, run := r.describeMark(node, false), r.newRun(&decide.Order{Node: node.ID, Off: true, Preview: dryRun, Since: time.Now()}, DefaultWait)
 	run.extension, run.approve = DefaultWait, func(*decide.Plan) bool { return !dryRun }
 	// A watcher may be quicker to act than we are to look again.
 	plan, err := r.Loop.Plan(r.ctx, run.order)
@@ -70,10 +76,14 @@ func (r *request) markOutOfService(word string, dryRun bool) (*api.OutOfService,
 		return nil, err
 	}
 	if run.note(plan); !run.outage().Away() {
-		return nil, refuse(http.StatusConflict, "node %q is %s and answers, so its machine is on. To move its volumes, drain it", word, node.Status)
+		return nil, refuse(http.StatusConflict, "node %q is %s and answers, so its machine is on. To move its volumes, drain it", cmp.Or(reply.NodeName, word), node.Status)
+	}
+	if run.declined = !covers(accepted, consent(plan.Cases)); run.declined {
+		reply.Release = run.describe()
+		return reply, nil
 	}
 	if !dryRun {
-		defer run.tell("released")
+		defer run.tell("released", "release")
 		defer r.did("said that the machine is off", node)
 	}
 	if run.outage().Unnoticed() && !dryRun {

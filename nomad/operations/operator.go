@@ -6,10 +6,10 @@ package operations
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/nomad-csi/nomad-csi/api"
+	"github.com/nomad-csi/nomad-csi/helper/text"
 	"github.com/nomad-csi/nomad-csi/nomad/doctor"
 	"github.com/nomad-csi/nomad-csi/nomad/executor"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
@@ -37,9 +37,11 @@ type Token interface {
 	MayMarkNodes(context.Context) error
 	MayWriteNodes(context.Context) error
 	Alloc(ctx context.Context, namespace, id string) (*structs.Alloc, error)
+	Offer(context.Context, structs.NodeID, []structs.Trait) (*structs.Offer, error)
 	FailedDeployments(context.Context) ([]structs.FailedDeployment, error)
 	ReleaseErrors(context.Context, []structs.Key) map[structs.Key]string
 	TokenName(context.Context) string
+	CheckToken(context.Context) error
 }
 
 // Operator is one caller. Its methods are those of api.Client.
@@ -80,5 +82,5 @@ func (r *request) scene(plan *decide.Plan) doctor.Scene {
 }
 
 func refuse(status int, format string, args ...any) error {
-	return &api.Error{StatusCode: status, Message: fmt.Sprintf(format, args...)}
+	return &api.Error{StatusCode: status, Message: text.Sprintf(format, args...)}
 }

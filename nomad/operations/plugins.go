@@ -3,19 +3,21 @@ package operations
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/helper/text"
 	"github.com/nomad-csi/nomad-csi/nomad/doctor"
 	"github.com/nomad-csi/nomad-csi/nomad/executor"
+	"github.com/nomad-csi/nomad-csi/nomad/history"
 	"github.com/nomad-csi/nomad-csi/nomad/mirror"
 	"github.com/nomad-csi/nomad-csi/nomad/plugins"
 	"github.com/nomad-csi/nomad-csi/nomad/state"
+	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
 // Plugins returns the plugin with this ID or, if there is none, all whose IDs start with it.
@@ -28,10 +30,10 @@ func (o *Operator) Plugins(ctx context.Context, prefix string) ([]api.Plugin, er
 		if err != nil {
 			return nil, err
 		}
-		found := []api.Plugin{}
+		found, scene := []api.Plugin{}, r.scene(decide.Decide(view, r.Loop.Config, time.Now(), nil))
 		for _, plugin := range view.SortedPlugins() {
 			if plugin.ID == prefix || view.Plugins[prefix] == nil && strings.HasPrefix(plugin.ID, prefix) {
-				found = append(found, doctor.Scene{View: view, Viewer: r.viewer}.Plugin(plugin))
+				found = append(found, scene.Plugin(plugin))
 			}
 		}
 		return found, nil
@@ -53,7 +55,7 @@ func (r *request) deregisterPlugin(id string) (*api.PluginRemoval, error) {
 	}
 	remover := plugins.Remover{Mirror: r.Loop.Mirror, Executor: r.Loop.Executor, Credential: r.Credential, DryRun: r.DryRun}
 	placeholders, view, err := remover.Deregister(r.ctx, id)
-	reply := &api.PluginRemoval{Removed: err == nil && !r.DryRun, Placeholders: []string{}, Message: fmt.Sprintf("Plugin %q was not removed: %v.", id, err)}
+	reply := &api.PluginRemoval{Removed: err == nil && !r.DryRun, Placeholders: []string{}, Message: text.Sprintf("Plugin %q was not removed: %v.", id, err)}
 	for _, job := range placeholders {
 		reply.Placeholders = append(reply.Placeholders, job.ID)
 	}
@@ -64,13 +66,14 @@ func (r *request) deregisterPlugin(id string) (*api.PluginRemoval, error) {
 	case err == nil && !existed:
 		return nil, refuse(http.StatusNotFound, "no plugin %q. The nearest are %s", id, text.List(text.ByLikeness(id, slices.Collect(maps.Keys(known)))))
 	case err == nil && r.DryRun:
-		reply.WouldRemove, reply.Message = true, fmt.Sprintf("Would remove plugin %q, since nothing live refers to it.", id)
+		reply.WouldRemove, reply.Message = true, text.Sprintf("Would remove plugin %q, since nothing live refers to it.", id)
 	case err == nil:
-		r.did(fmt.Sprintf("removed plugin %q", id), nil)
-		reply.Message = fmt.Sprintf("Plugin %q is removed.", id)
+		r.did(text.Sprintf("removed plugin %q", id), nil)
+		reply.Message = text.Sprintf("Plugin %q is removed.", id)
 	case errors.Is(err, executor.ErrPluginInUse):
 		keptBy = view.Usage(id).Live()
 	case errors.Is(err, executor.ErrPluginStays):
+		r.did(text.Sprintf(history.InVain+"remove plugin %q", id), nil)
 		keptBy = view.Usage(id).References
 	default:
 		return nil, err

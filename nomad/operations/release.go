@@ -18,11 +18,20 @@ func consent(cases []*decide.Case) []string {
 	words := []string{}
 	for _, c := range cases {
 		if c.Claim != nil && (c.Collateral || c.Ordered) {
-			sum := sha256.Sum256(fmt.Append(nil, c.ID()))
-			words = append(words, fmt.Sprintf("%x", sum[:6]))
+			words = append(words, digest(fmt.Sprint(c.ID())))
 		}
 	}
 	return words
+}
+
+func digest(words string) string {
+	sum := sha256.Sum256([]byte(words))
+	return fmt.Sprintf("%x", sum[:6])
+}
+
+// covers reports whether all that would be done now has been accepted. Nil accepts anything.
+func covers(accepted, now []string) bool {
+	return accepted == nil || !slices.ContainsFunc(now, func(word string) bool { return !slices.Contains(accepted, word) })
 }
 
 func (r *run) describe() *api.Release {

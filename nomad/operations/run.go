@@ -186,6 +186,9 @@ func (r *run) hear(e events.Event) {
 	if e.Kind != events.Failed || e.Case == nil {
 		return
 	}
+	if !errors.Is(e.Err, rpc.ErrDenied) {
+		r.Loop.NoteRelease(e)
+	}
 	if errors.Is(e.Err, rpc.ErrDenied) && (e.Case.Ordered || e.Case.Urgent || r.order == nil) {
 		r.abort(e.Err)
 	}

@@ -11,6 +11,7 @@
 package outage
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
@@ -59,6 +60,25 @@ type Outage struct {
 
 // Answers reports whether the node is ready, and nothing says otherwise.
 func (o Outage) Answers() bool { return o.Phase == Heard && o.Node.Status == structs.NodeReady }
+
+// lateAnswer is the span of one call that has run out of a watcher's patience. A refusal comes sooner, and a second miss later.
+const lateAnswer = time.Second
+
+// Lost reports whether the node's tasks must be taken for down: it is away, or has missed more than a call that may only be late.
+func (o Outage) Lost() bool {
+	span := o.Node.Seen.UnansweredAt.Sub(o.Node.Seen.UnansweredSince)
+	return o.Away() || o.Phase == Unanswered && (span < lateAnswer || span >= 2*lateAnswer)
+}
+
+// LastWell is the last moment at which a node that is lost was known to be well.
+func (o Outage) LastWell(servers structs.Windows) time.Time {
+	if called := cmp.Or(o.Node.Seen.AnsweredAt, o.Node.Seen.UnansweredSince); !called.IsZero() {
+		return called
+	} else if o.Node.TimedOut {
+		return o.Since.Add(-cmp.Or(servers.Shortest, structs.Heartbeats{}.Window()))
+	}
+	return o.Since
+}
 
 // Away reports whether the node's tasks are out of Nomad's reach.
 func (o Outage) Away() bool { return o.Phase >= Silent }

@@ -23,6 +23,8 @@ type Terms struct {
 type Word struct {
 	Node structs.NodeID
 	At   time.Time
+	// AsStored has it count as the mark that it is about to become, for a dry run.
+	AsStored bool
 }
 
 // Region is every node's outage at one moment.
@@ -63,7 +65,7 @@ func (r *Region) assess(node *structs.Node) *Outage {
 	o := &Outage{Node: node, Guard: node.Guard.State(r.view.Windows), Fence: r.trust(node), Told: r.told(node)}
 	switch {
 	case node.Silent():
-		o.Phase, o.GuardEnds, o.Marked = Silent, r.guardEnds(node), r.marked(node)
+		o.Phase, o.GuardEnds, o.Marked = Silent, r.guardEnds(node), r.marked(node) || o.Told && r.terms.Word.AsStored
 		o.Since, o.Dated = r.silentSince(node)
 	case r.now.Sub(node.Seen.UnansweredAt) < structs.ProbeLifetime:
 		o.Phase, o.Since = Unanswered, node.Seen.UnansweredSince

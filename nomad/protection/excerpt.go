@@ -49,7 +49,7 @@ const mostBlockers = 16
 // bystanders are the nodes that have just fallen silent, and enough others to tell whether one more makes a storm.
 func (a *assessment) bystanders(victim *structs.Node) []*structs.Node {
 	var silent, heard []*structs.Node
-	for _, node := range a.view.SortedNodes() {
+	for _, node := range a.nodes {
 		switch {
 		case node.ID == victim.ID || len(node.Hosts) == 0:
 		case !node.Silent():

@@ -44,7 +44,8 @@ type failure struct {
 
 // fate is what became of a claim.
 type fate struct {
-	freedAt time.Duration
+	// sweptAt is when any write to a volume would first have freed it.
+	freedAt, sweptAt time.Duration
 	// last is its last verdict. Exposed means that Nomad could free it while its writer had yet to be stopped.
 	last    *decide.Case
 	exposed bool
@@ -163,6 +164,9 @@ func (f *failure) release(plan *decide.Plan) (freed bool) {
 			fences := f.config.Plugins[c.Disk().Plugin].DetachFences
 			stopped := f.off || fences != nil && *fences || c.Outage.Guards(c.Task())
 			fate.last, fate.exposed = c, fate.exposed || (c.Swept || ours) && !stopped
+			if c.Swept {
+				fate.sweptAt = min(fate.sweptAt, f.at)
+			}
 			if ours || nomads {
 				fate.freedAt, fate.byNomad = f.at, !ours
 			}

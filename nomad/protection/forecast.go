@@ -10,24 +10,43 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
-// answer is both forecasts for a claim, and the best change.
+// answer is the forecasts for a claim, and the best change.
 type answer struct {
-	powerCut, partition api.Forecast
-	change              string
+	api.Failure
+	asLeader api.Failure
+	change   string
 }
 
 // penalties are in seconds, so that any wait for a person outweighs any timer, and two writers outweigh both.
 var penalties = map[api.Outcome]int{api.OutcomeWaits: 1e6, api.OutcomeTwoWriters: 1e7}
 
+// penalty takes the worse role of a server.
 func (a answer) penalty() int {
-	return penalties[a.powerCut.Outcome] + a.powerCut.Seconds + penalties[a.partition.Outcome] + a.partition.Seconds
+	of := func(f api.Failure) int {
+		return penalties[f.PowerCut.Outcome] + f.PowerCut.Seconds + penalties[f.Partition.Outcome] + f.Partition.Seconds
+	}
+	return max(of(a.Failure), of(a.asLeader))
 }
 
 func (a *assessment) imagine(node *structs.Node, uses []use, s situation) map[shape]answer {
-	powerCut, partition := a.fail(node, uses, s, true), a.fail(node, uses, s, false)
 	answers := map[shape]answer{}
-	for _, u := range uses {
-		answers[shapeOf(u)] = answer{powerCut: powerCut.forecast(u), partition: partition.forecast(u)}
+	for _, leads := range []bool{false, true} {
+		if leads && !s.server || !leads && s.leads {
+			continue
+		}
+		role := s
+		role.leads = leads
+		powerCut, partition := a.fail(node, uses, role, true), a.fail(node, uses, role, false)
+		for _, u := range uses {
+			its, failure := answers[shapeOf(u)], api.Failure{PowerCut: powerCut.forecast(u), Partition: partition.forecast(u)}
+			if leads {
+				its.asLeader = failure
+			}
+			if leads == s.leads {
+				its.Failure = failure
+			}
+			answers[shapeOf(u)] = its
+		}
 	}
 	return answers
 }
@@ -39,7 +58,7 @@ func (a *assessment) fail(node *structs.Node, uses []use, s situation, off bool)
 		restarting: map[string]structs.Instance{}, fates: map[structs.ClaimID]*fate{}}
 	var allocs []*structs.Alloc
 	for _, u := range uses {
-		f.fates[u.id()], allocs = &fate{freedAt: never}, append(allocs, u.claim.Alloc)
+		f.fates[u.id()], allocs = &fate{freedAt: never, sweptAt: never}, append(allocs, u.claim.Alloc)
 	}
 	f.update(func(txn *state.Txn) { txn.SetNodeAllocs(map[structs.NodeID][]*structs.Alloc{node.ID: allocs}) })
 	f.run()
@@ -53,18 +72,18 @@ func (u use) id() structs.ClaimID {
 func (f *failure) forecast(u use) api.Forecast {
 	fate, plugin := f.fates[u.id()], f.store.View().Plugins[u.volume.Disk.Plugin]
 	verdict := cmp.Or(fate.last, &decide.Case{})
-	forecast := api.Forecast{Outcome: api.OutcomeMoves, Evidence: api.Evidence(verdict.Evidence), Why: decide.Grounds(verdict.Evidence)}
+	forecast := api.Forecast{Outcome: api.OutcomeMoves, Evidence: api.Evidence(verdict.Evidence), Why: wouldGoOn[verdict.Evidence]}
 	soleWriter := u.claim.Mode == structs.ClaimWrite && u.claim.AccessMode.SingleWriter()
 	readyAt := fate.freedAt
 	switch {
 	case !soleWriter && !u.claim.AccessMode.SingleNode():
-		readyAt, forecast.Evidence, forecast.Why = 0, "", "its access mode lets the replacement in beside the old claim"
+		readyAt, forecast.Evidence, forecast.Why = 0, "", "its access mode would let the replacement in beside the old claim"
 	case fate.byNomad:
-		forecast.Evidence, forecast.Why = "", "Nomad's own sweep frees the claim"
+		forecast.Evidence, forecast.Why = "", "Nomad's own sweep would free the claim"
 	case fate.freedAt >= never && !f.watched:
-		return api.Forecast{Outcome: api.OutcomeWaits, Why: "no watcher is there to release the claim"}
+		return api.Forecast{Outcome: api.OutcomeWaits, Why: "no watcher would be there to release the claim"}
 	case fate.freedAt >= never:
-		return api.Forecast{Outcome: api.OutcomeWaits, Reason: api.Reason(verdict.Reason), Why: verdict.Reason.Text()}
+		return api.Forecast{Outcome: api.OutcomeWaits, Reason: api.Reason(verdict.Reason), Why: cmp.Or(wouldStayFor[verdict.Reason], "the claim would be held: "+verdict.Reason.Text())}
 	}
 	if plugin != nil && plugin.ControllerRequired && len(plugin.Controllers) == 0 {
 		return api.Forecast{Outcome: api.OutcomeWaits, Reason: api.Reason(decide.NoController), Why: "the plugin would have no controller"}
@@ -72,9 +91,10 @@ func (f *failure) forecast(u use) api.Forecast {
 		readyAt = max(readyAt, f.noticeAt+controllerStart)
 	}
 	forecast.Seconds = int(f.startsAt(readyAt).Round(time.Second).Seconds())
+	forecast.AtMost = readyAt == fate.freedAt && fate.freedAt-fate.sweptAt > decide.PowerOffDelay
 	if fate.exposed && soleWriter {
 		forecast.Outcome, forecast.Evidence = api.OutcomeTwoWriters, ""
-		forecast.Why = "nothing stops the old writer, and Nomad frees a lost allocation's claim at any write to any volume"
+		forecast.Why = "nothing would stop the old writer, and Nomad would free its claim at any write to any volume"
 	}
 	return forecast
 }
@@ -88,3 +108,23 @@ func (f *failure) startsAt(readyAt time.Duration) time.Duration {
 	}
 	return next
 }
+
+// wouldGoOn and wouldStayFor are in the conditional, since the node is well.
+var (
+	wouldGoOn = map[structs.Evidence]string{
+		structs.EvidencePower:        "the fence would confirm that the machine is off",
+		structs.EvidenceGuard:        "the node's guard would have stopped its writes",
+		structs.EvidenceDetachFences: "the detach would cut the node off",
+		structs.EvidenceTimer:        "release_after would run out",
+	}
+	wouldStayFor = map[decide.Reason]string{
+		decide.Strict:        "the allocation would be unknown, and only an armed guard, a power-off or an operator's word would free its claim",
+		decide.NoEvidence:    "nothing would show that the writer had stopped",
+		decide.AwaitsFence:   "the fence would not confirm that the machine is off",
+		decide.FenceUnproven: "the fence would not be believed, since it has yet to call that machine on",
+		decide.InStorm:       "with the nodes that are silent now it would make a storm, in which no timer runs and no machine is powered off",
+		decide.NoController:  "the plugin would have no controller",
+		decide.Blocked:       "its release would make Nomad release another claim that must stay",
+		decide.Paused:        "the watchers are paused",
+	}
+)

@@ -4,11 +4,13 @@ package protection
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/nomad-csi/nomad-csi/api"
+	"github.com/nomad-csi/nomad-csi/helper/text"
+	"github.com/nomad-csi/nomad-csi/nomad/doctor"
+	"github.com/nomad-csi/nomad-csi/nomad/health"
 	"github.com/nomad-csi/nomad-csi/nomad/state"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
@@ -21,6 +23,8 @@ type Facts struct {
 	// Watched means that a watcher acts. MayMark means that Nomad lets it mark a node down, and
 	// MayChange that it may purge one and set its eligibility.
 	Watched, MayMark, MayChange bool
+	// Offer, if set, gives a node's room and these traits of its. Where it gives nil, the node is taken to have room.
+	Offer func(structs.NodeID, []structs.Trait) *structs.Offer
 }
 
 // use is a claim that is in use.
@@ -37,73 +41,104 @@ type assessment struct {
 	plan *decide.Plan
 	// Most nodes and jobs are alike, so each answer is worked out once.
 	answers map[string]map[shape]answer
-	takers  map[string][]structs.NodeID
+	nodes   []*structs.Node
+	offers  map[structs.NodeID]*structs.Offer
+	traits  []structs.Trait
 }
 
-// Assess gives the protection of each volume in use on a node or, given "", on all. The worst come first.
+// Assess gives the protection of each volume that is in use or stuck, on a node or, given "", on all. The worst come first.
 func Assess(view *state.View, facts Facts, only structs.NodeID) []api.VolumeProtection {
-	a := &assessment{Facts: facts, view: view, plan: decide.Decide(view, facts.Config, facts.Now, nil),
-		answers: map[string]map[shape]answer{}, takers: map[string][]structs.NodeID{}}
+	a := &assessment{Facts: facts, view: view, plan: decide.Decide(view, facts.Config, facts.Now, nil), nodes: view.SortedNodes(),
+		answers: map[string]map[shape]answer{}, offers: map[structs.NodeID]*structs.Offer{}}
+	all := slices.DeleteFunc(a.stuck(), func(v api.VolumeProtection) bool { return only != "" && v.NodeID != string(only) })
+	type place struct{ namespace, volume, node string }
+	told := map[place]bool{}
+	for _, v := range all {
+		told[place{v.Namespace, v.VolumeID, v.NodeID}] = true
+	}
 	uses := map[*structs.Node][]use{}
 	for _, volume := range view.Volumes {
 		for i := range volume.Claims {
 			claim := &volume.Claims[i]
-			if node := view.Node(claim.NodeID); claim.Wanted() && node.Status == structs.NodeReady && (only == "" || only == node.ID) {
+			node := view.Node(claim.NodeID)
+			if claim.Wanted() && node.Status == structs.NodeReady && (only == "" || only == node.ID) && !told[place{volume.Namespace, volume.ID, string(node.ID)}] {
 				uses[node] = append(uses[node], use{volume, claim})
+				a.noteTraits(claim.Alloc.Group.Placement.Demand)
 			}
 		}
 	}
-	all := []api.VolumeProtection{}
 	for node, its := range uses {
-		answers := a.answersFor(node, its)
-		for _, u := range its {
-			answer := cmp.Or(a.obstacle(node, u), answers[shapeOf(u)])
-			all = append(all, api.VolumeProtection{
-				Namespace: u.volume.Namespace, VolumeID: u.volume.ID, PluginID: u.volume.Disk.Plugin, JobID: u.claim.Alloc.Job.ID,
-				NodeID: string(node.ID), NodeName: node.Name, PowerCut: answer.powerCut, Partition: answer.partition, Change: answer.change,
-			})
-		}
+		all = append(all, a.foretell(node, its)...)
+	}
+	rank := func(v api.VolumeProtection) int {
+		return penalties[v.Worst()] + map[bool]int{true: 1}[v.Slow()] + map[bool]int{true: 1e8}[v.Stuck]
 	}
 	slices.SortFunc(all, func(x, y api.VolumeProtection) int {
-		return cmp.Or(penalties[y.Worst()]-penalties[x.Worst()], cmp.Compare(x.Namespace, y.Namespace), cmp.Compare(x.VolumeID, y.VolumeID), cmp.Compare(x.NodeID, y.NodeID))
+		if worse := rank(y) - rank(x); worse != 0 {
+			return worse
+		}
+		return cmp.Or(cmp.Compare(x.Namespace, y.Namespace), text.Compare(x.VolumeID, y.VolumeID), cmp.Compare(x.NodeID, y.NodeID))
 	})
 	return all
 }
 
-// obstacle is what keeps Nomad from placing a replacement at all, whatever becomes of the claim.
-func (a *assessment) obstacle(node *structs.Node, u use) answer {
-	waits := func(why, change string) answer {
-		forecast := api.Forecast{Outcome: api.OutcomeWaits, Why: why}
-		return answer{forecast, forecast, change}
+func (a *assessment) foretell(node *structs.Node, uses []use) (all []api.VolumeProtection) {
+	answers, room := a.answersFor(node, uses), a.newRoom(node)
+	for _, u := range uses {
+		answer := cmp.Or(a.obstacle(node, u, room), answers[shapeOf(u)])
+		all = append(all, api.VolumeProtection{
+			Namespace: u.volume.Namespace, VolumeID: u.volume.ID, PluginID: u.volume.Disk.Plugin, JobID: u.claim.Alloc.Job.ID,
+			NodeID: string(node.ID), NodeName: node.Name, PowerCut: answer.PowerCut, Partition: answer.Partition, AsLeader: answer.asLeader, Change: answer.change,
+		})
 	}
-	isServer := node.Name == a.view.Region.LeaderName || slices.ContainsFunc(a.view.Windows.Servers, func(s structs.Server) bool { return s.Name == node.Name })
-	switch servers := a.view.Region.Servers; {
-	case isServer && servers > 0 && servers < 3:
-		return waits("the machine is a server too, and the others cannot elect a leader", "Run three servers, or keep the job off the servers.")
-	case u.claim.Alloc.Group.NoReplace:
-		return waits("the job asks for no replacement", "Take replace = false or prevent_reschedule_on_lost out of the job, if it should move by itself.")
-	case !slices.ContainsFunc(a.takersOf(u.claim.Alloc), func(id structs.NodeID) bool { return id != node.ID }):
-		return waits("no other node could take the job", "Let the job run on a second node that has the node plugin and can reach the volume.")
-	}
-	return answer{}
+	return all
 }
 
-// takersOf finds two nodes that could run such an allocation, which is enough for one to be another.
-func (a *assessment) takersOf(alloc *structs.Alloc) []structs.NodeID {
-	key := fmt.Sprint(alloc.Group.Placement)
-	var volumes []*structs.Volume
-	for _, wanted := range alloc.Volumes() {
-		if volume := a.view.Volume(wanted); volume != nil {
-			volumes, key = append(volumes, volume), fmt.Sprintf("%s %q %v", key, volume.Disk.Plugin, volume.Topologies)
+// stuck has the volumes of the jobs that are down or have lost their node, and those that a lost node holds with no job waiting.
+func (a *assessment) stuck() []api.VolumeProtection {
+	all, told, scene := []api.VolumeProtection{}, map[structs.Key]bool{}, doctor.Scene{View: a.view, Plan: a.plan}
+	add := func(key structs.Key, job string, node *structs.Node, reason decide.Reason, why string) {
+		if volume := a.view.Volume(key); volume != nil && !told[key] {
+			forecast := api.Forecast{Outcome: api.OutcomeWaits, Reason: api.Reason(reason), Why: why}
+			told[key], all = true, append(all, api.VolumeProtection{
+				Namespace: key.Namespace, VolumeID: key.ID, PluginID: volume.Disk.Plugin, JobID: job, NodeID: string(node.ID), NodeName: node.Name,
+				PowerCut: forecast, Partition: forecast, Stuck: true, Change: `Mend that first: "nomad-csi csi doctor" says how.`,
+			})
 		}
 	}
-	if _, known := a.takers[key]; !known {
-		a.takers[key] = nil
-		for id, node := range a.view.Nodes {
-			if len(a.takers[key]) < 2 && a.view.CanTake(node, alloc.Group.Placement, volumes) {
-				a.takers[key] = append(a.takers[key], id)
+	for _, row := range health.Assess(a.plan) {
+		for _, key := range row.Volumes {
+			if row.State == health.Down || row.Fallen != nil {
+				add(key, row.Job.ID, cmp.Or(row.Fallen, row.Cause.Node, &structs.Node{}), cmp.Or(row.Cause.Case, &decide.Case{}).Reason, "its job is "+string(row.State)+" now: "+scene.Clause(row))
 			}
 		}
 	}
-	return a.takers[key]
+	for _, c := range a.plan.Cases {
+		if c.Claim != nil && c.Outage.Lost() && c.Claim.AccessMode.SingleWriter() {
+			add(c.Key(), cmp.Or(c.Writer, &structs.Alloc{}).Job.ID, c.Node, c.Reason, "a node that is lost holds it now")
+		}
+	}
+	return all
+}
+
+func (a *assessment) isServer(node *structs.Node) bool {
+	return node.Name == a.view.Region.LeaderName || a.view.Windows.HasServerOn(node)
+}
+
+// obstacle is what keeps Nomad from placing a replacement at all, whatever becomes of the claim.
+func (a *assessment) obstacle(node *structs.Node, u use, room *room) answer {
+	waits := func(why, change string) answer {
+		forecast := api.Forecast{Outcome: api.OutcomeWaits, Why: why}
+		return answer{Failure: api.Failure{PowerCut: forecast, Partition: forecast}, change: change}
+	}
+	switch servers := a.view.Region.Servers; {
+	case a.isServer(node) && servers > 0 && servers < 3:
+		return waits("the machine is a server too, and the others could not elect a leader", "Run three servers, or keep the job off the servers.")
+	case u.claim.Alloc.Group.NoReplace:
+		return waits("the job asks for no replacement", "Take replace = false or prevent_reschedule_on_lost out of the job, if it should move by itself.")
+	}
+	if refusals := room.place(u.claim.Alloc); refusals != nil {
+		return waits("no other node could take the job"+refusals.words(), refusals.change())
+	}
+	return answer{}
 }

@@ -29,6 +29,9 @@ type lab struct {
 	controllerOn structs.NodeID
 	topologies   []structs.Topology
 	alsoShare    bool
+	servers      []string
+	// others changes the nodes that have no job.
+	others func(*structs.Node)
 }
 
 func (l *lab) cloud() {
@@ -43,7 +46,11 @@ func (l *lab) view(volumes int) *state.View {
 	store := state.New()
 	store.Update(now.Add(-time.Hour), func(txn *state.Txn) {
 		txn.SetRegion(l.region)
-		txn.SetWindows(structs.Windows{Shortest: 20 * time.Second, Servers: []structs.Server{{Name: "server"}}})
+		windows := structs.Windows{Shortest: 20 * time.Second}
+		for _, name := range append(l.servers, "server") {
+			windows.Servers = append(windows.Servers, structs.Server{Name: name})
+		}
+		txn.SetWindows(windows)
 		plugin := &structs.Plugin{ID: "p"}
 		if l.controllerOn != "" {
 			plugin.ControllerRequired, plugin.Controllers = true, []structs.Instance{{NodeID: l.controllerOn, Healthy: true, Attaches: true}}
@@ -51,6 +58,9 @@ func (l *lab) view(volumes int) *state.View {
 		for i := range 3 {
 			id := structs.NodeID(fmt.Sprint("n", i))
 			node := &structs.Node{ID: id, Name: string(id), Status: structs.NodeReady, Guard: l.guard, Duty: structs.DutyGuards, Hosts: map[string]structs.HostID{"p": structs.HostID(id)}}
+			if i > 0 && l.others != nil {
+				l.others(node)
+			}
 			txn.PutNode(node)
 			txn.NotePower(node, structs.Machine{Fence: "f", Plug: node.Name}, false, false)
 			plugin.Nodes = append(plugin.Nodes, structs.Instance{NodeID: id, Healthy: true, Topology: structs.Topology{"zone": string(id)}})
@@ -127,6 +137,79 @@ func TestForecasts(t *testing.T) {
 			require.Equal(t, c.change == "", got.Change == "", got.Change)
 		})
 	}
+}
+
+func TestEveryServerIsImaginedAsTheLeader(t *testing.T) {
+	l := newLab()
+	l.cloud()
+	require.True(t, Assess(l.view(1), l.Facts, "")[0].Protected())
+	l.servers = []string{"n0"}
+	got := Assess(l.view(1), l.Facts, "")[0]
+	require.Equal(t, []string{"moves 20 detach_fences", "moves 303 detach_fences"}, []string{brief(got.PowerCut), brief(got.AsLeader.PowerCut)})
+	require.True(t, got.Slow() && !got.Protected())
+	require.Contains(t, got.Change, "guard")
+}
+
+func TestAWaitThatNomadCanCutShortIsOnlyABound(t *testing.T) {
+	l := newLab()
+	require.True(t, Assess(l.view(1), l.Facts, "")[0].PowerCut.AtMost)
+	l.guard = armed
+	require.False(t, Assess(l.view(1), l.Facts, "")[0].PowerCut.AtMost)
+}
+
+func TestTheStormThatTheNextFailureWouldBeginIsForeseen(t *testing.T) {
+	l := newLab()
+	l.cloud()
+	l.controllerOn, l.Now = "n2", now.Add(-59*time.Minute)
+	l.others = func(n *structs.Node) {
+		if n.ID == "n1" {
+			n.Status, n.Outage, n.StatusTime = structs.NodeDown, 1, now.Add(-time.Hour)
+		}
+	}
+	require.Greater(t, Assess(l.view(1), l.Facts, "")[0].PowerCut.Seconds, 300)
+}
+
+func TestWhatTheSchedulerWeighs(t *testing.T) {
+	roomy := structs.Offer{Total: structs.Resources{CPU: 1000, MemoryMB: 1000}, Drivers: []string{"docker"}, Traits: map[structs.Trait]string{"${meta.disk}": "ssd", "${attr.nomad.version}": "1.9.7"},
+		Allocs: []structs.Lodger{{Job: structs.Key{Namespace: "default", ID: "v0"}, Demand: structs.Demand{Resources: structs.Resources{MemoryMB: 400}, Ports: []int{80}}}}}
+	constrained := func(trait structs.Trait, operator, value string) structs.Demand {
+		return structs.Demand{Constraints: []structs.Constraint{{Trait: trait, Operator: operator, Value: value}}}
+	}
+	for _, c := range []struct {
+		demand structs.Demand
+		says   string
+	}{
+		{structs.Demand{Resources: structs.Resources{MemoryMB: 600}, Drivers: []string{"docker"}, Ports: []int{81}}, ""},
+		{structs.Demand{Resources: structs.Resources{MemoryMB: 601}}, "n1 has not enough memory"},
+		{structs.Demand{Resources: structs.Resources{CPU: 2000}}, "not enough CPU"},
+		{structs.Demand{Ports: []int{80}}, "port 80"},
+		{structs.Demand{Drivers: []string{"java"}}, `driver "java"`},
+		{structs.Demand{HostVolumes: []string{"certs"}}, `host volume "certs"`},
+		{structs.Demand{Apart: true}, "distinct_hosts"},
+		{constrained("${meta.disk}", "=", "ssd"), ""},
+		{constrained("${meta.disk}", "set_contains_any", "hdd, nvme"), "${meta.disk}"},
+		{constrained("${meta.gpu}", "is_set", ""), "${meta.gpu}"},
+		{constrained("${meta.gpu}", "!=", "none"), ""},
+		{constrained("${attr.nomad.version}", "semver", ">= 1.10"), "nomad.version"},
+		{constrained("${meta.disk}", ">=", "ssd"), ""},
+	} {
+		l := newLab()
+		l.guard, l.group.Placement.Demand = armed, c.demand
+		l.Offer = func(structs.NodeID, []structs.Trait) *structs.Offer { return &roomy }
+		got := Assess(l.view(1), l.Facts, "")[0]
+		require.Equal(t, c.says == "", got.Protected(), "%+v: %+v", c, got)
+		require.Contains(t, got.PowerCut.Why, c.says)
+	}
+
+	l := newLab()
+	l.guard, l.group.Placement.Demand.MemoryMB = armed, 600
+	l.Offer = func(structs.NodeID, []structs.Trait) *structs.Offer { return &roomy }
+	all := Assess(l.view(3), l.Facts, "")
+	require.Equal(t, []bool{false, true, true}, []bool{all[0].Protected(), all[1].Protected(), all[2].Protected()}, "two nodes have room for one each")
+	l.others = func(n *structs.Node) { n.Ineligible = true }
+	got := Assess(l.view(1), l.Facts, "")[0]
+	require.Contains(t, got.PowerCut.Why+got.Change, "n1 is ineligible")
+	require.Contains(t, got.Change, "eligible again")
 }
 
 func TestOneNodeOnly(t *testing.T) {

@@ -45,10 +45,11 @@ type situation struct {
 	duty            structs.Duty
 	fence           fence
 	// marks and changes are MayMark and MayChange.
-	marks, changes, leads bool
-	purgeBar              decide.PurgeBar
-	heartbeats            structs.Heartbeats
-	control               map[string]control
+	marks, changes bool
+	server, leads  bool
+	purgeBar       decide.PurgeBar
+	heartbeats     structs.Heartbeats
+	control        map[string]control
 	// blocked means that the claims which are held now would still be.
 	blocked bool
 }
@@ -62,7 +63,7 @@ func (a *assessment) situationOf(node *structs.Node, uses []use) situation {
 	s := situation{
 		watched: a.Watched, paused: a.view.Memory.Pause != nil, guard: node.Guard, duty: node.Duty, fence: a.fenceOf(node), marks: a.MayMark, changes: a.MayChange,
 		purgeBar: decide.BarToPurge(a.view, a.Config, node),
-		leads:    node.Name == a.view.Region.LeaderName, control: map[string]control{}, blocked: len(a.plan.Blockers) > 0,
+		server:   a.isServer(node), leads: node.Name == a.view.Region.LeaderName, control: map[string]control{}, blocked: len(a.plan.Blockers) > 0,
 	}
 	for _, server := range a.view.Windows.Servers {
 		if s.heartbeats == (structs.Heartbeats{}) || server.Name == a.view.Region.LeaderName {

@@ -119,7 +119,7 @@ func call[Reply any](ctx context.Context, c *Client, m method, req request) (Rep
 	if !errors.Is(err, ErrDenied) {
 		return reply, err
 	}
-	if err := c.checkToken(ctx); err != nil {
+	if err := c.CheckToken(ctx); err != nil {
 		return reply, err
 	}
 	reply, err = send[Reply](ctx, c, m, req)

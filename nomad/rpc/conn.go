@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -106,14 +107,14 @@ func (l *link) dial(ctx context.Context, address, region string) (*conn, error) 
 	}
 	if err != nil {
 		socket.Close()
-		return nil, l.explainRefusal(err, c.credentials, address, region)
+		return nil, l.explainRefusal(cmp.Or(ctx.Err(), err), c.credentials, address, region)
 	}
 	return c, nil
 }
 
 func (l *link) explainRefusal(err error, with *credentials, address, region string) error {
-	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, net.ErrClosed) {
-		return fmt.Errorf("%w: the RPC port %s did not answer within %s. Check that this is Nomad's RPC port, and that its server is not overloaded", ErrUnreachable, address, dialTimeout)
+	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) || errors.Is(err, net.ErrClosed) {
+		return fmt.Errorf("%w: the RPC port %s takes a connection and did not answer. Check that this is Nomad's RPC port, and that its server is not frozen or overloaded", ErrUnreachable, address)
 	}
 	cure := "Check that this is Nomad's RPC port, and set rpc_tls in the config if only one of Nomad's ports uses TLS"
 	wanted := "client." + region + ".nomad"

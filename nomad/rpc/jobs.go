@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -134,10 +135,12 @@ func (c *Client) FailedDeployments(ctx context.Context) (failed []structs.Failed
 		Deployments []struct {
 			Namespace, JobID, StatusDescription string
 			JobVersion                          uint64
+			TaskGroups                          map[string]struct{ DesiredCanaries int }
 		}
 	}](ctx, c, rpcDeployments, &Header{Namespace: allNamespaces, Filter: `Status == "failed"`})
 	for _, d := range reply.Deployments {
-		failed = append(failed, structs.FailedDeployment{Job: structs.Key{Namespace: d.Namespace, ID: d.JobID}, Version: d.JobVersion,
+		groups := slices.DeleteFunc(slices.Sorted(maps.Keys(d.TaskGroups)), func(name string) bool { return d.TaskGroups[name].DesiredCanaries == 0 })
+		failed = append(failed, structs.FailedDeployment{CanaryGroups: groups, Job: structs.Key{Namespace: d.Namespace, ID: d.JobID}, Version: d.JobVersion,
 			RolledBack: strings.Contains(d.StatusDescription, "- rolling back"), Words: d.StatusDescription})
 	}
 	return failed, err

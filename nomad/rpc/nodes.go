@@ -45,6 +45,19 @@ func (c *Client) NodeAllocs(ctx context.Context, id structs.NodeID) ([]*structs.
 	return allocs, err
 }
 
+// Offer reads what a node has room for, with the values of these traits. It returns nil if there is no such node.
+func (c *Client) Offer(ctx context.Context, id structs.NodeID, traits []structs.Trait) (*structs.Offer, error) {
+	read, err := call[struct{ Node *wire.Offer }](ctx, c, rpcNode, &byNode{NodeID: id})
+	if err != nil || read.Node == nil {
+		return nil, err
+	}
+	on, err := call[struct{ Allocs []wire.Alloc }](ctx, c, rpcNodeAllocs, &byNode{NodeID: id})
+	if err != nil {
+		return nil, err
+	}
+	return read.Node.Domain(traits, on.Allocs), nil
+}
+
 // MarkDown makes the call that the leader's timer would make. The node's events get the reason.
 func (c *Client) MarkDown(ctx context.Context, id structs.NodeID, why string) error {
 	return c.setStatus(ctx, id, structs.NodeDown, &nodeEvent{Message: why, Subsystem: "Cluster", Timestamp: time.Now()})

@@ -37,8 +37,8 @@ func (c *Client) isWatchers() bool { return c.caller == nil && c.config.Watcher 
 
 func (c *Client) hasWorkloadIdentity() bool { return strings.Count(c.Token(), ".") == 2 }
 
-// checkToken asks the leader, and so also waits for there to be one. It finds no fault with no token.
-func (c *Client) checkToken(ctx context.Context) error {
+// CheckToken asks the leader, and so also waits for there to be one. It finds no fault with no token.
+func (c *Client) CheckToken(ctx context.Context) error {
 	token := c.Token()
 	if token == "" || c.hasWorkloadIdentity() {
 		return nil

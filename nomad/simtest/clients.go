@@ -87,7 +87,7 @@ func (a *alloc) backOff() {
 
 func (w *World) startTask(a *alloc) {
 	if a.wanted() && a.node.heard() {
-		a.writing, a.started = true, true
+		a.writing, a.started, a.startedAt = true, true, time.Now()
 		w.update(a, structs.AllocRunning, false)
 		w.tell("%s runs", a.id)
 	}

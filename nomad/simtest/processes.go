@@ -12,6 +12,7 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/executor"
 	"github.com/nomad-csi/nomad-csi/nomad/operations"
 	"github.com/nomad-csi/nomad-csi/nomad/outage"
+	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
@@ -37,9 +38,10 @@ type Watcher struct {
 	// Kill is kill -9.
 	Kill context.CancelFunc
 
-	conn   *conn
-	mu     sync.Mutex
-	events []events.Event
+	conn     *conn
+	audience *operations.Audience
+	mu       sync.Mutex
+	events   []events.Event
 }
 
 // Watch starts a watcher. Its config is careless: it says of every plugin but the SAN that a detach fences.
@@ -47,6 +49,11 @@ func (w *World) Watch(adjust ...func(*volumewatcher.Options)) *Watcher {
 	process, kill := context.WithCancel(w.alive)
 	watcher := &Watcher{Kill: kill, conn: &conn{w: w, process: process, watcher: true}}
 	options := volumewatcher.Options{Events: watcher.hear, Fences: map[string]evidence.Fencer{"power": watcher.conn}}
+	watcher.audience = newAudience(watcher.conn)
+	options.History = func(ctx context.Context) ([]structs.Entry, error) {
+		entries, _, err := watcher.audience.Recorder.Read(ctx)
+		return entries, err
+	}
 	options.Config.Plugins = map[string]decide.PluginRules{
 		decide.AnyPlugin: {ReleaseAfter: map[bool]time.Duration{true: ReleaseAfter}[w.Guesses], DetachFences: new(true)}, string(SAN): {DetachFences: new(false)},
 	}
@@ -61,6 +68,7 @@ func (w *World) Watch(adjust ...func(*volumewatcher.Options)) *Watcher {
 	}
 	watcher.Watcher = volumewatcher.NewWatcher(watcher.conn, options)
 	w.running.Go(func() { watcher.Watch(process) })
+	w.running.Go(func() { watcher.audience.Recorder.Run(process, watcher.Records, events.All()) })
 	synctest.Wait()
 	return watcher
 }
@@ -69,6 +77,7 @@ func (p *Watcher) hear(e events.Event) {
 	if e.Kind == events.Storm && len(p.Events(events.Storm)) == 0 {
 		p.conn.w.judgeStorm()
 	}
+	p.audience.Events(e)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.events = append(p.events, e)
@@ -84,13 +93,13 @@ func (p *Watcher) Events(kind events.Kind) []events.Event {
 // Caller is someone who goes through the watcher.
 func (p *Watcher) Caller(rights Rights) *operations.Operator {
 	caller := &conn{w: p.conn.w, process: p.conn.process, Rights: rights}
-	return &operations.Operator{Loop: p.Loop, Own: p.conn, Caller: caller, Credential: executor.With(caller)}
+	return &operations.Operator{Loop: p.Loop, Own: p.conn, Caller: caller, Credential: executor.With(caller), Audience: p.audience}
 }
 
 // Command is a new process of the command line, with no watcher and no config.
 func (w *World) Command(rights Rights) *operations.Operator {
 	c := &conn{w: w, process: w.alive, Rights: rights}
-	return &operations.Operator{Loop: volumewatcher.NewLoop(c, decide.Config{OneOff: true}, nil), Own: c, Caller: c, Credential: executor.With(c)}
+	return &operations.Operator{Loop: volumewatcher.NewLoop(c, decide.Config{OneOff: true}, nil), Own: c, Caller: c, Credential: executor.With(c), Audience: newAudience(c)}
 }
 
 // Go starts an operator's work beside the world, and returns a way to ask whether it has ended.

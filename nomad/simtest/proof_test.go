@@ -150,7 +150,7 @@ func TestStoriesOfLostStorage(t *testing.T) {
 		s.KillMount(job)
 		s.Pass(10 * time.Minute)
 		s.False(s.AllRun())
-		s.Len(s.Watcher.Events(events.NeedsPerson), 1)
+		s.Len(s.Watcher.Events(events.JobDown), 1)
 	})
 	Tell(t, "not while a forgotten task has the volume", Options{Observed: true}, func(s *Story) {
 		job := s.Start(1, Job{Plugin: &Plugin{Kind: Share}})

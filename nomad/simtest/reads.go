@@ -129,10 +129,8 @@ func (a *alloc) isReplaced() bool { return a.id != fmt.Sprint(a.job.Name, "-", a
 
 func (a *alloc) stub() structs.AllocStub {
 	stub := structs.AllocStub{ID: a.id, Name: a.job.Name, Job: a.job.volume.key, NodeID: a.node.id, Status: a.status, FailedOnClaim: a.failedOnClaim, VolumeError: a.volumeError,
-		Stopping: a.stopping && a.status != structs.AllocFailed, Replaced: a.isReplaced(), CreateIndex: a.created, ModifyIndex: a.index, CreateTime: a.placedAt}
-	if a.started {
-		stub.StartedAt = a.placedAt
-	}
+		Stopping: a.stopping && a.status != structs.AllocFailed, Replaced: a.isReplaced(), CreateIndex: a.created, ModifyIndex: a.index, CreateTime: a.placedAt,
+		StartedAt: a.startedAt, SetUp: a.started, Moved: a.moved, EndedAt: a.modified}
 	return stub
 }
 
@@ -159,7 +157,7 @@ func (a *alloc) visible() *structs.Alloc {
 	}
 	return &structs.Alloc{ID: a.id, Job: a.job.volume.key, NodeID: a.node.id, NodeName: string(a.node.host.ID), Status: a.status, Stopping: a.isToStop(), Moved: a.moved,
 		TasksAlive: !a.lostTrack && !a.released, TasksStarted: a.started, ExitUnseen: a.lostTrack, Group: a.job.group(),
-		CreateIndex: a.created, ModifyIndex: a.index, CreateTime: a.placedAt, ModifyTime: a.modified, SetUp: a.started,
+		CreateIndex: a.created, ModifyIndex: a.index, CreateTime: a.placedAt, ModifyTime: a.modified, SetUp: a.started, StartedAt: a.startedAt,
 		Unrestored: a.unrestored, VolumeError: a.volumeError, Rescheduling: !a.unrestored, Name: a.job.Name}
 }
 
@@ -380,6 +378,10 @@ func (*conn) ReleaseErrors(context.Context, []structs.Key) map[structs.Key]strin
 	return map[structs.Key]string{}
 }
 
+func (*conn) Offer(context.Context, structs.NodeID, []structs.Trait) (*structs.Offer, error) {
+	return nil, nil
+}
+func (*conn) CheckToken(context.Context) error     { return nil }
 func (*conn) TokenName(context.Context) string     { return "" }
 func (*conn) MayReadNodes(context.Context) error   { return nil }
 func (*conn) MayReadPlugins(context.Context) error { return nil }

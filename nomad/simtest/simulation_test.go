@@ -2,6 +2,7 @@ package simtest
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/nomad-csi/nomad-csi/api"
 	"github.com/nomad-csi/nomad-csi/nomad/doctor"
+	"github.com/nomad-csi/nomad-csi/nomad/health"
 	"github.com/nomad-csi/nomad-csi/nomad/operations"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
@@ -103,34 +105,88 @@ func TestSimulation(t *testing.T) {
 	})
 }
 
-// wait lets time go by, and then requires that the doctor names each job that was down for the last 30 s of it.
+// wait lets time go by, and then holds every view to what was true for the last 40 s of it.
 func (h *history) wait(d time.Duration) {
-	const tooLong = 30 * time.Second
+	const tooLong = health.TooLong + 10*time.Second
 	if d < tooLong {
 		h.passExplaining(d)
 		return
 	}
 	h.passExplaining(d - tooLong)
-	waiting, end := h.Down(), time.Now().Add(tooLong)
+	waiting, writing, end := h.unableToWrite(), h.writingWell(), time.Now().Add(tooLong)
 	passUntil := func(done func() bool) {
 		h.Until(time.Hour, func() bool {
-			down := h.Down()
+			down, well := h.unableToWrite(), h.writingWell()
 			waiting = slices.DeleteFunc(waiting, func(job string) bool { return !slices.Contains(down, job) })
+			writing = slices.DeleteFunc(writing, func(job string) bool { return !slices.Contains(well, job) })
 			return done()
 		})
 	}
-	if passUntil(func() bool { return !time.Now().Before(end) }); len(waiting) == 0 {
-		return
-	}
-	var report *api.Report
-	var err error
-	passUntil(h.Go(func(ctx context.Context) { report, err = h.Command(Rights{}).Findings(ctx) }))
+	passUntil(func() bool { return !time.Now().Before(end) })
+	report, status, told, counted := &api.Report{}, &api.JobsStatus{}, &api.History{}, h.watcher.Status()
+	var errs [3]error
+	passUntil(h.Go(func(ctx context.Context) {
+		status, errs[0] = h.watcher.Caller(Rights{}).Status(ctx, api.StatusOptions{Sparing: true})
+		if told, errs[1] = h.watcher.Caller(Rights{}).History(ctx, api.HistoryFilter{}); len(waiting) > 0 {
+			report, errs[2] = h.Command(Rights{}).Findings(ctx)
+		}
+	}))
 	h.Do(func() {
+		if err := errors.Join(errs[:]...); err != nil {
+			h.require(false, "15: a view fails: %v", err)
+			return
+		}
+		stateOf := func(job string) api.JobState {
+			i := slices.IndexFunc(status.Jobs, func(j api.JobHealth) bool { return j.JobID == job })
+			return append([]api.JobHealth{{}}, status.Jobs...)[i+1].State
+		}
 		for _, job := range waiting {
-			h.require(err == nil && slices.ContainsFunc(report.Findings, func(f api.Finding) bool { return f.JobID == job || slices.Contains(f.Waiting, job) }),
-				"15: the doctor does not name %s: %v %+v", job, err, report)
+			h.require(slices.ContainsFunc(report.Findings, func(f api.Finding) bool {
+				return f.Severity != api.Advice && (f.JobID == job || slices.Contains(f.Waiting, job))
+			}),
+				"15: the doctor does not name %s: %+v", job, report)
+			h.require(stateOf(job) == api.JobDown || stateOf(job) == api.JobMoving, "15: the status has %s as %q, and it is down", job, stateOf(job))
+			h.require(counted.LongestOutage >= health.TooLong, "15: the metric has %s, and %s is down", counted.LongestOutage, job)
+			h.require(isToldDown(told, job), "15: the history does not have %s as down: %+v", job, told)
+		}
+		for _, job := range writing {
+			h.require(stateOf(job) == api.JobWriting, "15: the status has %s as %q, and it writes: %+v", job, stateOf(job), status)
+			h.require(!isToldDown(told, job), "15: the history has %s as down, and it writes: %+v", job, told)
 		}
 	})
+}
+
+// unableToWrite leaves out a task that is shutting down, and still writes.
+func (h *history) unableToWrite() []string {
+	return slices.DeleteFunc(h.Down(), func(job string) bool {
+		return slices.ContainsFunc(h.allocs, func(a *alloc) bool {
+			return a.job.Name == job && (a.writing || a.broken && a.stopping) && a.node.heard()
+		})
+	})
+}
+
+func (h *history) writingWell() (names []string) {
+	down := h.Down()
+	for _, job := range h.Jobs {
+		if !job.stopped && !slices.Contains(down, job.Name) {
+			names = append(names, job.Name)
+		}
+	}
+	return names
+}
+
+// isToldDown looks for the step that goes with the notification, in a story that is ongoing.
+func isToldDown(told *api.History, job string) (down bool) {
+	for _, story := range told.Stories {
+		its := false
+		for _, step := range story.Steps {
+			if slices.Contains(step.Jobs, job) {
+				its = step.Kind == "job-down"
+			}
+		}
+		down = down || its && story.Ongoing
+	}
+	return down
 }
 
 // passExplaining has the doctor put the watcher's state into words while a fault is young, since most states last only a moment.

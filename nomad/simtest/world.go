@@ -188,6 +188,7 @@ type alloc struct {
 	// lostTrack means that the client takes its task for dead.
 	lostTrack bool
 	started   bool
+	startedAt time.Time
 	// moved means that it was asked to stop while unknown.
 	moved, failedOnClaim bool
 	// broken means that its task runs on with no storage. unrestored means that its machine has booted under it.
@@ -277,6 +278,9 @@ type World struct {
 	// falls are the moments at which nodes fell silent.
 	falls []time.Time
 
+	// pages are the history. They are apart from the Variables, since no rule rests on them and no invariant counts them.
+	pages map[string]structs.Variable
+
 	verdict
 	processes
 }
@@ -289,7 +293,7 @@ type table struct {
 // New returns a region of ready nodes. Close it before the bubble ends.
 func New(options Options) *World {
 	w := &World{Options: options, index: 1, tables: map[structs.Table]*table{}, gcAt: time.Now().Add(claimGC),
-		variables: map[string]structs.Variable{}, undecryptable: map[string]uint64{}}
+		variables: map[string]structs.Variable{}, undecryptable: map[string]uint64{}, pages: map[string]structs.Variable{}}
 	w.start()
 	if options.Hosts == 0 {
 		options.Hosts = 4

@@ -24,10 +24,10 @@ func (s *State) Examine(ctx context.Context, rules decide.Config) (*api.Report, 
 	if err := m.Refresh(ctx, mirror.Everything); err != nil {
 		return nil, err
 	}
-	if err := m.Inspect(ctx, nil, doctor.Suspects(m.Store().View(), nil)); err != nil {
+	rules.OneOff = true
+	if err := m.Inspect(ctx, nil, doctor.Suspects(decide.Decide(m.Store().View(), rules, s.TakenAt, nil), nil)); err != nil {
 		return nil, err
 	}
-	rules.OneOff = true
 	view := m.Store().View()
 	report := doctor.Examine(doctor.Scene{
 		View: view, Plan: decide.Decide(view, rules, s.TakenAt, nil), Config: rules, Now: s.TakenAt, Viewer: doctor.Everyone{},

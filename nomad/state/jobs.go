@@ -60,6 +60,11 @@ type JobAllocs struct {
 	ReadAt time.Time
 }
 
+// HasPending reports whether one is pending, and is meant to run.
+func (j JobAllocs) HasPending() bool {
+	return slices.ContainsFunc(j.Allocs, func(a structs.AllocStub) bool { return a.Status == structs.AllocPending && !a.Stopping })
+}
+
 // SetJobAllocs stores what was read, and forgets what was read of other jobs long ago.
 func (t *Txn) SetJobAllocs(byJob map[structs.Key][]structs.AllocStub) {
 	for _, old := range jobAllocs.all(t.txn) {

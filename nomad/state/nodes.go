@@ -30,7 +30,7 @@ func (t *Txn) PutNode(read *structs.Node) {
 func (t *Txn) startOver(old *structs.Node, silent bool) structs.NodeSeen {
 	seen := structs.NodeSeen{Since: t.now, FellSilent: t.now}
 	if silent && t.now.Sub(old.Seen.UnansweredAt) < structs.ProbeLifetime {
-		seen.UnansweredSince, seen.Power = old.Seen.UnansweredSince, old.Seen.Power
+		seen.UnansweredSince, seen.AnsweredAt, seen.Power = old.Seen.UnansweredSince, old.Seen.AnsweredAt, old.Seen.Power
 	}
 	return seen
 }
@@ -99,7 +99,16 @@ func (t *Txn) NoteProbe(node *structs.Node, machine structs.Machine, sent time.T
 		if !seen.UnansweredAt.IsZero() {
 			seen.AnsweredAgain = t.now
 		}
-		seen.UnansweredSince, seen.UnansweredAt = time.Time{}, time.Time{}
+		seen.UnansweredSince, seen.UnansweredAt, seen.AnsweredAt = time.Time{}, time.Time{}, time.Time{}
+	})
+}
+
+// NoteLastAnswer records when a node that has stopped answering last did.
+func (t *Txn) NoteLastAnswer(node *structs.Node, at time.Time) {
+	t.ifUnchanged(node, func(seen *structs.NodeSeen) {
+		if !seen.UnansweredSince.IsZero() {
+			seen.AnsweredAt = at
+		}
 	})
 }
 

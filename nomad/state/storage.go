@@ -22,6 +22,29 @@ func (t *Txn) NoteAnswered(detach structs.OwedDetach, sentAt time.Time) {
 	t.NoteFlight(structs.DetachSlot{Plugin: detach.Plugin, Since: sentAt}, structs.FlightOver)
 }
 
+// failureLasts is longer than any pause between two tries.
+const failureLasts = 150 * time.Second
+
+// NoteFailure records why a volume's release has failed or, with "", that it is over.
+func (t *Txn) NoteFailure(volume structs.Key, words string) {
+	for _, old := range failures.all(t.txn) {
+		if old.Volume == volume || t.now.Sub(old.At) > failureLasts {
+			failures.delete(t.txn, keyID(old.Volume))
+		}
+	}
+	if words != "" {
+		failures.put(t.txn, structs.ReleaseFailure{Volume: volume, Words: words, At: t.now})
+	}
+}
+
+// Failure is why a volume's release has failed lately, or "".
+func (v *View) Failure(volume structs.Key, now time.Time) string {
+	if failure, _ := failures.get(v.txn, keyID(volume)); now.Sub(failure.At) <= failureLasts {
+		return failure.Words
+	}
+	return ""
+}
+
 // NoteFlight records how far this process is with its use of a slot.
 func (t *Txn) NoteFlight(slot structs.DetachSlot, stage structs.FlightStage) {
 	flights.put(t.txn, structs.Flight{Plugin: slot.Plugin, Since: slot.Since, Stage: stage})

@@ -22,7 +22,7 @@ var (
 	plugins     = table[*structs.Plugin]{name: "plugins", id: func(p *structs.Plugin) string { return p.ID }}
 	records     = table[Stored]{name: "records", id: func(s Stored) string { return s.path }}
 	blocked     = table[*structs.BlockedJob]{name: "blocked", id: func(b *structs.BlockedJob) string { return b.EvalID }}
-	pending     = table[*structs.Alloc]{name: "pending", id: func(a *structs.Alloc) string { return a.ID }}
+	failures    = table[structs.ReleaseFailure]{name: "failures", id: func(f structs.ReleaseFailure) string { return keyID(f.Volume) }}
 	stalled     = table[*structs.Alloc]{name: "stalled", id: func(a *structs.Alloc) string { return a.ID }}
 	questions   = table[structs.Question]{name: "questions", id: func(q structs.Question) string { return string(q.Node) }}
 	flights     = table[structs.Flight]{name: "flights", id: func(f structs.Flight) string { return f.Plugin }}
@@ -49,7 +49,7 @@ func New() *Store {
 	schema := &memdb.DBSchema{Tables: map[string]*memdb.TableSchema{}}
 	for _, t := range []*memdb.TableSchema{
 		volumes.schema(), nodes.schema(), jobs.schema(), plugins.schema(), records.schema(),
-		blocked.schema(), pending.schema(), listings.schema(), answered.schema(), nodeAllocs.schema(),
+		blocked.schema(), failures.schema(), listings.schema(), answered.schema(), nodeAllocs.schema(),
 		jobAllocs.schema(), fenceChecks.schema(), stalled.schema(), questions.schema(), flights.schema(), facts.schema(),
 	} {
 		schema.Tables[t.Name] = t
@@ -106,9 +106,6 @@ func (t *Txn) DeletePlugin(id string) { plugins.delete(t.txn, id) }
 
 // SetBlocked replaces the blocked jobs.
 func (t *Txn) SetBlocked(all []*structs.BlockedJob) { blocked.replace(t.txn, all) }
-
-// SetPending replaces the pending and unknown allocations that ask for a volume.
-func (t *Txn) SetPending(all []*structs.Alloc) { pending.replace(t.txn, all) }
 
 // SetStalled replaces the allocations that have got stuck on a volume.
 func (t *Txn) SetStalled(all []*structs.Alloc) { stalled.replace(t.txn, all) }

@@ -23,7 +23,6 @@ type View struct {
 	Plugins map[string]*structs.Plugin
 	Memory  Memory
 	Blocked []*structs.BlockedJob
-	Pending []*structs.Alloc
 	// Stalled are the ghosts, those that have failed on a volume and have no successor, and those that wait to start again.
 	Stalled    []*structs.Alloc
 	Listings   []*structs.Listing
@@ -48,7 +47,7 @@ func (s *Store) View() *View {
 		Plugins:    keyed(plugins.all(txn), func(p *structs.Plugin) string { return p.ID }),
 		NodeAllocs: keyed(nodeAllocs.all(txn), func(n NodeAllocs) structs.NodeID { return n.Node }),
 		UnsteadyAt: known.unsteadyAt, ElectedAt: known.electedAt, JobsReadAt: known.jobsReadAt,
-		Blocked: blocked.all(txn), Pending: pending.all(txn), Stalled: stalled.all(txn), Listings: listings.all(txn), txn: txn,
+		Blocked: blocked.all(txn), Stalled: stalled.all(txn), Listings: listings.all(txn), txn: txn,
 	}
 }
 

@@ -57,9 +57,11 @@ type Alloc struct {
 	// System means that its job runs on every node.
 	System bool
 	// Batch means that it is meant to run to an end.
-	Batch                    bool
-	Canary                   bool
-	Group                    Group
+	Batch  bool
+	Canary bool
+	Group  Group
+	// StartedAt is when its last task to start did.
+	StartedAt                time.Time
 	CreateTime               time.Time
 	ModifyTime               time.Time
 	CreateIndex, ModifyIndex uint64

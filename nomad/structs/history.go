@@ -40,6 +40,10 @@ const (
 	EntryNeedsPerson    EntryKind = "needs-person"
 	EntryPluginRemoved  EntryKind = "plugin-removed"
 	EntryOperator       EntryKind = "operator"
+	EntryJobDown        EntryKind = "job-down"
+	EntryJobStopped     EntryKind = "job-stopped"
+	EntryBlind          EntryKind = "watcher-blind"
+	EntrySees           EntryKind = "watcher-sees"
 )
 
 // Occasion is what happened, and on which node.
@@ -60,4 +64,6 @@ type Entry struct {
 	At time.Time `json:"at"`
 	Occasion
 	Volumes []string `json:"volumes,omitempty"`
+	// Jobs are those whose outage the entry begins, goes on with or ends.
+	Jobs []string `json:"jobs,omitempty"`
 }

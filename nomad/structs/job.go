@@ -14,6 +14,8 @@ type Job struct {
 	Stopped bool
 	// Dormant is set for a job that has run to its end, or only launches others.
 	Dormant bool
+	// Launcher is set for the parent of periodic or dispatched jobs.
+	Launcher bool
 	// Service is set for a job that is meant to run until it is stopped.
 	Service bool
 	// OnEveryNode is set for system jobs, whose groups have no count.
@@ -22,6 +24,7 @@ type Job struct {
 	Placeholder bool
 	Version     uint64
 	ModifyIndex uint64
+	SubmitTime  time.Time
 	Groups      []Group
 }
 
@@ -32,10 +35,12 @@ func (j *Job) Declares(plugin string) bool {
 
 // Group is a task group.
 type Group struct {
-	Name    string
-	Count   int
-	Volumes []VolumeRequest
-	Plugins []PluginTask
+	Name  string
+	Count int
+	// Canaries is how many an update starts beside the old allocations.
+	Canaries int
+	Volumes  []VolumeRequest
+	Plugins  []PluginTask
 	// StopTime is the sum of the shutdown delays and kill timeouts.
 	StopTime time.Duration
 	// StopUnbounded means that StopTime does not bound the last write: there is a poststop task,
@@ -61,10 +66,16 @@ func (g Group) Writes() bool {
 
 // VolumeRequest is a group's request for a CSI volume.
 type VolumeRequest struct {
-	Source     string
-	PerAlloc   bool
-	ReadOnly   bool
-	AccessMode AccessMode
+	Source         string
+	PerAlloc       bool
+	ReadOnly       bool
+	AccessMode     AccessMode
+	AttachmentMode AttachmentMode
+}
+
+// Exclusive reports whether no second allocation can have the volume in the same way.
+func (r VolumeRequest) Exclusive() bool {
+	return r.AccessMode.SingleNode() || !r.ReadOnly && r.AccessMode.SingleWriter()
 }
 
 // PluginTask is a task that runs a CSI plugin. A monolith has both roles.
@@ -111,6 +122,8 @@ type FailedDeployment struct {
 	Version    uint64
 	RolledBack bool
 	Words      string
+	// CanaryGroups are those that it had canaries for.
+	CanaryGroups []string
 	// Volumes are those of that version, where they have been read. The present version may use others.
 	Volumes []Key
 }

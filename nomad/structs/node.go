@@ -41,7 +41,9 @@ type Node struct {
 	Drained bool
 	// Ineligible means that it takes no new allocation.
 	Ineligible bool
-	Site       Site
+	// Draining means that a drain is under way.
+	Draining bool
+	Site     Site
 	// LosesVolumes means that a purge of the node would delete its dynamic host volumes.
 	LosesVolumes bool
 	// Guard is what its mark promises. TimedOut means that the leader's own timer began this outage.
@@ -75,6 +77,8 @@ type NodeSeen struct {
 	// UnansweredSince and UnansweredAt are the first and the last of a row of calls that a ready node
 	// has left unanswered. The first stays when the node then falls silent.
 	UnansweredSince, UnansweredAt time.Time
+	// AnsweredAt is the last call that it answered before such a row, where that is known.
+	AnsweredAt time.Time
 	// AnsweredAgain is when such a row last ended.
 	AnsweredAgain time.Time
 	// ReportedAt is when its report was first seen as it is.
@@ -105,6 +109,19 @@ type Machine struct {
 // Silent reports whether the node is down, disconnected or gone.
 func (n *Node) Silent() bool {
 	return n.Status == NodeDown || n.Status == NodeDisconnected || n.Status == NodeGone
+}
+
+// Unavailable says in a word why the node takes no new allocation, or returns "".
+func (n *Node) Unavailable() string {
+	switch {
+	case n.Status != NodeReady:
+		return string(n.Status)
+	case n.Draining:
+		return "draining"
+	case n.Ineligible:
+		return "ineligible"
+	}
+	return ""
 }
 
 // OutageToRecord is the outage to store with evidence. For a node that is gone it is zero, since

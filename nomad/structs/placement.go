@@ -3,7 +3,6 @@ package structs
 import (
 	"maps"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -43,31 +42,13 @@ func (n *Node) Trait(trait Trait) (string, bool) {
 	return "", false
 }
 
-// Constraint is one of a job's, on a trait.
-type Constraint struct {
-	Trait           Trait
-	Operator, Value string
-}
-
-func (c Constraint) allows(node *Node) bool {
-	value, _ := node.Trait(c.Trait)
-	switch c.Operator {
-	case "=", "==", "is":
-		return value == c.Value
-	case "!=", "not":
-		return value != c.Value
-	case "regexp":
-		matches, _ := regexp.MatchString(c.Value, value) // Nomad has checked the pattern
-		return matches
-	}
-	return true
-}
-
 // Placement is what we know of where a group may run. The zero value allows every node.
 type Placement struct {
 	Datacenters []string
 	Pool        string
+	// Constraints are those on the traits that we follow. Demand has the rest.
 	Constraints []Constraint
+	Demand      Demand
 }
 
 // Allows leaves out resources, drivers and the traits that we do not follow.
@@ -77,7 +58,10 @@ func (p Placement) Allows(node *Node) bool {
 		return matches || pattern == node.Site.Datacenter
 	})
 	inPool := p.Pool == "" || p.Pool == "all" || node.Site.Pool == "" || p.Pool == node.Site.Pool
-	return inDatacenter && inPool && !slices.ContainsFunc(p.Constraints, func(c Constraint) bool { return !c.allows(node) })
+	return inDatacenter && inPool && !slices.ContainsFunc(p.Constraints, func(c Constraint) bool {
+		value, _ := node.Trait(c.Trait)
+		return !c.Holds(value, true)
+	})
 }
 
 // Topology is a place in the storage's own terms, such as a zone.

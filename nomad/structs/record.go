@@ -203,8 +203,20 @@ type Presence struct {
 	Since time.Time `json:"since"`
 	// PluginBlocks are the labels in its config.
 	PluginBlocks []string `json:"plugin_blocks,omitempty"`
+	// Powers is nil in the record of a watcher that could not find them out.
+	Powers *Powers `json:"powers,omitempty"`
 	// Ended means that the Variable was written again, which the end of its lock does.
 	Ended bool `json:"-"`
+}
+
+// Powers are what a watcher's token and config let it do in a failover, for a forecast that is made without it.
+type Powers struct {
+	// MarkNodes is marking one down. WriteNodes is purging one and setting its eligibility.
+	MarkNodes  bool `json:"mark_nodes"`
+	WriteNodes bool `json:"write_nodes"`
+	// NeverPurges and LetsSleep are purge_off_nodes and replace_sleeping set to false.
+	NeverPurges bool `json:"never_purges"`
+	LetsSleep   bool `json:"lets_sleep"`
 }
 
 // Path implements Record.

@@ -48,6 +48,12 @@ type AllocStub struct {
 	Status     AllocStatus
 	Stopping   bool
 	Replaced   bool
+	// Moved and SetUp are as for an Alloc.
+	Moved, SetUp bool
+	// TaskFault is how a task last ended or failed to start, if it has not started since. It has none of the task's own words.
+	TaskFault string
+	// EndedAt is when it was last known to change while no task of it runs, or when the last one ended.
+	EndedAt time.Time
 	// FailedOnClaim means that it could not claim a volume, and so never began a task. Only a job's own list says.
 	FailedOnClaim bool
 	// VolumeError is the client's words, if it could not claim or mount a volume. StartedAt is when its last task to start did.

@@ -72,3 +72,10 @@ type Flight struct {
 	Since  time.Time
 	Stage  FlightStage
 }
+
+// ReleaseFailure is the last error of a volume's release.
+type ReleaseFailure struct {
+	Volume Key
+	Words  string
+	At     time.Time
+}

@@ -74,6 +74,8 @@ type Volume struct {
 	Disk Disk
 	// ForOneWriter means that it may be claimed in a mode that allows no second.
 	ForOneWriter bool
+	// Capabilities are the ways in which it was registered to be used.
+	Capabilities []Capability
 	// ContextSum tells contexts apart, and holds nothing of them.
 	ContextSum [sha256.Size]byte
 	// Topologies are the places from which it can be used. None means any.
@@ -101,6 +103,14 @@ func (v *Volume) LastOn(node NodeID) Departure {
 		return v.Departures[i]
 	}
 	return Departure{}
+}
+
+// LastDeparture is when a claim was last seen to go, if one was.
+func (v *Volume) LastDeparture() time.Time {
+	if len(v.Departures) == 0 {
+		return time.Time{}
+	}
+	return v.Departures[len(v.Departures)-1].At
 }
 
 // Claim returns the claim of an allocation, or nil.

@@ -1,11 +1,14 @@
 package volumewatcher
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
 
 	"github.com/nomad-csi/nomad-csi/nomad/events"
+	"github.com/nomad-csi/nomad-csi/nomad/health"
 	"github.com/nomad-csi/nomad-csi/nomad/mirror"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
@@ -18,8 +21,14 @@ type Status struct {
 	Leading, Paused bool
 	// LastSync is the last good read of the feed that is furthest behind. It is zero until the first.
 	LastSync time.Time
-	// Stale means that a feed fails, or has not read for much longer than its sweep takes.
+	// Stale means that Nomad does not answer, or that a feed fails or has not read for much longer than its sweep takes.
 	Stale bool
+	// BlindSince is zero unless it is stale, or its token cannot see every volume. BlindFor says why.
+	BlindSince time.Time
+	BlindFor   string
+	// Jobs counts the task groups with volumes. LongestOutage is that of those which do not write now.
+	Jobs          map[health.State]int
+	LongestOutage time.Duration
 	// Held counts the held claims by reason.
 	Held map[decide.Reason]int
 	// OldestHeld is zero if no claim is held or stuck in its release.
@@ -31,10 +40,30 @@ type Status struct {
 
 // Status reports on the watcher.
 func (w *Watcher) Status() Status {
-	w.journal.mu.Lock()
-	defer w.journal.mu.Unlock()
-	status := w.journal.status
-	status.Stale = w.journal.outOfSync || time.Since(status.LastSync) > staleAfter
+	status := w.journal.report()
+	w.vigil.count(&status)
+	return status
+}
+
+func (j *journal) report() Status {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.sight(j.status)
+}
+
+// sight fills in whether the watcher can see, and keeps since when it cannot.
+func (j *journal) sight(status Status) Status {
+	failure := cmp.Or(j.pulseFails, j.feedFails)
+	if failure == nil && time.Since(status.LastSync) > staleAfter {
+		failure = errors.New("it has not read from Nomad lately")
+	}
+	if status.Stale, status.BlindFor = failure != nil, j.unseen; status.Stale {
+		status.BlindFor = failure.Error()
+	}
+	if j.blindSince = cmp.Or(j.blindSince, time.Now()); status.BlindFor == "" {
+		j.blindSince = time.Time{}
+	}
+	status.BlindSince = j.blindSince
 	return status
 }
 
@@ -44,10 +73,13 @@ type journal struct {
 	config decide.Config
 	dryRun bool
 
-	mu        sync.Mutex
-	status    Status
-	cases     map[decide.CaseID]*entry
-	outOfSync bool
+	mu     sync.Mutex
+	status Status
+	cases  map[decide.CaseID]*entry
+	// unseen is why the last view may lack some claims.
+	unseen                string
+	feedFails, pulseFails error
+	blindSince            time.Time
 }
 
 type entry struct {
@@ -68,10 +100,18 @@ func (j *journal) synced(feeds mirror.Sync, err error) {
 	defer j.mu.Unlock()
 	if err != nil {
 		j.emit.Fail(events.OpSync, err, events.Event{})
-	} else if j.outOfSync && feeds.Err == nil {
+	} else if j.feedFails != nil && feeds.Err == nil {
 		j.emit(events.Event{Kind: events.InSync})
 	}
-	j.status.LastSync, j.outOfSync = feeds.At, feeds.Err != nil
+	j.status.LastSync, j.feedFails = feeds.At, feeds.Err
+}
+
+func (j *journal) pulsed(err error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.pulseFails = err; err != nil && j.feedFails == nil {
+		j.emit.Fail(events.OpSync, err, events.Event{})
+	}
 }
 
 func (j *journal) noteStep(e events.Event) {
@@ -123,10 +163,10 @@ func (j *journal) review(plan *decide.Plan, leading bool) {
 	for id, e := range j.cases {
 		if !present[id] {
 			delete(j.cases, id)
-			j.tellEnd(plan, e)
+			j.tellEnd(plan, e, leading)
 		}
 	}
-	if j.status = status; leading {
+	if j.status, j.unseen = status, plan.View.Unseen(); leading {
 		j.tellRegion(plan)
 	}
 }
@@ -165,11 +205,11 @@ func (j *journal) tellVerdict(plan *decide.Plan, e *entry) {
 	}
 }
 
-func (j *journal) tellEnd(plan *decide.Plan, e *entry) {
+func (j *journal) tellEnd(plan *decide.Plan, e *entry, leading bool) {
 	switch gone := e.latest.GoneFrom(plan.View); {
 	case e.sentOn != "" && gone:
 		j.emit(events.Event{Kind: events.Released, Case: e.latest, Evidence: e.sentOn, Took: plan.Now.Sub(e.since)})
-	case e.told != "" && gone:
+	case gone && (e.told != "" || leading && e.latest.Outage.Away()):
 		j.emit(events.Event{Kind: events.WentUnaided, Case: e.latest})
 	case e.told != "":
 		j.emit(events.Event{Kind: events.InUseAgain, Case: e.latest})

@@ -103,6 +103,32 @@ func newProbeWork() *probeWork {
 	return &probeWork{running: map[structs.NodeID]bool{}, budget: rate.NewLimiter(probesPerSecond, probesPerSecond), slots: make(chan struct{}, mostProbes)}
 }
 
+// mostMissing is how many nodes may be unanswering before no more are called for the jobs' health alone. Each
+// such call keeps a connection at a server, and Nomad finds the nodes itself within its timer.
+const mostMissing = 4
+
+// holdersToProbe adds the ready nodes that hold a claim to those that the plan wants called, so that a job on a dead one is not taken for well.
+func holdersToProbe(plan *decide.Plan, needed []*structs.Node) []*structs.Node {
+	holders, missing := map[*structs.Node]bool{}, 0
+	for _, volume := range plan.View.Volumes {
+		for i := range volume.Claims {
+			holders[plan.View.Node(volume.Claims[i].NodeID)] = true
+		}
+	}
+	nodes := slices.Clone(needed)
+	for _, node := range plan.View.Nodes {
+		if node.Status == structs.NodeReady && !node.Seen.UnansweredAt.IsZero() {
+			nodes, missing = append(nodes, node), missing+1
+		}
+	}
+	for node := range holders {
+		if node.Status == structs.NodeReady && missing < mostMissing {
+			nodes = append(nodes, node)
+		}
+	}
+	return nodes
+}
+
 func (w *Watcher) probeNodes(ctx context.Context, nodes []*structs.Node) {
 	p := w.probes
 	p.mu.Lock()
@@ -128,6 +154,7 @@ func (p *probeWork) next(id structs.NodeID) *structs.Node {
 
 func (w *Watcher) keepProbing(ctx context.Context, id structs.NodeID) {
 	told := false
+	var answeredAt time.Time
 	for pace := rate.NewLimiter(rate.Every(probeEvery), 1); pace.Wait(ctx) == nil && w.probes.budget.Wait(ctx) == nil; {
 		node := w.probes.next(id)
 		if node == nil {
@@ -139,7 +166,10 @@ func (w *Watcher) keepProbing(ctx context.Context, id structs.NodeID) {
 		if err != nil {
 			continue // that is the feeds' to report
 		}
-		if _, machine := w.Config.Fences.For(node.Name); !answered && !told {
+		if _, machine := w.Config.Fences.For(node.Name); answered {
+			answeredAt = time.Now()
+		} else if !told {
+			w.Mirror.Store().Update(time.Now(), func(txn *state.Txn) { txn.NoteLastAnswer(node, answeredAt) })
 			w.events(events.Event{Kind: events.Unanswered, Machine: &decide.FenceOrder{Node: node, Machine: machine}})
 		}
 		if told = !answered; !answered {

@@ -35,19 +35,21 @@ type Options struct {
 	// Leads, if set, says whether this watcher is the one to act. The others only watch, so that
 	// their timers are running when their turn comes.
 	Leads func(context.Context) (bool, error)
+	// History, if set, gives the entries that are stored or on their way there, oldest first.
+	History func(context.Context) ([]structs.Entry, error)
 }
 
 // Watcher runs the loop until it is stopped, with feeds, fences and listings to inform it.
 type Watcher struct {
 	*Loop
-	cluster   Cluster
-	options   Options
-	journal   *journal
-	failovers *failovers
-	events    events.Sink
-	actor     *executor.Actor
-	tasks     sync.WaitGroup
-	leading   atomic.Bool
+	cluster Cluster
+	options Options
+	journal *journal
+	vigil   *vigil
+	events  events.Sink
+	actor   *executor.Actor
+	tasks   sync.WaitGroup
+	leading atomic.Bool
 	// unhalted is from the last plan.
 	unhalted atomic.Bool
 	power    powerWork
@@ -56,6 +58,7 @@ type Watcher struct {
 	// The rest belongs to the loop's goroutine.
 	schedules map[string]*listingSchedule
 	previous  *decide.Plan
+	holds     holds
 	// tended is the last election after which the schedulers were seen to, if they ever were.
 	tended *time.Time
 	// dropped are owed detaches that have yet to be saved.
@@ -66,10 +69,10 @@ type Watcher struct {
 func NewWatcher(cluster Cluster, options Options) *Watcher {
 	w := &Watcher{
 		Loop: NewLoop(cluster, options.Config, options.Fences), cluster: cluster, options: options, events: options.Events,
-		journal: newJournal(options), failovers: newFailovers(), schedules: map[string]*listingSchedule{}, probes: newProbeWork(),
+		journal: newJournal(options), vigil: newVigil(), holds: holds{called: map[structs.NodeID]bool{}}, schedules: map[string]*listingSchedule{}, probes: newProbeWork(),
 		power: powerWork{suspicions: rate.NewLimiter(rate.Every(suspicionEvery), suspicionBurst)},
 	}
-	w.actor = &executor.Actor{Credential: executor.With(cluster), Events: events.All(w.journal.noteStep, w.failovers.noteStep, options.Events)}
+	w.actor = &executor.Actor{Credential: executor.With(cluster), Events: events.All(w.journal.noteStep, w.NoteRelease, options.Events)}
 	w.leading.Store(options.Leads == nil)
 	return w
 }
@@ -77,9 +80,12 @@ func NewWatcher(cluster Cluster, options Options) *Watcher {
 // Watch waits out a cluster that is down, and returns when the context ends.
 func (w *Watcher) Watch(ctx context.Context) {
 	defer w.tasks.Wait()
+	w.tasks.Go(func() { w.keepTelling(ctx) })
 	if !w.awaitCluster(ctx) {
 		return
 	}
+	w.tasks.Go(func() { w.keepPulse(ctx) })
+	w.tasks.Go(func() { w.keepInspecting(ctx) })
 	w.tasks.Go(func() {
 		w.Mirror.Follow(ctx, w.cluster, func(feeds mirror.Sync, err error) {
 			w.journal.synced(feeds, err)
@@ -151,25 +157,28 @@ func (w *Watcher) Acts() bool {
 	return w.mayWrite() && w.unhalted.Load()
 }
 
+// Records reports whether this watcher may write to the history. One that stands by has things to tell too.
+func (w *Watcher) Records() bool { return !w.options.DryRun && w.unhalted.Load() }
+
 // mayWrite reports whether this watcher is the one to change things.
 func (w *Watcher) mayWrite() bool { return w.leading.Load() && !w.options.DryRun }
 
 func (w *Watcher) review(ctx context.Context, plan *decide.Plan) Next {
 	w.unhalted.Store(decide.Halted(plan.View) == "")
-	news := w.failovers.review(w.previous, plan)
 	w.note(plan)
+	w.vigil.observe(plan)
 	w.journal.review(plan, w.leading.Load())
-	for _, e := range news {
+	for _, e := range w.holds.review(plan) {
 		if w.leading.Load() {
 			w.events(e)
 		}
 	}
 	w.vetFences(ctx, plan)
 	if !w.leading.Load() {
-		w.probeNodes(ctx, nil)
+		w.probeNodes(ctx, holdersToProbe(plan, nil))
 		return Wait
 	}
-	w.probeNodes(ctx, plan.Probe)
+	w.probeNodes(ctx, holdersToProbe(plan, plan.Probe))
 	w.fence(ctx, plan)
 	w.followStorage(ctx, plan.View)
 	if !w.mayWrite() {
@@ -200,6 +209,7 @@ func (w *Watcher) tendSchedulers(ctx context.Context, plan *decide.Plan) {
 // note keeps what later plans cannot work out from a single view.
 func (w *Watcher) note(plan *decide.Plan) {
 	if w.previous != nil {
+		w.forgetFailures(w.previous, plan)
 		w.dropped = append(w.dropped, decide.Dropped(w.previous, plan)...)
 	}
 	w.previous = plan

@@ -2,7 +2,6 @@ package wire
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
@@ -17,7 +16,8 @@ type AllocStub struct {
 	TaskStates                                    map[string]taskState
 	DeploymentStatus                              struct{ Canary bool }
 	JobVersion, CreateIndex, ModifyIndex          uint64
-	CreateTime                                    int64
+	DesiredTransition                             struct{ Migrate bool }
+	CreateTime, ModifyTime                        int64
 }
 
 // Domain converts the row.
@@ -25,13 +25,18 @@ func (a *AllocStub) Domain() structs.AllocStub {
 	stub := structs.AllocStub{
 		ID: a.ID, Name: a.Name, Job: structs.Key{Namespace: a.Namespace, ID: a.JobID}, JobVersion: a.JobVersion, Group: a.TaskGroup,
 		NodeID: a.NodeID, Status: a.ClientStatus, Stopping: a.DesiredStatus != "run", CreateIndex: a.CreateIndex, ModifyIndex: a.ModifyIndex,
-		Canary: a.DeploymentStatus.Canary, CreateTime: time.Unix(0, a.CreateTime), Replaced: a.NextAllocation != "",
+		Canary: a.DeploymentStatus.Canary, CreateTime: time.Unix(0, a.CreateTime), Replaced: a.NextAllocation != "", Moved: a.DesiredTransition.Migrate,
 	}
-	for _, task := range a.TaskStates {
+	for _, name := range keys(a.TaskStates) {
+		task := a.TaskStates[name]
+		stub.SetUp, stub.TaskFault, stub.EndedAt = stub.SetUp || task.setUp(), cmp.Or(stub.TaskFault, task.fault()), structs.Latest(stub.EndedAt, task.FinishedAt)
 		if stub.VolumeError = cmp.Or(stub.VolumeError, task.volumeError()); task.StartedAt.After(stub.StartedAt) {
 			stub.StartedAt = task.StartedAt
 		}
 		stub.FailedOnClaim = stub.FailedOnClaim || stub.Status == structs.AllocFailed && task.failedOnClaim()
+	}
+	if !stub.Status.Finished() || stub.EndedAt.IsZero() {
+		stub.EndedAt = time.Unix(0, a.ModifyTime)
 	}
 	return stub
 }
@@ -39,16 +44,15 @@ func (a *AllocStub) Domain() structs.AllocStub {
 // Alloc is an allocation.
 type Alloc struct {
 	AllocStub
-	NodeName          string
-	DesiredTransition struct{ Migrate bool }
-	Job               Job
-	ModifyTime        int64
+	NodeName string
+	Job      Job
 }
 
 // Domain converts a whole allocation.
 func (a *Alloc) Domain() *structs.Alloc {
+	stub := a.AllocStub.Domain()
 	alloc := &structs.Alloc{
-		ID: a.ID, Name: a.Name, Job: a.AllocStub.Domain().Job, NodeID: a.NodeID, NodeName: a.NodeName,
+		ID: a.ID, Name: a.Name, Job: stub.Job, SetUp: stub.SetUp, StartedAt: stub.StartedAt, VolumeError: stub.VolumeError, NodeID: a.NodeID, NodeName: a.NodeName,
 		Status: a.ClientStatus, Stopping: a.DesiredStatus != "run", Moved: a.DesiredTransition.Migrate, Canary: a.DeploymentStatus.Canary,
 		Group: a.Job.group(a.TaskGroup), CreateTime: time.Unix(0, a.CreateTime), ModifyTime: time.Unix(0, a.ModifyTime),
 		CreateIndex: a.CreateIndex, ModifyIndex: a.ModifyIndex, System: a.Job.onEveryNode(), Batch: a.Job.Type == "batch" || a.Job.Type == "sysbatch",
@@ -57,12 +61,10 @@ func (a *Alloc) Domain() *structs.Alloc {
 	alloc.BeingKilled = len(a.TaskStates) > 0
 	for _, task := range a.TaskStates {
 		alloc.BeingKilled = alloc.BeingKilled && !task.mayWork()
-		alloc.SetUp = alloc.SetUp || slices.ContainsFunc(task.Events, func(e taskEvent) bool { return e.Type == "Task Setup" }) || !task.StartedAt.IsZero()
 		alloc.TasksAlive = alloc.TasksAlive || task.State != "dead"
 		alloc.TasksStarted = alloc.TasksStarted || !task.StartedAt.IsZero()
 		alloc.ExitUnseen = alloc.ExitUnseen || task.exitUnseen()
 		alloc.Unrestored = alloc.Unrestored || task.unrestored()
-		alloc.VolumeError = cmp.Or(alloc.VolumeError, task.volumeError())
 	}
 	return alloc
 }

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
@@ -20,6 +21,7 @@ type Job struct {
 	Stop, Dispatched           bool
 	Periodic, ParameterizedJob *struct{}
 	Version                    uint64
+	SubmitTime                 int64
 	Meta                       struct {
 		Placeholder string `codec:"nomad_csi_placeholder"`
 	}
@@ -41,7 +43,11 @@ type taskGroup struct {
 		Type, Source       string
 		ReadOnly, PerAlloc bool
 		AccessMode         structs.AccessMode
+		AttachmentMode     structs.AttachmentMode
 	}
+	Update              struct{ Canary int }
+	EphemeralDisk       struct{ SizeMB int }
+	Networks            []struct{ ReservedPorts []struct{ Value int } }
 	Tasks               []task
 	ShutdownDelay       time.Duration
 	MaxClientDisconnect time.Duration
@@ -55,9 +61,14 @@ type taskGroup struct {
 
 type task struct {
 	KillTimeout, ShutdownDelay time.Duration
-	Lifecycle                  struct{ Hook string }
-	CSIPluginConfig            *struct{ ID, Type string }
-	Constraints                []constraint
+	Lifecycle                  struct {
+		Hook    string
+		Sidecar bool
+	}
+	Driver          string
+	Resources       struct{ CPU, Cores, MemoryMB int }
+	CSIPluginConfig *struct{ ID, Type string }
+	Constraints     []constraint
 }
 
 // Key names the job.
@@ -69,9 +80,10 @@ func (j *Job) onEveryNode() bool { return j.Type == "system" || j.Type == "sysba
 func (j *Job) Domain() *structs.Job {
 	job := &structs.Job{
 		Key: j.Key(), Stopped: j.Stop, OnEveryNode: j.onEveryNode(), Version: j.Version, ModifyIndex: j.ModifyIndex,
-		Service: j.Type == "service" || j.Type == "system",
-		Dormant: j.Status == "dead" || j.Periodic != nil || j.ParameterizedJob != nil && !j.Dispatched,
+		Service:  j.Type == "service" || j.Type == "system",
+		Launcher: j.Periodic != nil || j.ParameterizedJob != nil && !j.Dispatched, SubmitTime: time.Unix(0, j.SubmitTime),
 	}
+	job.Dormant = j.Status == "dead" || job.Launcher
 	for _, group := range j.TaskGroups {
 		job.Groups = append(job.Groups, j.placed(group))
 	}
@@ -94,14 +106,20 @@ func (j *Job) placed(g taskGroup) structs.Group {
 	if len(group.Volumes)+len(group.Plugins) == 0 {
 		return group
 	}
-	group.Placement = structs.Placement{Datacenters: j.Datacenters, Pool: j.NodePool}
+	group.Placement = structs.Placement{Datacenters: j.Datacenters, Pool: j.NodePool, Demand: g.demand()}
 	all := slices.Concat(j.Constraints, g.Constraints)
 	for _, task := range g.Tasks {
 		all = append(all, task.Constraints...)
 	}
-	for _, c := range all {
-		if _, followed := new(structs.Node).Trait(c.LTarget); followed {
-			group.Placement.Constraints = append(group.Placement.Constraints, structs.Constraint{Trait: c.LTarget, Operator: c.Operand, Value: c.RTarget})
+	for i, c := range all {
+		place, its := &group.Placement, structs.Constraint{Trait: c.LTarget, Operator: c.Operand, Value: c.RTarget}
+		switch _, followed := new(structs.Node).Trait(c.LTarget); {
+		case c.Operand == "distinct_hosts" && c.RTarget != "false":
+			place.Demand.Apart, place.Demand.JobApart = true, place.Demand.JobApart || i < len(j.Constraints)
+		case followed:
+			place.Constraints = append(place.Constraints, its)
+		case strings.HasPrefix(string(c.LTarget), "${"):
+			place.Demand.Constraints = append(place.Demand.Constraints, its)
 		}
 	}
 	return group
@@ -109,14 +127,14 @@ func (j *Job) placed(g taskGroup) structs.Group {
 
 func (g taskGroup) domain() structs.Group {
 	group := structs.Group{
-		Name: g.Name, Count: g.Count, StopTime: g.ShutdownDelay,
+		Name: g.Name, Count: g.Count, Canaries: g.Update.Canary, StopTime: g.ShutdownDelay,
 		Strict:    g.MaxClientDisconnect > 0 || g.Disconnect.LostAfter > 0,
 		NoReplace: g.PreventRescheduleOnLost || g.Disconnect.Replace != nil && !*g.Disconnect.Replace,
 	}
 	for _, name := range keys(g.Volumes) {
 		if v := g.Volumes[name]; v.Type == "csi" {
 			group.Volumes = append(group.Volumes,
-				structs.VolumeRequest{Source: v.Source, PerAlloc: v.PerAlloc, ReadOnly: v.ReadOnly, AccessMode: v.AccessMode})
+				structs.VolumeRequest{Source: v.Source, PerAlloc: v.PerAlloc, ReadOnly: v.ReadOnly, AccessMode: v.AccessMode, AttachmentMode: v.AttachmentMode})
 		}
 	}
 	for _, task := range g.Tasks {

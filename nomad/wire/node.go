@@ -71,6 +71,7 @@ func (n *Node) Domain() *structs.Node {
 		Hosts:      map[string]structs.HostID{},
 		Site:       structs.Site{Datacenter: n.Datacenter, Pool: n.NodePool, Class: n.NodeClass, Hostname: n.Attributes.Hostname},
 		Ineligible: n.SchedulingEligibility == "ineligible",
+		Draining:   n.DrainStrategy != nil,
 		Drained:    n.SchedulingEligibility == "ineligible" && (n.DrainStrategy != nil || n.LastDrain != nil),
 	}
 	if node.Silent() {

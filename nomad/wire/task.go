@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -8,9 +9,9 @@ import (
 )
 
 type taskState struct {
-	State     string
-	StartedAt time.Time
-	Events    []taskEvent
+	State                 string
+	StartedAt, FinishedAt time.Time
+	Events                []taskEvent
 }
 
 type taskEvent struct {
@@ -35,6 +36,27 @@ func (t taskState) exitUnseen() bool {
 		}
 	}
 	return unseen
+}
+
+func (t taskState) setUp() bool {
+	return !t.StartedAt.IsZero() || slices.ContainsFunc(t.Events, func(e taskEvent) bool { return e.Type == "Task Setup" })
+}
+
+// fault leaves out the event's message, which can have a URL or a variable in it.
+func (t taskState) fault() string {
+	for _, event := range slices.Backward(t.Events) {
+		switch event.Type {
+		case "Started":
+			return ""
+		case "Terminated":
+			if event.ExitCode != 0 {
+				return fmt.Sprintf("exit code %d", event.ExitCode)
+			}
+		case "Driver Failure", "Setup Failure", "Failed Artifact Download", "Failed Validation", "Task hook failed":
+			return event.Type
+		}
+	}
+	return ""
 }
 
 func (t taskState) unrestored() bool {

@@ -66,7 +66,7 @@ func (v *Volume) Domain() *structs.Volume {
 	stub := v.Stub()
 	volume := &structs.Volume{
 		Key: stub.Key, Disk: stub.Disk, ContextSum: v.Context, CreateIndex: v.CreateIndex, ModifyIndex: v.ModifyIndex,
-		ForOneWriter: slices.ContainsFunc(v.RequestedCapabilities, structs.Capability.SingleWriter),
+		ForOneWriter: slices.ContainsFunc(v.RequestedCapabilities, structs.Capability.SingleWriter), Capabilities: v.RequestedCapabilities,
 	}
 	for _, place := range v.Topologies {
 		if len(place.Segments) > 0 {

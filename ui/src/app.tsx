@@ -4,8 +4,8 @@ import { type Action, Begin, Dialog } from "./actions/dialog";
 import { usePoll } from "./api/poll";
 import type { Health } from "./api/types";
 import { NomadLink } from "./parts/links";
-import { Empty } from "./parts/load";
-import { href, type Route, useRoute, type View } from "./route";
+import { Empty, Fresh } from "./parts/load";
+import { href, type Route, tokenHref, useRoute, useScrollMemory, type View } from "./route";
 import { ClusterView } from "./views/cluster";
 import { HistoryView } from "./views/history";
 import { NodeView } from "./views/node";
@@ -36,12 +36,15 @@ function App(): VNode {
   const [action, setAction] = useState<Action>();
   const page = pages.find(({ view }) => view === route.view);
   const main = useRef<HTMLElement>(null);
+  const id = route.query.get("id");
+  const place = `${route.view} ${route.query.get("namespace")} ${id}`;
+  useScrollMemory(place);
   useLayoutEffect(() => {
-    document.title = `${page?.title ?? "Not found"} · nomad-csi`;
+    document.title = `${page?.title ?? "Not found"}${id ? ` ${id}` : ""} · nomad-csi`;
     // Someone at a keyboard goes on from the new view, not from the link to it.
     main.current?.focus({ preventScroll: true });
-    scrollTo(0, 0);
-  }, [page]);
+    setAction(undefined);
+  }, [page, id, place]);
   return (
     <Begin.Provider value={setAction}>
       <header>
@@ -50,7 +53,11 @@ function App(): VNode {
           {pages
             .filter(({ under }) => under === undefined)
             .map(({ view, title }) => (
-              <a key={view} href={href(view)} aria-current={view === (page?.under ?? page?.view) ? "page" : undefined}>
+              <a
+                key={view}
+                href={view === "token" ? tokenHref() : href(view)}
+                aria-current={view === (page?.under ?? page?.view) ? "page" : undefined}
+              >
                 {title}
               </a>
             ))}
@@ -60,8 +67,10 @@ function App(): VNode {
       </header>
       <main ref={main} tabIndex={-1}>
         <WatcherTrouble health={health} />
-        <div class={health.failure ? "outdated" : undefined}>
-          {page ? <page.Page {...route} /> : <Empty>There is no such view.</Empty>}
+        <div class={health.failure || health.reply?.Stale ? "outdated" : undefined}>
+          <Fresh.Provider value={Boolean(health.reply && !health.failure && !health.reply.Stale)}>
+            {page ? <page.Page key={place} {...route} /> : <Empty>There is no such view.</Empty>}
+          </Fresh.Provider>
         </div>
       </main>
       {action && <Dialog action={action} onClose={() => setAction(undefined)} />}

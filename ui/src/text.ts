@@ -30,3 +30,10 @@ export function commandLine(words: string[], ...args: string[]): string {
   const quote = (word: string) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'"'"'`)}'`);
   return ["nomad-csi", ...words, ...(args[0]?.startsWith("-") ? ["--"] : []), ...args].map(quote).join(" ");
 }
+
+const collator = new Intl.Collator("en", { numeric: true });
+
+/** byName orders as people do: whatever the case, and with pg[2] before pg[10]. */
+export function byName(a: string, b: string): number {
+  return collator.compare(a, b);
+}

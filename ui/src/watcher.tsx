@@ -11,6 +11,7 @@ function labelOf({ reply, failure }: Polled<Health>): Label {
   if (failure) return ["bad", "Watcher lost"];
   if (!reply) return ["plain", "Connecting"];
   if (reply.Stale) return ["bad", "Watcher stale"];
+  if (reply.Blind) return ["bad", "Watcher lacks rights"];
   if (reply.Paused) return ["warn", "Watcher paused"];
   return reply.Acting ? ["good", "Watcher acting"] : ["plain", "Watcher standing by"];
 }
@@ -37,8 +38,8 @@ export function WatcherTrouble({ health: { reply, failure, at } }: { health: Pol
   }
   return reply?.Stale ? (
     <Notice tone="bad">
-      <strong>The watcher cannot read Nomad.</strong> {reply.LastSync && `Its last good read was at ${when(reply.LastSync)}.`} Its
-      log says why.
+      <strong>The watcher cannot read Nomad.</strong> What is shown may be out of date.{" "}
+      {reply.LastSync && `Its last good read was at ${when(reply.LastSync)}.`} Its log says why.
     </Notice>
   ) : null;
 }

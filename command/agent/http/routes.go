@@ -51,18 +51,39 @@ func (h Routes) Handler() http.Handler {
 	mux.Handle("DELETE /v1/node/{id}/out-of-service", serve(h, undoOutOfService))
 	mux.Handle("PUT /v1/csi/pause", serve(h, plain((*operations.Operator).Pause)))
 	mux.Handle("DELETE /v1/csi/pause", serve(h, plain((*operations.Operator).Resume)))
+	mux.Handle("GET /v1/csi/status", serve(h, status))
+	mux.Handle("GET /v1/csi/caller", serve(h, plain((*operations.Operator).Identify)))
 	mux.Handle("GET /v1/csi/findings", serve(h, findings))
 	mux.Handle("GET /v1/csi/overview", serve(h, plain((*operations.Operator).Overview)))
 	mux.Handle("GET /v1/csi/protection", serve(h, protectionOf))
 	mux.Handle("GET /v1/csi/history", serve(h, history))
 	mux.Handle("PUT /v1/csi/notify", serve(h, notify))
-	mux.Handle("PUT /v1/csi/fix", serve(h, plain((*operations.Operator).Fix)))
-	mux.HandleFunc("GET /v1/csi/health", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, http.StatusOK, h.Health()) })
+	mux.Handle("PUT /v1/csi/fix", serve(h, fix))
+	mux.HandleFunc("GET /v1/csi/health", h.health)
 	mux.Handle("GET /v1/csi/metrics", h.Metrics)
 	mux.Handle("GET "+ui.Path, ui.Handler())
 	mux.Handle("/", h.Proxy)
 	// Without ACLs, any page that the operator has open could otherwise send a write to this port.
 	return timeBodies(bodyPatience, http.NewCrossOriginProtection().Handler(mux))
+}
+
+func (h Routes) health(w http.ResponseWriter, _ *http.Request) {
+	health, code := h.Health(), http.StatusOK
+	if health.Blind {
+		code = http.StatusServiceUnavailable
+	}
+	writeJSON(w, code, health)
+}
+
+// idOf lets the query give the ID, since a browser cannot send "." or ".." in a path.
+func idOf(r *http.Request) string { return cmp.Or(r.URL.Query().Get("id"), r.PathValue("id")) }
+
+// accepted is nil if the request has no consent to keep to.
+func accepted(r *http.Request) []string {
+	if query := r.URL.Query(); query.Has("accept") {
+		return strings.Split(query.Get("accept"), ",")
+	}
+	return nil
 }
 
 type route[Reply any] func(*operations.Operator, *http.Request) (Reply, error)
@@ -73,9 +94,9 @@ func plain[Reply any](operation func(*operations.Operator, context.Context) (Rep
 
 func claims(o *operations.Operator, r *http.Request) (*api.VolumeClaims, error) {
 	if r.URL.Query().Get("match") == "prefix" {
-		return o.FindClaims(r.Context(), r.PathValue("id"))
+		return o.FindClaims(r.Context(), idOf(r))
 	}
-	return o.Claims(r.Context(), r.PathValue("id"))
+	return o.Claims(r.Context(), idOf(r))
 }
 
 func detach(o *operations.Operator, r *http.Request) (*api.Release, error) {
@@ -83,7 +104,7 @@ func detach(o *operations.Operator, r *http.Request) (*api.Release, error) {
 	if err != nil {
 		return nil, err
 	}
-	release, err := o.Detach(r.Context(), r.PathValue("id"), options)
+	release, err := o.Detach(r.Context(), idOf(r), options)
 	if err == nil && release.Status != api.StatusDone {
 		err = explained(release.Message)
 	}
@@ -99,9 +120,7 @@ func detachOptions(r *http.Request) (options api.DetachOptions, err error) {
 	if options.KnownOnly, err = flag(r, "known_only"); err != nil {
 		return options, err
 	}
-	if query.Has("accept") {
-		options.Accept = strings.Split(query.Get("accept"), ",")
-	}
+	options.Accept = accepted(r)
 	if wait := query.Get("wait"); wait != "" {
 		if options.Wait, err = time.ParseDuration(wait); err != nil || options.Wait < 0 || options.Wait > operations.MaxWait {
 			return options, badRequest("wait is %q: give a time of up to %s, such as 30s", wait, operations.MaxWait)
@@ -120,6 +139,18 @@ func findings(o *operations.Operator, r *http.Request) (_ *api.Report, err error
 		return nil, err
 	}
 	return o.Findings(r.Context())
+}
+
+func status(o *operations.Operator, r *http.Request) (*api.JobsStatus, error) {
+	sparing, err := flag(r, "sparing")
+	if err != nil {
+		return nil, err
+	}
+	return o.Status(r.Context(), api.StatusOptions{Sparing: sparing})
+}
+
+func fix(o *operations.Operator, r *http.Request) (*api.Report, error) {
+	return o.ConfirmFix(r.Context(), accepted(r))
 }
 
 func protectionOf(o *operations.Operator, r *http.Request) (*api.Protection, error) {
@@ -144,7 +175,7 @@ func plugins(o *operations.Operator, r *http.Request) ([]api.Plugin, error) {
 }
 
 func deregisterPlugin(o *operations.Operator, r *http.Request) (*api.PluginRemoval, error) {
-	removal, err := o.DeregisterPlugin(r.Context(), r.PathValue("id"))
+	removal, err := o.DeregisterPlugin(r.Context(), idOf(r))
 	if err == nil && !removal.Removed && !removal.WouldRemove {
 		err = explained(operations.KeptMessage(removal))
 	}
@@ -152,7 +183,7 @@ func deregisterPlugin(o *operations.Operator, r *http.Request) (*api.PluginRemov
 }
 
 func markOutOfService(o *operations.Operator, r *http.Request) (*api.OutOfService, error) {
-	return o.MarkOutOfService(r.Context(), r.PathValue("id"))
+	return o.ConfirmOutOfService(r.Context(), r.PathValue("id"), accepted(r))
 }
 
 func undoOutOfService(o *operations.Operator, r *http.Request) (*api.OutOfService, error) {

@@ -56,7 +56,8 @@ func withHeldClaim(t *testing.T, plot func(*site)) {
 			Metrics: metrics.Handler(watcher.Status, func(ctx context.Context) (*api.Protection, error) {
 				return watcher.Caller(sim.Rights{}).Protection(ctx, "")
 			}),
-			Proxy: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTeapot) }),
+			Health: func() api.Health { return api.Health{Blind: !watcher.Status().BlindSince.IsZero()} },
+			Proxy:  http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTeapot) }),
 		}.Handler()
 		s.Dies(s.Victim)
 		plot(s)
@@ -89,6 +90,10 @@ func TestStatusCodes(t *testing.T) {
 			{"PUT", "/v1/csi/pause", "weak", 403, ""},
 			{"GET", "/v1/csi/overview", "", 200, `"ID":"j0","PluginID":"share","Verdict":"held"`},
 			{"GET", "/v1/csi/findings?sparing=often", "", 400, "true or false"},
+			{"GET", "/v1/csi/status", "", 200, `"Cause":"its volume is locked by unreachable host-0"`},
+			{"GET", "/v1/volume/csi/-/claims?id=j0", "", 200, `"j0"`},
+			{"PUT", mark + "?accept=other", "", 200, `"Status":"unconfirmed"`},
+			{"GET", "/v1/csi/health", "", 200, ""},
 			{"GET", "/csi/", "", 200, "app.js"},
 			{"GET", "/v1/jobs", "", http.StatusTeapot, ""},
 		} {
@@ -100,6 +105,24 @@ func TestStatusCodes(t *testing.T) {
 		s.Do(func() { s.ReadsFail = true })
 		status, _ := s.send("GET", "/v1/csi/findings", "")
 		s.Equal(http.StatusBadGateway, status)
+		s.Pass(3 * time.Second)
+		status, _ = s.send("GET", "/v1/csi/health", "")
+		s.Equal(http.StatusServiceUnavailable, status)
+		s.True(sim.Ask(s.Story, s.Health).Blind)
+	})
+}
+
+func TestAnActionRunsToItsEndWhenItsCallerGoesAway(t *testing.T) {
+	withHeldClaim(t, func(s *site) {
+		s.Forcing(2 * time.Minute)
+		s.Await(func(ctx context.Context) {
+			ctx, cancel := context.WithTimeout(ctx, time.Second)
+			defer cancel()
+			request := httptest.NewRequestWithContext(ctx, "DELETE", "/v1/volume/csi/j0/detach?force=true", nil)
+			request.Header.Set("X-Nomad-Token", "slow")
+			s.handler.ServeHTTP(httptest.NewRecorder(), request)
+		})
+		s.AllRunWithin(time.Minute)
 	})
 }
 

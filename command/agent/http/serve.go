@@ -21,7 +21,12 @@ func (e explained) Error() string { return string(e) }
 
 func serve[Reply any](h Routes, handle route[Reply]) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		ctx, cancel := context.WithTimeout(r.Context(), routeTimeout)
+		ctx := r.Context()
+		if dryRun, _ := flag(r, "dry_run"); r.Method != http.MethodGet && !dryRun {
+			// A caller who goes away must not leave a disk detached and its claim in place.
+			ctx = context.WithoutCancel(ctx)
+		}
+		ctx, cancel := context.WithTimeout(ctx, routeTimeout)
 		defer cancel()
 		reply, err := call(h, handle, r.WithContext(ctx))
 		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(time.Minute)) // not every writer has one

@@ -11,9 +11,10 @@ import (
 )
 
 var unprotectedVolumes = prometheus.NewDesc("nomad_csi_unprotected_volumes",
-	"Volumes in use that would not move by themselves with one writer, by the worse outcome of a power cut and a partition.", []string{"outcome"}, nil)
+	"Volumes that are stuck, or would not move by themselves in time with one writer, by the worst outcome of a power cut and a partition.", []string{"outcome"}, nil)
 
 const (
+	slow api.Outcome = "slow"
 	// protectionLasts keeps a route that needs no token from causing many reads.
 	protectionLasts = 30 * time.Second
 	// protectionPatience is well within a scrape's timeout.
@@ -40,12 +41,14 @@ func (u *unprotected) Collect(out chan<- prometheus.Metric) {
 		if protection, err := u.assess(ctx); err == nil {
 			u.counts = map[api.Outcome]int{}
 			for _, volume := range protection.Volumes {
-				u.counts[volume.Worst()]++
+				if u.counts[volume.Worst()]++; volume.Slow() {
+					u.counts[slow]++
+				}
 			}
 		}
 		u.askedAt = time.Now()
 	}
-	for _, outcome := range []api.Outcome{api.OutcomeWaits, api.OutcomeTwoWriters} {
+	for _, outcome := range []api.Outcome{slow, api.OutcomeWaits, api.OutcomeTwoWriters} {
 		if u.counts != nil {
 			out <- prometheus.MustNewConstMetric(unprotectedVolumes, prometheus.GaugeValue, float64(u.counts[outcome]), string(outcome))
 		}

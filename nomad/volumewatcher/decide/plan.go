@@ -61,6 +61,9 @@ type Plan struct {
 	config Config
 }
 
+// Config is the one that the plan was made with.
+func (p *Plan) Config() Config { return p.config }
+
 // InUse is the case that a plan leaves out, for a claim that is plainly in use.
 func (p *Plan) InUse(volume *structs.Volume, claim *structs.Claim) *Case {
 	o := p.Outages.Of(claim.NodeID)
@@ -215,6 +218,8 @@ type Order struct {
 	Force bool
 	// Off is the operator's word that Node's machine is off, though Nomad may count it as ready. It was given at Since.
 	Off bool
+	// Preview is for a dry run of that word, which the real run would store as a mark.
+	Preview bool
 	// Host is a storage-side ID that the operator typed. It stands for one detach after Since.
 	Host  structs.HostID
 	Since time.Time
@@ -228,7 +233,7 @@ func (o *Order) word() outage.Word {
 	if o == nil || !o.Off {
 		return outage.Word{}
 	}
-	return outage.Word{Node: o.Node, At: o.Since}
+	return outage.Word{Node: o.Node, At: o.Since, AsStored: o.Preview}
 }
 
 // Attachment is a disk on a host.

@@ -74,7 +74,7 @@ var explanations = map[Reason]string{
 	InStorm:       "many nodes fell silent together, so only a guard, power-off or an operator's word counts",
 	Strict:        "the allocation is unknown, so only an armed guard, power-off or an operator's word counts",
 	Unsettled:     "the allocation and its node disagree, and Nomad has yet to settle it",
-	NoController:  "the plugin has no healthy controller, so the disk would stay attached",
+	NoController:  "the plugin has no healthy controller, or one on a machine that is off, so the disk would stay attached",
 	NoNodePlugin:  "the node is ready but its plugin has not registered, and Nomad needs that to detach",
 	StillListed:   "the detach was reported as done, but the storage still lists the disk on that host",
 	NeedsListing:  "the detach waits for a new listing that names that host",

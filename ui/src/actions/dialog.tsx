@@ -45,10 +45,9 @@ export function ActionButton({ action, children }: { action: Action; children: s
   );
 }
 
-function failed(thrown: unknown): Stage {
+function failed(thrown: unknown, ifUnanswered: string): Stage {
   const { status, message } = asFailure(thrown);
-  const hint = status === 0 ? " If it had the request, the work may go on." : "";
-  return { name: "ended", result: { done: false, message: sentence(message) + hint } };
+  return { name: "ended", result: { done: false, message: sentence(message) + (status === 0 ? ifUnanswered : "") } };
 }
 
 export function Dialog({ action, onClose }: { action: Action; onClose: () => void }): VNode {
@@ -59,7 +58,7 @@ export function Dialog({ action, onClose }: { action: Action; onClose: () => voi
     dialog.current?.showModal();
     action.dryRun().then(
       (proposal) => setStage({ name: "proposed", proposal }),
-      (thrown) => setStage(failed(thrown)),
+      (thrown) => setStage(failed(thrown, " Nothing has been changed.")),
     );
   }, [action]);
 
@@ -69,7 +68,12 @@ export function Dialog({ action, onClose }: { action: Action; onClose: () => voi
     event.preventDefault();
     if (!run || !confirmed) return;
     setStage({ name: "running", since: Date.now() });
-    setStage(await run().then((result): Stage => ({ name: "ended", result }), failed));
+    setStage(
+      await run().then(
+        (result): Stage => ({ name: "ended", result }),
+        (thrown) => failed(thrown, " If it has the request, the work goes on."),
+      ),
+    );
     refresh();
   };
   return (
@@ -98,7 +102,8 @@ export function Dialog({ action, onClose }: { action: Action; onClose: () => voi
           The same in a terminal: <code>{action.command}</code>
         </p>
         <div class="buttons">
-          <button type="button" onClick={() => dialog.current?.close()}>
+          {/* The second half of a double click on "Go ahead" can land here. */}
+          <button type="button" onClick={(e) => e.detail > 1 || dialog.current?.close()}>
             {run ? "Cancel" : "Close"}
           </button>
           {run && (
@@ -139,7 +144,7 @@ function Running({ since, children }: { since: number; children: ComponentChildr
   return (
     <>
       <p aria-live="off">
-        <progress aria-label="Working" /> Working, for {useSecondsSince(since)} s.
+        <progress aria-label="Working" /> Working, for {useSecondsSince(since)} s. It goes on if you close this.
       </p>
       {children}
     </>

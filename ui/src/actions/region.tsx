@@ -1,5 +1,5 @@
 import type { VNode } from "preact";
-import { call } from "../api/client";
+import { call, preview, url } from "../api/client";
 import type { Pause, PluginRemoval, Report } from "../api/types";
 import { Notice } from "../parts/load";
 import { References } from "../parts/references";
@@ -20,13 +20,19 @@ export const fix: Action = {
   title: "Fix what is safe to fix",
   command: commandLine(["csi", "doctor", "-fix"]),
   async dryRun() {
-    const { WouldFix } = await call<Report>("PUT", "/v1/csi/fix?dry_run=true");
-    if (!WouldFix) return { body: <p>Nothing can be fixed without force. Each finding has its own cure.</p> };
+    const { WouldFix, NotFixed, Consent = [] } = await preview<Report>("PUT", "/v1/csi/fix");
+    if (!WouldFix)
+      return { body: <p>{NotFixed?.join(" ") ?? "Nothing can be fixed without force. Each finding has its own cure."}</p> };
     return {
       body: <Sentences all={WouldFix} />,
       async run() {
-        const { Fixed = [] } = await call<Report>("PUT", "/v1/csi/fix");
-        return { done: Fixed.length > 0, message: `Made ${count(Fixed.length, "change")}.`, body: <Sentences all={Fixed} /> };
+        const { Fixed = [], NotFixed: failures = [] } = await call<Report>("PUT", `/v1/csi/fix?accept=${Consent.join(",")}`);
+        const made = Fixed.length > 0 ? `Made ${count(Fixed.length, "change")}.` : "Nothing was fixed.";
+        return {
+          done: Fixed.length > 0 && failures.length === 0,
+          message: made,
+          body: <Sentences all={[...failures, ...Fixed]} />,
+        };
       },
     };
   },
@@ -39,7 +45,7 @@ export function setPaused(paused: boolean): Action {
     title: paused ? "Pause the watchers" : "Resume the watchers",
     command: commandLine(["csi", paused ? "pause" : "resume"]),
     async dryRun() {
-      const now = await call<Pause>(method, "/v1/csi/pause?dry_run=true");
+      const now = await preview<Pause>(method, "/v1/csi/pause");
       if (now.Paused === paused) return { body: <p>The watchers are {state} already.</p> };
       return {
         body: (
@@ -62,12 +68,12 @@ export function setPaused(paused: boolean): Action {
 }
 
 export function removePlugin(id: string): Action {
-  const target = `/v1/plugin/csi/${encodeURIComponent(id)}`;
+  const target = url("/v1/plugin/csi/-", { id });
   return {
     title: `Remove the plugin ${id}`,
     command: commandLine(["plugin", "deregister"], id),
     async dryRun() {
-      const plan = await call<PluginRemoval>("DELETE", `${target}?dry_run=true`);
+      const plan = await preview<PluginRemoval>("DELETE", target);
       if (!plan.WouldRemove) {
         const body = (
           <>

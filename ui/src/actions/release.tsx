@@ -1,5 +1,5 @@
 import type { VNode } from "preact";
-import { call, url, volumePath } from "../api/client";
+import { call, preview, volumeURL } from "../api/client";
 import { usePoll } from "../api/poll";
 import type { Hold, NodeSummary, OutOfService, Overview, Release } from "../api/types";
 import { HoldList, nodeName } from "../parts/holds";
@@ -9,7 +9,7 @@ import type { Action, Result } from "./dialog";
 
 export function detach(hold: Hold, force: boolean): Action {
   const query = { namespace: hold.Namespace, node: hold.NodeID, force: String(force) };
-  const target = url(volumePath(hold.VolumeID, "detach"), query);
+  const target = volumeURL(hold.VolumeID, "detach", query);
   const flags = ["volume", "detach", ...(force ? ["-force"] : []), "-namespace", hold.Namespace];
   return {
     title: `${force ? "Force the detach of" : "Detach"} ${qualified(hold.Namespace, hold.VolumeID)} from ${nodeName(hold)}`,
@@ -17,15 +17,21 @@ export function detach(hold: Hold, force: boolean): Action {
     machine: force ? nodeName(hold) : undefined,
     progress: <Remaining node={hold.NodeID} />,
     async dryRun() {
-      const plan = await call<Release>("DELETE", `${target}&dry_run=true`);
+      const plan = await preview<Release>("DELETE", target);
       if (plan.Status === "done" || plan.Status === "held") {
         return { body: <Notice tone={plan.Status === "done" ? "good" : "bad"}>{plan.Message}</Notice> };
       }
-      // With this, the watcher writes nothing if more would go than was shown.
-      const accept = `&accept=${(plan.Consent ?? []).join(",")}`;
-      return { body: <WouldGo plan={plan} />, run: async () => resultOf(await call<Release>("DELETE", target + accept)) };
+      return {
+        body: <WouldGo plan={plan} />,
+        run: async () => resultOf(await call<Release>("DELETE", `${target}&${accept(plan)}`)),
+      };
     },
   };
+}
+
+/** accept has the watcher write nothing if more would go than was shown. */
+function accept(plan?: Release): string {
+  return `accept=${(plan?.Consent ?? []).join(",")}`;
 }
 
 function markPath(node: NodeSummary): string {
@@ -39,12 +45,13 @@ export function markOutOfService(node: NodeSummary): Action {
     machine: node.Name,
     progress: <Remaining node={node.ID} />,
     async dryRun() {
-      const { Release: plan } = await call<OutOfService>("PUT", `${markPath(node)}?dry_run=true`);
+      const { Release: plan } = await preview<OutOfService>("PUT", markPath(node));
       return {
         body: plan?.Left?.length ? <WouldGo plan={plan} /> : <p>The node holds no claim. The mark lapses when it returns.</p>,
         async run() {
-          const { Release: release } = await call<OutOfService>("PUT", markPath(node));
-          return release ? resultOf(release) : { done: true, message: "The node is marked." };
+          const { Marked, Release: release } = await call<OutOfService>("PUT", `${markPath(node)}?${accept(plan)}`);
+          const result = release ? resultOf(release) : { done: true, message: "" };
+          return Marked ? { ...result, message: `${node.Name} is marked out of service. ${result.message}` } : result;
         },
       };
     },
@@ -56,7 +63,7 @@ export function undoOutOfService(node: NodeSummary): Action {
     title: `Take the mark from ${node.Name}`,
     command: commandLine(["node", "out-of-service", "-undo"], node.ID),
     async dryRun() {
-      const { Marked } = await call<OutOfService>("DELETE", `${markPath(node)}?dry_run=true`);
+      const { Marked } = await preview<OutOfService>("DELETE", markPath(node));
       if (!Marked) return { body: <p>The node has no mark.</p> };
       return {
         body: <p>Nothing more would be released on the word that the machine is off. What has been released stays so.</p>,
@@ -70,10 +77,12 @@ export function undoOutOfService(node: NodeSummary): Action {
 }
 
 function WouldGo({ plan }: { plan: Release }): VNode {
+  const goes = (hold: Hold) => hold.Verdict === "releasable" || hold.Verdict === "releasing";
   return (
     <>
-      <HoldList title="This would go" holds={plan.Left} />
-      <HoldList title="Nomad would release these too" holds={plan.Collateral} />
+      <HoldList title="This would go" holds={plan.Left?.filter(goes)} bare />
+      <HoldList title="This would have to wait" holds={plan.Left?.filter((hold) => !goes(hold))} />
+      <HoldList title="Nomad would release these too, though their writers may not have stopped" holds={plan.Collateral} bare />
       {plan.Blind && <Notice tone="warn">There may be more. {sentence(plan.Blind)}</Notice>}
     </>
   );

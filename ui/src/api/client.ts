@@ -10,6 +10,15 @@ export function setToken(secret: string): void {
   sessionStorage.setItem(ownToken, secret);
 }
 
+export function hasOwnToken(): boolean {
+  return sessionStorage.getItem(ownToken) !== null;
+}
+
+/** forgetToken goes back to the sign-in to Nomad's UI, if there is one. */
+export function forgetToken(): void {
+  sessionStorage.removeItem(ownToken);
+}
+
 /** Failure is a refusal or, with the status 0, no answer. */
 export class Failure extends Error {
   constructor(
@@ -31,16 +40,29 @@ export function url(path: string, query: Record<string, string | undefined> = {}
 }
 
 /** call gives the reply to a success, and to a refusal that explains itself. */
-export async function call<Reply>(method: "GET" | "PUT" | "DELETE", target: string, signal?: AbortSignal): Promise<Reply> {
-  const headers = { Accept: "application/vnd.nomad-csi+json", "X-Nomad-Token": token() };
+export async function call<Reply>(
+  method: "GET" | "PUT" | "DELETE",
+  target: string,
+  signal?: AbortSignal,
+  secret = token(),
+): Promise<Reply> {
+  const headers = { Accept: "application/vnd.nomad-csi+json", "X-Nomad-Token": secret };
   const response = await fetch(target, { method, headers, signal, cache: "no-store" });
   const isJSON = response.headers.get("Content-Type")?.startsWith("application/json");
-  if (isJSON && (response.ok || response.status === 409)) {
+  if (isJSON && (response.ok || response.status === 409 || response.status === 503)) {
     return response.json();
   }
   throw new Failure(response.status, (await response.text()).trim() || response.statusText);
 }
 
-export function volumePath(id: string, action: "claims" | "detach"): string {
-  return `/v1/volume/csi/${encodeURIComponent(id)}/${action}`;
+const dryRunPatience = 15000;
+
+/** preview is a call that changes nothing, and so can be given up. */
+export function preview<Reply>(method: "PUT" | "DELETE", target: string): Promise<Reply> {
+  return call(method, `${target}${target.includes("?") ? "&" : "?"}dry_run=true`, AbortSignal.timeout(dryRunPatience));
+}
+
+/** volumeURL has the ID in the query, since a browser takes "." and ".." out of a path. */
+export function volumeURL(id: string, action: "claims" | "detach", query: Record<string, string>): string {
+  return url(`/v1/volume/csi/-/${action}`, { id, ...query });
 }

@@ -3,6 +3,7 @@
 export type Severity = "critical" | "warning" | "advice";
 export type Verdict = "in-use" | "held" | "releasable" | "releasing";
 export type Outcome = "moves" | "waits" | "two-writers";
+export type JobState = "down" | "unknown" | "moving" | "writing";
 export type NodeStatus = "initializing" | "ready" | "disconnected" | "down" | "gone" | "off";
 export type Guard = "missing" | "armed" | "unarmed" | "window-too-long";
 export type Fence = "none" | "unproven" | "asks" | "powers-off";
@@ -12,7 +13,36 @@ export interface Health {
   Acting: boolean;
   Paused: boolean;
   Stale?: boolean;
+  Blind?: boolean;
   LastSync?: string;
+}
+
+export interface Caller {
+  TokenName: string;
+}
+
+export interface JobHealth {
+  Namespace: string;
+  JobID: string;
+  Group: string;
+  State: JobState;
+  Since?: string;
+  Wanted: number;
+  Writers?: { NodeID: string; NodeName: string }[];
+  Volumes: string[] | null;
+  Cause?: string;
+  Why?: string;
+  Cure?: string;
+  Command?: string;
+  NodeID?: string;
+  SecondsLeft?: number;
+}
+
+export interface JobsStatus {
+  At: string;
+  Jobs: JobHealth[];
+  Notes?: string[];
+  Blind?: string;
 }
 
 export interface NodeSummary {
@@ -21,6 +51,8 @@ export interface NodeSummary {
   Status: NodeStatus;
   Guard: Guard;
   Fence: Fence;
+  Ineligible?: boolean;
+  Draining?: boolean;
   OutOfService?: boolean;
   Controllers?: string[];
 }
@@ -31,6 +63,7 @@ export interface VolumeSummary {
   PluginID: string;
   Verdict?: Verdict;
   Protection?: Outcome;
+  Slow?: boolean;
   NodeIDs?: string[];
   JobIDs?: string[];
 }
@@ -44,6 +77,7 @@ export interface Overview {
 }
 
 export interface Finding {
+  Kind: string;
   Severity: Severity;
   Namespace?: string;
   VolumeID?: string;
@@ -61,6 +95,9 @@ export interface Report {
   Findings: Finding[];
   Fixed?: string[];
   WouldFix?: string[];
+  NotFixed?: string[];
+  Consent?: string[];
+  Fixable?: boolean;
 }
 
 export interface Hold {
@@ -79,7 +116,9 @@ export interface Hold {
   Why: string;
   SecondsLeft?: number;
   Forceable?: boolean;
+  Reason?: string;
   Cure?: string;
+  Command?: string;
 }
 
 export interface VolumeClaims {
@@ -118,6 +157,7 @@ export interface Pause {
 export interface Forecast {
   Outcome: Outcome;
   Seconds?: number;
+  AtMost?: boolean;
   Why: string;
 }
 
@@ -126,6 +166,8 @@ export interface VolumeProtection {
   VolumeID: string;
   PowerCut: Forecast;
   Partition: Forecast;
+  AsLeader?: { PowerCut: Forecast; Partition: Forecast };
+  Stuck?: boolean;
   Change?: string;
 }
 
@@ -138,13 +180,17 @@ export interface Story {
   NodeName?: string;
   Began: string;
   Failover: boolean;
+  Outage?: boolean;
+  Ongoing?: boolean;
   OutageSeconds?: number;
-  Steps: { At: string; Text: string; Namespace?: string; Volumes?: string[] }[];
+  AgeSeconds?: number;
+  Steps: { At: string; Text: string; Namespace?: string; Volumes?: string[]; Jobs?: string[] }[];
 }
 
 export interface History {
   Stories: Story[];
   Gap?: string;
+  Note?: string;
 }
 
 export interface PluginCounts {

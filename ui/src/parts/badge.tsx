@@ -1,11 +1,11 @@
 import type { VNode } from "preact";
-import type { Fence, Guard, NodeStatus, Outcome, Severity, Verdict } from "../api/types";
+import type { Fence, Guard, JobState, NodeStatus, NodeSummary, Outcome, Severity, Verdict, VolumeSummary } from "../api/types";
 
-export type Tone = "good" | "warn" | "bad" | "plain";
+export type Tone = "good" | "warn" | "bad" | "risk" | "plain";
 export type Label = readonly [Tone, string];
 
 // Each tone has a shape too, for those who cannot tell the colours apart.
-export const shapes: Record<Tone, string> = { good: "✓", warn: "▲", bad: "✕", plain: "○" };
+export const shapes: Record<Tone, string> = { good: "✓", warn: "▲", bad: "✕", risk: "◇", plain: "○" };
 
 export function Badge({ label }: { label: Label }): VNode {
   return (
@@ -29,13 +29,47 @@ export const verdicts: Record<Verdict | "unused", Label> = {
   unused: ["plain", "Unused"],
 };
 
-export const outcomes: Record<Outcome, Label> = {
-  moves: ["good", "Moves by itself"],
-  waits: ["warn", "Waits for a person"],
-  "two-writers": ["bad", "May get two writers"],
+export const states: Record<JobState, Label> = {
+  down: ["bad", "Down"],
+  unknown: ["plain", "Unknown"],
+  moving: ["warn", "Moving"],
+  writing: ["good", "Writing"],
 };
 
-export const statuses: Record<NodeStatus, Label> = {
+export type Outlook = Outcome | "slow";
+
+// What might happen has a tone of its own, so that it is not taken for what has.
+export const outcomes: Record<Outlook, Label> = {
+  "two-writers": ["risk", "Could get two writers"],
+  waits: ["risk", "Would wait for a person"],
+  slow: ["risk", "Would move slowly"],
+  moves: ["good", "Would move by itself"],
+};
+
+/** outlookOf is undefined for a volume that is not in use. */
+export function outlookOf(volume: VolumeSummary): Outlook | undefined {
+  if (volume.Verdict !== "in-use") return undefined;
+  return volume.Slow ? "slow" : volume.Protection;
+}
+
+export function isStuck(volume: VolumeSummary): boolean {
+  return volume.Verdict !== undefined && volume.Verdict !== "in-use";
+}
+
+/** concern is 0 for a volume that is stuck, and grows as there is less to worry about. */
+export function concern(volume: VolumeSummary): number {
+  const outlook = outlookOf(volume);
+  if (isStuck(volume)) return 0;
+  return outlook ? 1 + Object.keys(outcomes).indexOf(outlook) : 9;
+}
+
+export function nodeLabel(node: NodeSummary): Label {
+  if (node.Status !== "ready") return statuses[node.Status];
+  if (node.Draining) return ["warn", "Draining"];
+  return node.Ineligible ? ["warn", "Ineligible"] : statuses.ready;
+}
+
+const statuses: Record<NodeStatus, Label> = {
   ready: ["good", "Ready"],
   initializing: ["warn", "Starting"],
   disconnected: ["bad", "Disconnected"],

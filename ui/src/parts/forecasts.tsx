@@ -14,7 +14,7 @@ export function Forecasts({ node, only }: { node: string; only?: { namespace: st
     <Load from={protection}>
       {({ Volumes }) => {
         const wanted = Volumes.filter((v) => !only || (v.Namespace === only.namespace && v.VolumeID === only.id));
-        const alike = Map.groupBy(wanted, (v) => JSON.stringify([v.PowerCut, v.Partition, v.Change]));
+        const alike = Map.groupBy(wanted, (v) => JSON.stringify([v.PowerCut, v.Partition, v.AsLeader, v.Change]));
         if (alike.size === 0) return <Empty>Nothing runs here with a volume, so a failure would move nothing.</Empty>;
         return [...alike].map(([key, volumes]) => <Answer key={key} volumes={volumes} named={!only} />);
       }}
@@ -37,10 +37,20 @@ function Answer({ volumes, named }: { volumes: VolumeProtection[]; named: boolea
           </h3>
         )}
         <dl>
-          <dt>Power cut</dt>
-          <Result forecast={first.PowerCut} />
-          <dt>Partition</dt>
-          <Result forecast={first.Partition} />
+          {first.Stuck ? (
+            <>
+              <dt>Now</dt>
+              <dd>
+                <Badge label={["bad", "Stuck"]} /> {sentence(first.PowerCut.Why)}
+              </dd>
+            </>
+          ) : (
+            <Faults of={first} suffix="" />
+          )}
+          {first.AsLeader &&
+            JSON.stringify([first.PowerCut, first.Partition]) !== JSON.stringify(Object.values(first.AsLeader)) && (
+              <Faults of={first.AsLeader} suffix=" as leader" />
+            )}
           {first.Change && (
             <>
               <dt>Best change</dt>
@@ -53,11 +63,26 @@ function Answer({ volumes, named }: { volumes: VolumeProtection[]; named: boolea
   );
 }
 
+function Faults({ of, suffix }: { of: { PowerCut: Forecast; Partition: Forecast }; suffix: string }): VNode {
+  return (
+    <>
+      <dt>Power cut{suffix}</dt>
+      <Result forecast={of.PowerCut} />
+      <dt>Partition{suffix}</dt>
+      <Result forecast={of.Partition} />
+    </>
+  );
+}
+
+// As api.SlowMove has it.
+const slowSeconds = 120;
+
 function Result({ forecast }: { forecast: Forecast }): VNode {
+  const [moves, seconds] = [forecast.Outcome === "moves", forecast.Seconds ?? 0];
   return (
     <dd>
-      <Badge label={outcomes[forecast.Outcome]} />{" "}
-      {forecast.Outcome === "moves" && `In about ${duration(forecast.Seconds ?? 0)}. `}
+      <Badge label={outcomes[moves && seconds > slowSeconds ? "slow" : forecast.Outcome]} />{" "}
+      {moves && `${forecast.AtMost ? "Within" : "In about"} ${duration(seconds)}. `}
       {sentence(forecast.Why)}
     </dd>
   );

@@ -7,8 +7,15 @@ export function nodeName(hold: Hold): string {
   return hold.NodeName || shortID(hold.NodeID) || (hold.ExternalNodeID ?? "");
 }
 
+interface HoldListProps {
+  title: string;
+  holds?: Hold[] | null;
+  /** bare leaves out why each is held, where that is about to be overridden. */
+  bare?: boolean;
+}
+
 /** HoldList names claims in brief. */
-export function HoldList({ title, holds }: { title: string; holds?: Hold[] | null }): VNode | null {
+export function HoldList({ title, holds, bare }: HoldListProps): VNode | null {
   const [shown, more] = useFew(holds ?? [], 20);
   if (shown.length === 0) return null;
   return (
@@ -18,7 +25,8 @@ export function HoldList({ title, holds }: { title: string; holds?: Hold[] | nul
         {shown.map((hold, i) => (
           <li key={i}>
             <strong>{hold.Hidden ? "A volume that your token cannot read" : qualified(hold.Namespace, hold.VolumeID)}</strong>
-            {!hold.Hidden && ` on ${nodeName(hold)}`}: {hold.Why}
+            {!hold.Hidden && ` on ${nodeName(hold)}`}
+            {bare ? hold.JobID && `, of job ${hold.JobID}` : `: ${hold.Why}`}
           </li>
         ))}
       </ul>

@@ -1,9 +1,12 @@
-import type { ComponentChildren, VNode } from "preact";
+import { type ComponentChildren, createContext, type VNode } from "preact";
 import { useState } from "preact/hooks";
 import type { Polled } from "../api/poll";
-import { href } from "../route";
+import { tokenHref } from "../route";
 import { sentence, when } from "../text";
 import { shapes, type Tone } from "./badge";
+
+/** Fresh is whether the watcher answers, and can read Nomad. */
+export const Fresh = createContext(false);
 
 export function Notice({ tone, children }: { tone: Tone; children: ComponentChildren }): VNode {
   return (
@@ -24,7 +27,7 @@ export function Load<Reply>({ from, children }: { from: Polled<Reply>; children:
   if (failure?.status === 403) {
     return (
       <Notice tone="warn">
-        <strong>Your token may not see this.</strong> {sentence(failure.message)} <a href={href("token")}>Give a token</a>.
+        <strong>Your token may not see this.</strong> {sentence(failure.message)} <a href={tokenHref()}>Give a token</a>.
       </Notice>
     );
   }

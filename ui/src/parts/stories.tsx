@@ -1,7 +1,7 @@
 import type { VNode } from "preact";
 import type { History, Story } from "../api/types";
 import { duration, sentence, when } from "../text";
-import { Badge } from "./badge";
+import { Badge, type Label } from "./badge";
 import { NodeLink } from "./links";
 import { Empty, Notice, useFew } from "./load";
 
@@ -11,13 +11,23 @@ export function Stories({ history, step }: { history: History; step: number }): 
   return (
     <>
       {history.Gap && <Notice tone="warn">{sentence(history.Gap)}</Notice>}
-      {shown.length === 0 && <Empty>Nothing is on record.</Empty>}
+      {shown.length === 0 && <Empty>{sentence(history.Note ?? "nothing is on record")}</Empty>}
       {shown.map((story) => (
         <Timeline key={`${story.Began} ${story.NodeID}`} story={story} />
       ))}
       {more}
     </>
   );
+}
+
+function titleOf(story: Story): string | undefined {
+  return story.Outage ? `Outage of ${story.Steps[0]?.Jobs?.join(", ")}` : story.Steps[0]?.Text;
+}
+
+function lengthOf(story: Story): Label {
+  if (story.Ongoing) return ["bad", `Ongoing, for ${duration(Math.round(story.AgeSeconds ?? 0))}`];
+  if (story.OutageSeconds) return ["good", `Writing again after ${duration(story.OutageSeconds)}`];
+  return ["plain", "No job was seen to write again"];
 }
 
 function Timeline({ story }: { story: Story }): VNode {
@@ -28,20 +38,12 @@ function Timeline({ story }: { story: Story }): VNode {
       <h3 class="row">
         <span>
           {story.Failover && "Failover of "}
-          {story.NodeID ? <NodeLink id={story.NodeID} name={story.NodeName} /> : story.Steps[0]?.Text}
+          {story.NodeID ? <NodeLink id={story.NodeID} name={story.NodeName} /> : titleOf(story)}
         </span>
-        {story.Failover && (
-          <Badge
-            label={
-              story.OutageSeconds
-                ? ["good", `In use again after ${duration(story.OutageSeconds)}`]
-                : ["warn", "Not yet in use again"]
-            }
-          />
-        )}
+        {story.Outage && <Badge label={lengthOf(story)} />}
         <time dateTime={story.Began}>{when(story.Began)}</time>
       </h3>
-      {story.NodeID && (
+      {(story.NodeID || story.Outage) && (
         <ol class="timeline">
           {steps.map((step, i) => (
             <li key={i}>

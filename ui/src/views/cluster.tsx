@@ -2,10 +2,10 @@ import type { VNode } from "preact";
 import { useMemo } from "preact/hooks";
 import { usePoll } from "../api/poll";
 import type { NodeSummary, Overview, VolumeSummary } from "../api/types";
-import { Badge, fences, guards, outcomes, shapes, statuses, verdicts } from "../parts/badge";
+import { Badge, concern, fences, guards, nodeLabel, outcomes, outlookOf, shapes, verdicts } from "../parts/badge";
 import { Empty, Load, useFew } from "../parts/load";
 import { href, type Route, setFilter } from "../route";
-import { qualified } from "../text";
+import { byName, qualified } from "../text";
 
 const mostChips = 8;
 
@@ -38,14 +38,16 @@ export function ClusterView({ query }: Route): VNode {
   );
 }
 
-/** Picture has the nodes that are not ready first. */
+/** Picture has the nodes that are not ready first, and then those with the most to lose. */
 export function Picture({ overview, nodes, step }: { overview: Overview; nodes: NodeSummary[]; step: number }): VNode {
   const volumesOn = useMemo(() => {
     const pairs = overview.Volumes.flatMap((volume) => (volume.NodeIDs ?? []).map((node) => ({ node, volume })));
     return Map.groupBy(pairs, (pair) => pair.node);
   }, [overview]);
+  const rank = (node: NodeSummary) =>
+    node.Status === "ready" ? Math.min(10, ...(volumesOn.get(node.ID) ?? []).map((pair) => concern(pair.volume))) : -1;
   const [shown, more] = useFew(
-    nodes.toSorted((a, b) => Number(a.Status === "ready") - Number(b.Status === "ready")),
+    nodes.toSorted((a, b) => rank(a) - rank(b) || byName(a.Name, b.Name)),
     step,
   );
   const servers = new Set([...overview.Servers, ...(overview.Leader ? [overview.Leader] : [])]);
@@ -60,10 +62,10 @@ export function Picture({ overview, nodes, step }: { overview: Overview; nodes: 
       </ul>
       <ul class="nodes" aria-label="Nodes">
         {shown.map((node) => (
-          <li key={node.ID} class={`card node ${statuses[node.Status][0]}`}>
+          <li key={node.ID} class={`card node ${nodeLabel(node)[0]}`}>
             <h3 class="row spread">
               <a href={href("node", { id: node.ID })}>{node.Name}</a>
-              <Badge label={statuses[node.Status]} />
+              <Badge label={nodeLabel(node)} />
             </h3>
             <Traits node={node} leader={overview.Leader} />
             <Chips volumes={(volumesOn.get(node.ID) ?? []).map((pair) => pair.volume)} node={node.ID} />
@@ -93,11 +95,12 @@ export function Traits({ node, leader }: { node: NodeSummary; leader?: string })
 
 export function Chips({ volumes, node }: { volumes: VolumeSummary[]; node: string }): VNode {
   if (volumes.length === 0) return <p class="chips quiet">No volumes</p>;
+  const worstFirst = volumes.toSorted((a, b) => concern(a) - concern(b) || byName(a.ID, b.ID));
   return (
     <p class="chips row">
-      {volumes.slice(0, mostChips).map((volume, i) => {
-        const [tone, words] =
-          volume.Verdict === "in-use" && volume.Protection ? outcomes[volume.Protection] : verdicts[volume.Verdict ?? "unused"];
+      {worstFirst.slice(0, mostChips).map((volume, i) => {
+        const outlook = outlookOf(volume);
+        const [tone, words] = outlook ? outcomes[outlook] : verdicts[volume.Verdict ?? "unused"];
         const name = qualified(volume.Namespace, volume.ID);
         return (
           <a

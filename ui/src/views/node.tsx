@@ -4,7 +4,7 @@ import { markOutOfService, undoOutOfService } from "../actions/release";
 import { url } from "../api/client";
 import { usePoll } from "../api/poll";
 import type { History, NodeSummary, Overview } from "../api/types";
-import { Badge, statuses } from "../parts/badge";
+import { Badge, nodeLabel } from "../parts/badge";
 import { Forecasts } from "../parts/forecasts";
 import { NomadLink } from "../parts/links";
 import { Empty, Load } from "../parts/load";
@@ -17,7 +17,10 @@ export function NodeView({ query }: Route): VNode {
   const id = query.get("id") ?? "";
   const overview = usePoll<Overview>("/v1/csi/overview");
   const history = usePoll<History>(url("/v1/csi/history", { node: id }));
-  const node = overview.reply?.Nodes.find((one) => one.ID === id);
+  const nodes = overview.reply?.Nodes ?? [];
+  const named = nodes.filter((one) => one.Name === id || (id.length >= 8 && one.ID.startsWith(id)));
+  // A reinstalled machine has several records of one name.
+  const node = nodes.find((one) => one.ID === id) ?? named.find((one) => one.Status === "ready") ?? named[0];
   return (
     <>
       <h1>Node {node?.Name ?? shortID(id)}</h1>
@@ -26,7 +29,7 @@ export function NodeView({ query }: Route): VNode {
           node ? (
             <Present node={node} overview={reply} />
           ) : (
-            <Empty>Nomad no longer has this node, or your token may not read nodes.</Empty>
+            <Empty>Nomad has no such node, or your token may not read nodes.</Empty>
           )
         }
       </Load>
@@ -42,7 +45,7 @@ function Present({ node, overview }: { node: NodeSummary; overview: Overview }):
       <article class="card">
         <div class="row spread">
           <span class="row">
-            <Badge label={statuses[node.Status]} />
+            <Badge label={nodeLabel(node)} />
             <NomadLink to={nomadPage.node(node.ID)}>{shortID(node.ID)}</NomadLink>
           </span>
           {node.OutOfService ? (

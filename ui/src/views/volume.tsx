@@ -1,7 +1,7 @@
 import type { VNode } from "preact";
 import { ActionButton } from "../actions/dialog";
 import { detach } from "../actions/release";
-import { url, volumePath } from "../api/client";
+import { url, volumeURL } from "../api/client";
 import { usePoll, useSecondsSince } from "../api/poll";
 import type { History, Hold, Report, VolumeClaims } from "../api/types";
 import { Badge, verdicts } from "../parts/badge";
@@ -21,7 +21,7 @@ const mostForecasts = 3;
 export function VolumeView({ query }: Route): VNode {
   const id = query.get("id") ?? "";
   const namespace = query.get("namespace") ?? "default";
-  const claims = usePoll<VolumeClaims>(url(volumePath(id, "claims"), { namespace }));
+  const claims = usePoll<VolumeClaims>(volumeURL(id, "claims", { namespace }));
   const report = usePoll<Report>(findingsRoute);
   const history = usePoll<History>(url("/v1/csi/history", { volume: id }));
   const users = new Map(
@@ -94,10 +94,12 @@ function Claims({ claims, at }: { claims: VolumeClaims; at: number }): VNode {
 
 function Claim({ hold, at }: { hold: Hold; at: number }): VNode {
   const secondsLeft = Math.max(0, (hold.SecondsLeft ?? 0) - useSecondsSince(at));
+  const unanswered = hold.Reason === "no-answer";
+  const healthy = hold.Verdict === "in-use" && !unanswered;
   return (
     <article class="card">
       <h3 class="row">
-        <Badge label={verdicts[hold.Verdict]} />
+        <Badge label={unanswered ? ["bad", "No answer"] : verdicts[hold.Verdict]} />
         <span>
           {hold.AllocID ? `Claimed to ${hold.Mode} on ` : "A detach is owed from "}
           {hold.NodeID ? <NodeLink id={hold.NodeID} name={hold.NodeName} /> : nodeName(hold)}
@@ -118,17 +120,20 @@ function Claim({ hold, at }: { hold: Hold; at: number }): VNode {
         )}
         <dt>Why</dt>
         <dd>{sentence(hold.Why)}</dd>
-        {hold.Verdict !== "in-use" && (
+        {hold.Cure && (
           <>
-            <dt>Cure</dt>
-            <dd>{hold.Cure}</dd>
+            <dt>{healthy ? "To free it" : "Cure"}</dt>
+            <dd>
+              {hold.Cure}
+              {hold.Command && <code>{hold.Command}</code>}
+            </dd>
           </>
         )}
       </dl>
-      {hold.Verdict !== "in-use" && (
+      {!healthy && (
         <div class="buttons">
-          <ActionButton action={detach(hold, false)}>Detach…</ActionButton>
-          {hold.Forceable && hold.NodeID && <ActionButton action={detach(hold, true)}>Force…</ActionButton>}
+          {hold.Verdict !== "in-use" && <ActionButton action={detach(hold, false)}>Detach…</ActionButton>}
+          {(hold.Forceable || unanswered) && hold.NodeID && <ActionButton action={detach(hold, true)}>Force…</ActionButton>}
         </div>
       )}
     </article>

@@ -1,12 +1,13 @@
 import type { VNode } from "preact";
 import { useMemo } from "preact/hooks";
 import { usePoll } from "../api/poll";
-import type { Overview } from "../api/types";
-import { Badge, type Label, outcomes, verdicts } from "../parts/badge";
+import type { Overview, VolumeSummary } from "../api/types";
+import { Badge, concern, isStuck, type Label, outcomes, outlookOf, verdicts } from "../parts/badge";
 import { NodeLink, VolumeLink } from "../parts/links";
 import { Empty, Load, useFew } from "../parts/load";
+import { type Column, sortBy } from "../parts/sorting";
 import { href, type Route, setFilter } from "../route";
-import { count } from "../text";
+import { count, qualified } from "../text";
 
 export function VolumesView({ query }: Route): VNode {
   const overview = usePoll<Overview>("/v1/csi/overview");
@@ -62,7 +63,12 @@ function Table({ overview, query }: { overview: Overview; query: URLSearchParams
   const rows = useMemo(
     () =>
       overview.Volumes.map((volume) => {
-        const words = [volume.Namespace, volume.ID, volume.PluginID, volume.JobIDs, volume.NodeIDs?.map((id) => names.get(id))];
+        const words = [
+          `${volume.Namespace}/${volume.ID}`,
+          volume.PluginID,
+          volume.JobIDs,
+          volume.NodeIDs?.map((id) => names.get(id)),
+        ];
         return { volume, text: words.flat().join(" ").toLowerCase() };
       }),
     [overview, names],
@@ -72,11 +78,25 @@ function Table({ overview, query }: { overview: Overview; query: URLSearchParams
   const found = rows.filter(
     ({ volume, text }) =>
       (!state || state === (volume.Verdict ?? "unused")) &&
-      (!protection || protection === volume.Protection) &&
+      (!protection || protection === outlookOf(volume)) &&
       (!node || volume.NodeIDs?.includes(node)) &&
       terms.every((term) => text.includes(term)),
   );
-  const [shown, more] = useFew(found, 100);
+  const columns: Column<VolumeSummary>[] = [
+    { title: "Volume", key: (volume) => qualified(volume.Namespace, volume.ID) },
+    { title: "State", key: (volume) => (isStuck(volume) ? 0 : volume.Verdict ? 1 : 2) },
+    { title: "If its node fails", key: concern },
+    { title: "Node", key: (volume) => names.get(volume.NodeIDs?.[0] ?? "") ?? "" },
+    { title: "Job", key: (volume) => volume.JobIDs?.[0] ?? "" },
+    { title: "Plugin", key: (volume) => volume.PluginID },
+  ];
+  const [sorted, head] = sortBy(
+    found.map((row) => row.volume),
+    columns,
+    query,
+    "State",
+  );
+  const [shown, more] = useFew(sorted, 100);
   if (rows.length === 0) return <Empty>There is no CSI volume that you can see.</Empty>;
   return (
     <>
@@ -87,18 +107,9 @@ function Table({ overview, query }: { overview: Overview; query: URLSearchParams
       </p>
       {found.length > 0 && (
         <table class="card">
-          <thead>
-            <tr>
-              <th>Volume</th>
-              <th>State</th>
-              <th>If its node fails</th>
-              <th>Node</th>
-              <th>Job</th>
-              <th>Plugin</th>
-            </tr>
-          </thead>
+          {head}
           <tbody>
-            {shown.map(({ volume }) => (
+            {shown.map((volume) => (
               <tr key={`${volume.Namespace} ${volume.ID}`}>
                 <th scope="row">
                   <VolumeLink namespace={volume.Namespace} id={volume.ID} />
@@ -106,7 +117,7 @@ function Table({ overview, query }: { overview: Overview; query: URLSearchParams
                 <td>
                   <Badge label={verdicts[volume.Verdict ?? "unused"]} />
                 </td>
-                <td>{volume.Protection && <Badge label={outcomes[volume.Protection]} />}</td>
+                <td>{[outlookOf(volume)].map((its) => its && <Badge key={its} label={outcomes[its]} />)}</td>
                 <td data-label="Node">
                   {volume.NodeIDs?.slice(0, 3).map((id) => (
                     <NodeLink key={id} id={id} name={names.get(id)} />
