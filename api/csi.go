@@ -125,6 +125,8 @@ type Finding struct {
 	Reason    Reason `json:",omitempty"`
 
 	What, Why string
+	// State is set if this is the cause that the status gives for those jobs.
+	State JobState `json:",omitempty"`
 	// Waiting are the IDs of the jobs that wait because of it.
 	Waiting []string `json:",omitempty"`
 	// Cure says what mends it, and Command is a shell line for that.

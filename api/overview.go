@@ -37,6 +37,8 @@ type NodeSummary struct {
 	// Guard is "missing", "armed", "unarmed" or "window-too-long".
 	Guard string
 	Fence FenceState
+	// Unanswered means that it reads ready, and does not answer.
+	Unanswered bool `json:",omitempty"`
 	// Ineligible means that it takes no new allocation, as while it is Draining.
 	Ineligible bool `json:",omitempty"`
 	Draining   bool `json:",omitempty"`

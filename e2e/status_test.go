@@ -69,7 +69,7 @@ func TestAJobThatIsDownAndAWatcherThatIsBlindAreInEveryView(t *testing.T) {
 		c.NoError(err)
 		defer reply.Body.Close()
 		c.Equal(http.StatusServiceUnavailable, reply.StatusCode)
-		c.exits(2, c.viaWatcher(cluster.Product, "csi", "status"), "UNKNOWN", "the watcher's token")
+		c.exits(2, c.viaWatcher(cluster.Product, "csi", "status"), "UNKNOWN The watcher's token")
 	})
 }
 
@@ -82,11 +82,11 @@ func TestAJobIsWarnedOfBeforeItRuns(t *testing.T) {
 			return result
 		}
 		problems := map[string]jobs.Writer{
-			"a canary can never start":              {Name: "db", Volume: "db", Canary: true},
-			"only one allocation can start":         {Name: "db", Volume: "db", Count: 2},
-			"it is registered only for":             {Name: "db", Volume: "db", AccessMode: "multi-node-reader-only", ReadOnly: true},
-			"as single-node-writer rules out":       {Name: "rival", Volume: "db"},
-			`volume "a/b", which is not registered`: {Name: "lost", Volume: "a/b"},
+			"a canary can never start":               {Name: "db", Volume: "db", Canary: true},
+			"only one allocation can start":          {Name: "db", Volume: "db", Count: 2},
+			"it is registered only for":              {Name: "db", Volume: "db", AccessMode: "multi-node-reader-only", ReadOnly: true},
+			"as single-node-writer rules out":        {Name: "rival", Volume: "db"},
+			`volume "a b?", which is not registered`: {Name: "lost", Volume: "a b?"},
 		}
 		if !c.AtLeast("1.11.0") {
 			problems["may unmount"] = jobs.Writer{Name: "db", Volume: "db", ShutdownDelay: time.Minute}

@@ -54,7 +54,7 @@ func TestReportJSON(t *testing.T) {
 	require.NoError(t, err)
 	require.JSONEq(t, `{
 		"Kind": "held-claim", "Severity": "critical", "Reason": "blocked",
-		"Namespace": "team", "VolumeID": "-it's", "JobID": "-it's", "PluginID": "nfs", "NodeID": "n1", "Waiting": ["web"],
+		"Namespace": "team", "VolumeID": "-it's", "JobID": "-it's", "PluginID": "nfs", "NodeID": "n1", "State": "down", "Waiting": ["web"],
 		"What": "Job \"web\" in namespace \"team\" is down: its volume is locked by unreachable worker 1.",
 		"Why": "Any write would also make Nomad release another claim that must stay. Blocked by the claim on volume \"payroll-db\" in namespace \"payroll\" of allocation a-payrol (lost) on node \"payroll-node\" (down): nothing shows that the writer has stopped, and no timer runs.",
 		"Cure": "The claim on volume \"payroll-db\" in namespace \"payroll\" of allocation a-payrol (lost) on node \"payroll-node\" (down) must go first: nothing shows that the writer has stopped, and no timer runs. If that machine is off, say so. A guard or a fence on it avoids this wait.",

@@ -79,7 +79,7 @@ func volumeSummary(volume *structs.Volume, verdict api.Verdict, outcome api.Outc
 func (s Scene) nodeSummary(node *structs.Node) api.NodeSummary {
 	summary := api.NodeSummary{
 		ID: string(node.ID), Name: node.Label(), Status: string(s.Plan.Outages.Of(node.ID).Status()), Guard: string(node.Guard.State(s.View.Windows)), Fence: s.fenceState(node),
-		Ineligible: node.Ineligible, Draining: node.Draining,
+		Unanswered: s.Plan.Outages.Of(node.ID).Lost() && !s.Plan.Outages.Of(node.ID).Away(), Ineligible: node.Ineligible, Draining: node.Draining,
 		OutOfService: s.Viewer.Records() && slices.ContainsFunc(s.Plan.Marks, func(m structs.Mark) bool { return m.NodeID == node.ID }),
 	}
 	for id, plugin := range s.View.Plugins {

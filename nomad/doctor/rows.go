@@ -140,7 +140,7 @@ func (e *examination) examineRows() {
 		if jobs = slices.Compact(slices.SortedFunc(slices.Values(jobs), structs.Key.Compare)); len(jobs) > 1 {
 			who = text.Count(len(jobs), "job") + " are"
 		}
-		f.What = Sentence(who + " " + string(first.State) + ": " + e.Clause(first))
+		f.State, f.What = api.JobState(first.State), Sentence(who+" "+string(first.State)+": "+e.Clause(first))
 		e.addWaited(f.Finding, jobs)
 		e.told[idOf(f.Finding)] = true
 		// An ordinary start is no emergency.

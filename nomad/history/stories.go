@@ -126,7 +126,9 @@ func (s *story) tell(viewer doctor.Viewer, filter Filter, now time.Time) (tellin
 			continue
 		}
 		if !viewer.Records() {
-			entry.Actor = ""
+			if entry.Actor = ""; entry.Kind == structs.EntryBlind {
+				entry.Detail = "its log has the cause" // which can name a namespace
+			}
 		}
 		wanted = wanted || filter.Volume == nil || had
 		telling.Steps = append(telling.Steps, api.Step{

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"net/url"
+	"strings"
 
 	nomad "github.com/hashicorp/nomad/api"
 
@@ -15,6 +16,9 @@ import (
 
 // VolumeOverHTTP has the claims of the allocations that Nomad still has. It is nil, and known, if there is no such volume.
 func (c *Client) VolumeOverHTTP(ctx context.Context, key structs.Key) (_ *structs.Volume, known bool) {
+	if strings.Contains(key.ID, "/") {
+		return nil, false // Nomad would take the rest of the ID for an action
+	}
 	var read struct {
 		PluginID              string
 		AccessMode            structs.AccessMode

@@ -51,6 +51,7 @@ export interface NodeSummary {
   Status: NodeStatus;
   Guard: Guard;
   Fence: Fence;
+  Unanswered?: boolean;
   Ineligible?: boolean;
   Draining?: boolean;
   OutOfService?: boolean;
@@ -78,6 +79,7 @@ export interface Overview {
 
 export interface Finding {
   Kind: string;
+  State?: JobState;
   Severity: Severity;
   Namespace?: string;
   VolumeID?: string;

@@ -65,6 +65,7 @@ export function concern(volume: VolumeSummary): number {
 
 export function nodeLabel(node: NodeSummary): Label {
   if (node.Status !== "ready") return statuses[node.Status];
+  if (node.Unanswered) return ["bad", "No answer"];
   if (node.Draining) return ["warn", "Draining"];
   return node.Ineligible ? ["warn", "Ineligible"] : statuses.ready;
 }

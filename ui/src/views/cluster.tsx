@@ -45,7 +45,9 @@ export function Picture({ overview, nodes, step }: { overview: Overview; nodes: 
     return Map.groupBy(pairs, (pair) => pair.node);
   }, [overview]);
   const rank = (node: NodeSummary) =>
-    node.Status === "ready" ? Math.min(10, ...(volumesOn.get(node.ID) ?? []).map((pair) => concern(pair.volume))) : -1;
+    node.Status === "ready" && !node.Unanswered
+      ? Math.min(10, ...(volumesOn.get(node.ID) ?? []).map((pair) => concern(pair.volume)))
+      : -1;
   const [shown, more] = useFew(
     nodes.toSorted((a, b) => rank(a) - rank(b) || byName(a.Name, b.Name)),
     step,

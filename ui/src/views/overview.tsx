@@ -41,7 +41,7 @@ export function OverviewView({ query }: Route): VNode {
       </Load>
       {status.reply && (
         <>
-          <Load from={report}>{() => <OtherFaults faults={faults ?? []} status={status.reply} />}</Load>
+          <Load from={report}>{() => <OtherFaults faults={faults ?? []} />}</Load>
           <h2>If a machine fails</h2>
           <Load from={overview}>{(reply) => <Totals overview={reply} />}</Load>
           {report.reply && <Advice report={report.reply} />}
@@ -99,9 +99,8 @@ function Verdict({ status, fresh, faults, overview, fixable }: VerdictProps): VN
 }
 
 /** OtherFaults leaves out those that the table gives as a job's cause. */
-function OtherFaults({ faults, status }: { faults: Finding[]; status?: JobsStatus }): VNode | null {
-  const told = new Set(status?.Jobs.flatMap((job) => (job.Cause ? [`${job.JobID} ${job.Cure}`] : [])));
-  const others = faults.filter((fault) => !fault.Waiting?.some((job) => told.has(`${job} ${fault.Cure}`)));
+function OtherFaults({ faults }: { faults: Finding[] }): VNode | null {
+  const others = faults.filter((fault) => !fault.State);
   if (others.length === 0) return null;
   return (
     <>
@@ -127,12 +126,12 @@ function Totals({ overview }: { overview: Overview }): VNode {
               <Badge label={["bad", "Stuck now"]} />
             </a>
           )}
-          {Object.entries(outcomes).map(([outcome, [tone, words]]) => {
+          {Object.entries(outcomes).map(([outcome, label]) => {
             const volumes = overview.Volumes.filter((volume) => outlookOf(volume) === outcome).length;
-            return (
+            return volumes === 0 ? null : (
               <a key={outcome} class="card" href={href("volumes", { protection: outcome })}>
                 <strong>{count(volumes, "volume")}</strong>
-                <Badge label={[volumes > 0 ? tone : "plain", words]} />
+                <Badge label={label} />
               </a>
             );
           })}
