@@ -82,8 +82,9 @@ func (g *group) judge() Row {
 	row, claimed := &g.row, 0
 	for _, alloc := range g.allocs {
 		if g.works(alloc) {
-			row.Writers, row.Since = append(row.Writers, Writer{alloc.ID, g.View.Node(alloc.NodeID)}), structs.Latest(row.Since, alloc.StartedAt)
-			if g.working[alloc.ID] = true; g.claims[alloc.ID] != nil {
+			writer := Writer{alloc.ID, g.View.Node(alloc.NodeID), g.claims[alloc.ID] != nil}
+			row.Writers, row.Since = append(row.Writers, writer), structs.Latest(row.Since, alloc.StartedAt)
+			if g.working[alloc.ID] = true; writer.Claims {
 				claimed++
 			}
 		}

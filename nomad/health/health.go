@@ -57,6 +57,8 @@ type Row struct {
 type Writer struct {
 	Alloc string
 	Node  *structs.Node
+	// Claims is false for one that Nomad takes for running though its claim has gone.
+	Claims bool
 }
 
 // Out reports whether the group is known not to write.
@@ -112,6 +114,18 @@ func Inspect(rows []Row) (jobs []structs.Key) {
 		}
 	}
 	return slices.Compact(slices.SortedFunc(slices.Values(jobs), structs.Key.Compare))
+}
+
+// Unclaimed lists the nodes on which a writer has no claim. Nothing else would have them called, and one may be dead.
+func Unclaimed(rows []Row) (nodes []*structs.Node) {
+	for _, row := range rows {
+		for _, writer := range row.Writers {
+			if !writer.Claims && !slices.Contains(nodes, writer.Node) {
+				nodes = append(nodes, writer.Node)
+			}
+		}
+	}
+	return nodes
 }
 
 func newAssessment(plan *decide.Plan) *assessment {

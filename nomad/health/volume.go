@@ -26,7 +26,7 @@ func (g *group) examineVolume(need decide.Need) {
 			g.add(Cause{Kind: Claimed, Volume: volume.Key, Node: c.Node, Case: c, Ends: g.caseEnds(c)})
 		}
 	}
-	for _, found := range g.Plan.Foreign {
+	for _, found := range g.Foreign {
 		if found.Volume.Disk == volume.Disk && !shared {
 			g.add(Cause{Kind: Foreign, Volume: volume.Key, Foreign: found})
 		}

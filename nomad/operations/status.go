@@ -98,10 +98,17 @@ func (r *request) inspect(plan *decide.Plan, jobs []structs.Key) (*decide.Plan, 
 	if err == nil && len(jobs) > 0 && plan.Config().OneOff {
 		err = r.Loop.Mirror.Refresh(r.ctx, mirror.Volumes|mirror.Claims)
 	}
+	if err == nil {
+		plan, err = r.Loop.Plan(r.ctx, nil)
+	}
 	if err != nil {
 		return nil, err
 	}
-	return r.Loop.Plan(r.ctx, nil)
+	if unheard := health.Unclaimed(health.Assess(plan)); len(unheard) > 0 && plan.Config().OneOff {
+		r.Loop.HearNodes(r.ctx, unheard)
+		return r.Loop.Plan(r.ctx, nil)
+	}
+	return plan, nil
 }
 
 // ledger is empty where all is well, and where the history cannot be read.

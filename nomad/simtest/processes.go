@@ -74,7 +74,7 @@ func (w *World) Watch(adjust ...func(*volumewatcher.Options)) *Watcher {
 }
 
 func (p *Watcher) hear(e events.Event) {
-	if e.Kind == events.Storm && len(p.Events(events.Storm)) == 0 {
+	if e.Kind == events.Storm && !p.sawStorm.Swap(true) {
 		p.conn.w.judgeStorm()
 	}
 	p.audience.Events(e)

@@ -79,7 +79,7 @@ func TestStoriesOfProof(t *testing.T) {
 				job := s.Start(1, Job{Plugin: &Plugin{Kind: Cloud}, Pinned: true})
 				s.StartWatcher()
 				fault(s, job)
-				s.Pass(ReleaseAfter + 30*time.Second)
+				s.Pass(ReleaseAfter + 15*time.Second) // and before the observer is next asked, after which the questions are minutes apart
 				s.True(job.AttachedTo(s.Victim))
 				s.False(Ask(s, s.Command(Rights{}).Findings).Healthy())
 				if s.EndStrayTasks(s.Victim); observed {

@@ -87,7 +87,12 @@ func (l *Loop) Hear(ctx context.Context, wanted func(*structs.Volume, *structs.C
 			}
 		}
 	}
-	_ = l.probeAll(ctx, slices.Collect(maps.Keys(holders)), reportsPatience) // a token that may not call a node still gets its report
+	l.HearNodes(ctx, slices.Collect(maps.Keys(holders)))
+}
+
+// HearNodes calls those that are ready.
+func (l *Loop) HearNodes(ctx context.Context, nodes []*structs.Node) {
+	_ = l.probeAll(ctx, nodes, reportsPatience) // a token that may not call a node still gets its report
 }
 
 // probeWork is the watcher's calls to the nodes of its latest plan.
@@ -108,8 +113,11 @@ func newProbeWork() *probeWork {
 const mostMissing = 4
 
 // holdersToProbe adds the ready nodes that hold a claim to those that the plan wants called, so that a job on a dead one is not taken for well.
-func holdersToProbe(plan *decide.Plan, needed []*structs.Node) []*structs.Node {
+func (w *Watcher) holdersToProbe(plan *decide.Plan, needed []*structs.Node) []*structs.Node {
 	holders, missing := map[*structs.Node]bool{}, 0
+	for _, node := range w.vigil.unclaimed() {
+		holders[plan.View.Node(node.ID)] = true
+	}
 	for _, volume := range plan.View.Volumes {
 		for i := range volume.Claims {
 			holders[plan.View.Node(volume.Claims[i].NodeID)] = true

@@ -73,6 +73,12 @@ func (v *vigil) observe(plan *decide.Plan) {
 	wake(v.toInspect)
 }
 
+func (v *vigil) unclaimed() []*structs.Node {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return health.Unclaimed(v.spells.rows)
+}
+
 // outdated lists the jobs whose allocations are due to be read, and says whether any will be.
 func (v *vigil) outdated() (jobs []structs.Key, some bool) {
 	v.mu.Lock()

@@ -175,10 +175,10 @@ func (w *Watcher) review(ctx context.Context, plan *decide.Plan) Next {
 	}
 	w.vetFences(ctx, plan)
 	if !w.leading.Load() {
-		w.probeNodes(ctx, holdersToProbe(plan, nil))
+		w.probeNodes(ctx, w.holdersToProbe(plan, nil))
 		return Wait
 	}
-	w.probeNodes(ctx, holdersToProbe(plan, plan.Probe))
+	w.probeNodes(ctx, w.holdersToProbe(plan, plan.Probe))
 	w.fence(ctx, plan)
 	w.followStorage(ctx, plan.View)
 	if !w.mayWrite() {

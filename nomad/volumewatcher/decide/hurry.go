@@ -61,9 +61,19 @@ func (d *decider) hurryNomad(o outage.Outage) {
 		if !stopping && d.releasedFirst(o) {
 			d.markDown(o, o.Proof)
 		}
-	case o.Phase == outage.Unanswered && d.hasLongTimer(o) && d.order == nil:
+	case o.Phase == outage.Unanswered && d.hasLongTimer(o) && d.order == nil && d.someNodeAnswers():
 		d.plan.Moves = append(d.plan.Moves, Move{Kind: RestartTimer, Node: o.Node})
 	}
+}
+
+// someNodeAnswers is false while a whole cluster boots. A short timer then moves no job, and only loses the allocations.
+func (d *decider) someNodeAnswers() bool {
+	for id := range d.view.Nodes {
+		if d.outages.Of(id).Answers() {
+			return true
+		}
+	}
+	return false
 }
 
 // stopControllers takes a dead machine's controllers out of their plugins, where another is there to

@@ -157,3 +157,17 @@ func TestOlderListingDoesNotShowADiskAsDetached(t *testing.T) {
 	r.mark("n1")
 	r.expect(t, "db: needs-listing")
 }
+
+func TestNoTimerIsRestartedWhileNoNodeCouldTakeTheJobs(t *testing.T) {
+	store, now := state.New(), time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+	store.Update(now, func(txn *state.Txn) {
+		txn.SetRegion(structs.Region{Leader: "a"})
+		txn.SetRegion(structs.Region{Leader: "b"})
+		txn.PutNode(&structs.Node{ID: "n1", Status: structs.NodeReady, Guard: structs.Guard{Mode: structs.GuardWatchdog, Window: 20 * time.Second}})
+	})
+	booting := store.View().Node("n1")
+	store.Update(now, func(txn *state.Txn) { txn.NoteProbe(booting, structs.Machine{}, now, false) })
+	require.Empty(t, Decide(store.View(), Config{}, now, nil).Moves)
+	store.Update(now, func(txn *state.Txn) { txn.PutNode(&structs.Node{ID: "n2", Status: structs.NodeReady}) })
+	require.Equal(t, RestartTimer, Decide(store.View(), Config{}, now, nil).Moves[0].Kind)
+}
