@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing/synctest"
 	"time"
 
@@ -42,6 +43,7 @@ type Watcher struct {
 	audience *operations.Audience
 	mu       sync.Mutex
 	events   []events.Event
+	sawStorm atomic.Bool
 }
 
 // Watch starts a watcher. Its config is careless: it says of every plugin but the SAN that a detach fences.
