@@ -4,6 +4,8 @@ package e2e
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -233,6 +235,22 @@ func TestGuestStaysOffAfterAShutdownWithNoServer(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestGuestKeepsItsAllocationsThroughAShutdownInAPause(t *testing.T) {
+	inGuest(t, guest.Options{}, func(r *rig) {
+		r.setUp()
+		r.runOn(false, allDisks...)
+		before := slices.Sorted(maps.Keys(r.running()))
+		r.KillServer(0)
+		r.awaitSaid(saysProven, 1)
+		r.Try("systemctl poweroff")
+		r.Await("the power to go", func() bool { return r.PowerOffs() > 0 })
+		r.StartServer(0)
+		r.PowerOn()
+		r.awaitWrites(allDisks...)
+		r.Equal(before, slices.Sorted(maps.Keys(r.running())))
+	})
 }
 
 func TestGuestIsNotResetByUpkeep(t *testing.T) {

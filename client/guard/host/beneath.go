@@ -85,6 +85,22 @@ func unlink(paths []string) error {
 	})
 }
 
+// restoreMountPoints is for a shutdown. After the boot, Nomad mounts a volume again on an empty mount point, and fails the allocation if there is none.
+func restoreMountPoints(holdings []lease.Holding) error {
+	return beneathGates(func(table mountTable) (err error) {
+		for _, holding := range holdings {
+			switch {
+			case table.find(holding) != nil: // it has yet to go
+			case holding.Kind == lease.Device:
+				err = errors.Join(err, ignore(unix.Mknod(holding.Path, unix.S_IFREG|0o600, 0), os.ErrExist))
+			default:
+				err = errors.Join(err, os.MkdirAll(holding.Path, 0o700))
+			}
+		}
+		return err
+	})
+}
+
 // abortCalls fails the calls that wait for a share's server or a FUSE daemon, again and again while more come. The mount stays.
 func abortCalls(h lease.Holding, moreCame func() bool) error {
 	return beneathGates(func(table mountTable) error {

@@ -156,7 +156,11 @@ func (h *Host) Do(work lease.Work) (none lease.Survey, err error) {
 	case lease.Kill:
 		return h.endStrays(work)
 	case lease.Evict, lease.Abandon:
-		return h.drop(work)
+		found, err := h.drop(work)
+		if work.Final {
+			err = errors.Join(err, restoreMountPoints(work.Holdings))
+		}
+		return found, err
 	case lease.Unmount:
 		return h.unmountAll(work.Holdings)
 	case lease.Hold:

@@ -149,9 +149,9 @@ func (d dropping) noteLocks() error {
 	return err
 }
 
-// awaitLocksLapse keeps the drop from ending, and with it the bar, until the server has given this machine up.
+// awaitLocksLapse keeps the drop from ending, and with it the bar, until the server has given this machine up. After a boot it does so at once.
 func (d dropping) awaitLocksLapse() error {
-	if at, noted := d.locksLapse.Load(d.first); noted && time.Now().Before(at.(time.Time)) {
+	if at, noted := d.locksLapse.Load(d.first); noted && !d.work.Final && time.Now().Before(at.(time.Time)) {
 		return fmt.Errorf("the server has yet to give up the file locks on volume %q", d.first.Volume)
 	}
 	return nil

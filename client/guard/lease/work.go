@@ -51,6 +51,8 @@ type Work struct {
 	Refuses bool
 	// MaySpare leaves the tasks alone if the machine is shutting down, when systemd unmounts all that it finds.
 	MaySpare bool
+	// Final means that the machine is shutting down.
+	Final bool
 	// Shelved means that the file system may have been used elsewhere since it was frozen.
 	Shelved bool
 
@@ -238,7 +240,7 @@ func (m *Machine) forDrops(drops []Drop, now Instant) Work {
 	if !now.within(longestDrop, drops[0].Since) {
 		m.condemn(fmt.Sprintf("volume %q %s, and could not be dropped within %s", drops[0].Volume, drops[0].Why, longestDrop))
 	}
-	work := Work{Verb: Evict, Why: drops[0].Why, Servers: m.Pause.Barred}
+	work := Work{Verb: Evict, Why: drops[0].Why, Servers: m.Pause.Barred, Final: m.IsShuttingDown()}
 	for _, drop := range drops {
 		if work.Holdings = append(work.Holdings, drop.Holding); !drop.Flushed {
 			work.Verb = Abandon
