@@ -101,7 +101,7 @@ func TestGuardMovesAShare(t *testing.T) {
 		c.startOnShare(db)
 		watcher := c.Watch("")
 		c.succeeds(c.Ours("volume", "status", "db"), "in use (guard: unarmed)")
-		report := c.Ours("csi", "doctor")
+		report := c.Ours("csi", "doctor", "-verbose")
 		c.succeeds(report, `The guard of node "worker-2" is unarmed`)
 		c.NotContains(report.Output(), "two writers")
 

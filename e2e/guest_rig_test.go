@@ -126,12 +126,12 @@ func (r *rig) setEligible(eligible bool) {
 	})
 }
 
-func (r *rig) awaitUnmounted() {
-	r.Await("the old mounts and the gates to go", func() bool {
-		mounts, ok := r.Try("cat /proc/mounts")
-		return ok && !strings.Contains(mounts, "/per-alloc") && !strings.Contains(mounts, "/staging")
-	})
+func (r *rig) isUnmounted() bool {
+	mounts, ok := r.Try("cat /proc/mounts")
+	return ok && !strings.Contains(mounts, "/per-alloc") && !strings.Contains(mounts, "/staging")
 }
+
+func (r *rig) awaitUnmounted() { r.Await("the old mounts and the gates to go", r.isUnmounted) }
 
 // state changes with every write that reaches any of the storage.
 func (r *rig) state() string { return fmt.Sprint(r.Ext4Writes(), r.stored("smb"), r.stored("nfs")) }

@@ -164,8 +164,13 @@ func TestGuardSoakOfFaults(t *testing.T) {
 		r.awaitGuest(func(*nomad.Node) bool { return true })
 		close(over)
 		outcome := "the claims held"
-		if state := <-atDown; state != "" && !maps.Equal(running, r.running()) {
-			r.awaitUnmounted()
+		// Where nothing has freed the claims, Nomad takes the allocations for running again some seconds after the node's return.
+		state, held := <-atDown, false
+		r.Await("the claims to hold or the mounts to go", func() bool {
+			held = state == "" || maps.Equal(running, r.running())
+			return held || r.isUnmounted()
+		})
+		if !held {
 			r.Equal(state, r.state(), "a write after the node was down, in: %s", name)
 			outcome = "no write after the node was down"
 		}

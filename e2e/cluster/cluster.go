@@ -91,6 +91,8 @@ type Cluster struct {
 	workers map[string]*worker
 	outages []checker.Outage
 	shared  map[string]bool
+	// agentKilled is when each worker's agent first was.
+	agentKilled map[string]time.Time
 }
 
 // New furnishes this sandbox for a cluster, and starts no agent.
@@ -105,7 +107,7 @@ func New(t T, tools Tools, options Options) *Cluster {
 	}
 	c := &Cluster{
 		Storage: sandbox.Dir + "/array", Release: version.Must(version.NewVersion(tools.Release)),
-		t: t, options: options, workers: map[string]*worker{}, shared: map[string]bool{},
+		t: t, options: options, workers: map[string]*worker{}, shared: map[string]bool{}, agentKilled: map[string]time.Time{},
 	}
 	for _, dir := range []string{LogDir, string(c.Storage), JournalDir} {
 		c.must(os.MkdirAll(dir, 0o755))

@@ -75,10 +75,13 @@ func (c *Cluster) EndOutage(name string) {
 	c.closeOutage(name)
 }
 
-// WasOut reports whether a node was off or cut off at that time.
+// WasOut reports whether a node was off or cut off at that time, or may have been without its agent.
 func (c *Cluster) WasOut(name string, at time.Time) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if killed, was := c.agentKilled[name]; was && at.After(killed) {
+		return true
+	}
 	return slices.ContainsFunc(c.outages, func(o checker.Outage) bool {
 		return o.Node == name && !at.Before(o.Start) && (o.End.IsZero() || at.Before(o.End))
 	})

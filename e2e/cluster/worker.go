@@ -151,6 +151,7 @@ func (c *Cluster) RestartAgent(name string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.t.Logf("restarting the agent of %s", name)
+	c.agentKilled[name] = cmp.Or(c.agentKilled[name], time.Now())
 	for _, pid := range Children(c.workers[name].init()) {
 		if line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)); strings.HasPrefix(string(line), Nomad+"\x00agent") {
 			c.must(syscall.Kill(pid, syscall.SIGKILL))

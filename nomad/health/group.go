@@ -119,6 +119,9 @@ func (g *group) works(alloc structs.AllocStub) bool {
 	if alloc.Status != structs.AllocRunning || g.Outages.Of(alloc.NodeID).Lost() || g.hindrance(alloc).Kind != "" {
 		return false
 	}
+	if alloc.Stopping && g.hasStopped(alloc) {
+		return false
+	}
 	if stalled := g.stalled[alloc.ID]; g.claims[alloc.ID] == nil {
 		outdated := slices.ContainsFunc(g.volumesOf(alloc), func(key structs.Key) bool {
 			volume := g.View.Volume(key)
@@ -127,6 +130,26 @@ func (g *group) works(alloc structs.AllocStub) bool {
 		return !outdated && (stalled == nil || !stalled.Ghost())
 	}
 	return true
+}
+
+// hasStopped is for one that was told to stop and reads as running, which it does for good if its client has told of its end to servers that have forgotten that.
+func (g *group) hasStopped(alloc structs.AllocStub) bool {
+	spec := g.spec
+	if claim := g.claims[alloc.ID]; claim != nil {
+		spec = claim.Alloc.Group
+	}
+	return g.stopIsOverdue(spec, alloc.EndedAt) || slices.ContainsFunc(g.volumesOf(alloc), func(key structs.Key) bool {
+		volume := g.View.Volume(key)
+		if volume == nil || !g.Storage(volume.Disk.Plugin).Exclusive {
+			return false
+		}
+		listing, host := g.View.Listing(volume.Disk.Plugin), g.View.Host(g.View.Node(alloc.NodeID), volume.Disk.Plugin)
+		return listing.TakenAt.After(alloc.StartedAt) && listing.Lacks(structs.Attachment{Disk: volume.Disk, Host: host})
+	})
+}
+
+func (a *assessment) stopIsOverdue(spec structs.Group, changed time.Time) bool {
+	return !spec.StopUnbounded && a.Now.Sub(changed) > spec.StopTime+decide.ClientGrace
 }
 
 func (g *group) volumesOf(alloc structs.AllocStub) []structs.Key {

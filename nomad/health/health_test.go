@@ -57,6 +57,11 @@ func (r *region) end(status structs.AllocStatus) {
 	r.allocs[0].Status, r.allocs[0].EndedAt, r.volume.Claims = status, now.Add(-5*time.Minute), nil
 }
 
+func (r *region) stop(at time.Time) {
+	r.allocs[0].Stopping, r.allocs[0].EndedAt = true, at
+	r.volume.Claims[0].Alloc.Stopping, r.volume.Claims[0].Alloc.ModifyTime = true, at
+}
+
 func (r *region) lose() {
 	r.nodes[0].Status, r.nodes[0].Outage, r.nodes[0].TimedOut, r.nodes[0].StatusTime = structs.NodeDown, 1, true, now.Add(-time.Minute)
 	r.allocs[0].Status, r.allocs[0].Stopping = structs.AllocLost, true
@@ -95,13 +100,14 @@ func TestRows(t *testing.T) {
 		// want is the state, the cause and the age.
 		want string
 	}{
-		"a service":            {func(*region) {}, "writing  1h0m0s"},
-		"one that is stopping": {func(r *region) { r.volume.Claims[0].Alloc.Stopping = true }, "writing  1h0m0s"},
-		"one with no claim":    {func(r *region) { r.volume.Claims = nil }, "writing  1h0m0s"},
-		"a stopped job":        {func(r *region) { r.job.Stopped = true }, ""},
-		"a count of none":      {func(r *region) { r.job.Groups[0].Count = 0 }, ""},
-		"a periodic parent":    {func(r *region) { r.job.Launcher, r.job.Dormant, r.allocs, r.volume.Claims = true, true, nil, nil }, ""},
-		"a batch that is done": {func(r *region) { r.job.Service = false; r.end(structs.AllocComplete) }, ""},
+		"a service":                      {func(*region) {}, "writing  1h0m0s"},
+		"one that is stopping":           {func(r *region) { r.stop(now) }, "writing  1h0m0s"},
+		"one that never reports its end": {func(r *region) { r.stop(now.Add(-time.Minute)) }, "down claimed 0s"},
+		"one with no claim":              {func(r *region) { r.volume.Claims = nil }, "writing  1h0m0s"},
+		"a stopped job":                  {func(r *region) { r.job.Stopped = true }, ""},
+		"a count of none":                {func(r *region) { r.job.Groups[0].Count = 0 }, ""},
+		"a periodic parent":              {func(r *region) { r.job.Launcher, r.job.Dormant, r.allocs, r.volume.Claims = true, true, nil, nil }, ""},
+		"a batch that is done":           {func(r *region) { r.job.Service = false; r.end(structs.AllocComplete) }, ""},
 		"a batch that failed on its volume": {func(r *region) {
 			r.end(structs.AllocFailed)
 			r.job.Service, r.job.Dormant, r.allocs[0].VolumeError = false, true, "no mount"

@@ -55,8 +55,8 @@ func LacksController(plan *decide.Plan, plugin *structs.Plugin) bool {
 	return plugin.ControllerRequired || plan.View.Memory.Plugins[plugin.ID].Attaches || plan.View.Usage(plugin.ID).Counts.ControllersExpected > 0
 }
 
-// Passing are the holds that end within moments when a job is stopped or moved in the usual way.
-var Passing = []decide.Reason{decide.Stopping, decide.Grace, decide.TasksAlive, decide.Asking, decide.Unsettled, decide.Moving, decide.NeedsListing}
+// passing are the holds that end within moments when a job is stopped or moved in the usual way.
+var passing = []decide.Reason{decide.Stopping, decide.Grace, decide.TasksAlive, decide.Asking, decide.Unsettled, decide.Moving, decide.NeedsListing}
 
 // caseEnds is zero for a case that would stay as it is.
 func (a *assessment) caseEnds(c *decide.Case) time.Time {
@@ -73,7 +73,8 @@ func (a *assessment) caseEnds(c *decide.Case) time.Time {
 			last = structs.Latest(last, a.caseEnds(blocker))
 		}
 		return last
-	case slices.Contains(Passing, c.Reason):
+	case c.Reason == decide.Stopping && a.stopIsOverdue(c.Claim.Alloc.Group, c.Claim.Alloc.ModifyTime):
+	case slices.Contains(passing, c.Reason):
 		return structs.Latest(c.Until, a.soonIf(true))
 	case !a.watched:
 	case c.Reason == decide.AwaitsFence:
