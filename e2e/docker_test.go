@@ -55,7 +55,7 @@ func TestFailoverWithADriverThatWeDidNotWrite(t *testing.T) {
 		c.Equal(victim, c.AwaitAlloc("db", "running").NodeName)
 		watcher := c.watchFences(askOnly)
 		c.PowerOff(victim)
-		c.AwaitLog(watcher, "every volume of the node is in use again")
+		c.AwaitLog(watcher, "no job of the node is down any more")
 		c.Equal(survivor, c.AwaitAlloc("db", "running").NodeName)
 		c.Equal(1, c.Claims("db"))
 	})

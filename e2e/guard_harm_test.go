@@ -109,7 +109,8 @@ func TestGuardLeavesTheAgentsSigningKeyOnRecord(t *testing.T) {
 func TestAPausedTaskGivesItsLockUp(t *testing.T) {
 	scenario(t, guarded(), func(c *lab) {
 		job, lockless := db, jobs.Writer{Name: "web", Volume: "web", Prefer: victim, Only: victim}
-		job.Keeps = true
+		// Nothing outside the replacement shows that it waits for a lock.
+		job.Keeps, c.unknowable = true, true
 		c.startOnShare(job)
 		c.run(lockless)
 		c.Watch("")
