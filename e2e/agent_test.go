@@ -82,7 +82,7 @@ func TestStandsInForNomad(t *testing.T) {
 			c.ElementsMatch(want, strings.Fields(c.Run(cluster.Command{Argv: []string{cluster.Product}, Env: []string{"COMP_LINE=" + line}}).Stdout))
 		}
 		for _, name := range []string{
-			"agent", "csi", "csi config validate", "csi config reload", "csi history", "csi protection", "csi notify", "csi watch", "csi doctor", "csi pause", "csi resume", "node out-of-service", "plugin deregister", "plugin status",
+			"agent", "csi", "csi config validate", "csi config reload", "csi status", "csi history", "csi protection", "csi notify", "csi watch", "csi doctor", "csi pause", "csi resume", "node out-of-service", "plugin deregister", "plugin status",
 			"volume create", "volume delete", "volume detach", "volume register", "volume status", "volume validate",
 		} {
 			help := c.Ours(append(strings.Fields(name), "-help")...)

@@ -121,7 +121,7 @@ func TestDoctorFixesWhatTheWatcherWould(t *testing.T) {
 		c.Register(cluster.Volume{ID: "late"})
 		c.Submit(jobs.Writer{Name: "rival", Volume: "db"})
 		c.AwaitBlocked("rival")
-		c.exits(2, c.Ours("csi", "doctor"), `job eval -namespace default 'it'"'"'s-early'`, `Job "rival" is blocked on volume "db"`)
+		c.exits(2, c.Ours("csi", "doctor"), `job eval -namespace default 'it'"'"'s-early'`, `Job "rival" is down: job "db" has its volume`)
 		c.StopJob("rival")
 
 		c.killVictim("db")

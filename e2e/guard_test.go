@@ -304,7 +304,7 @@ func TestGuardGivesUpALockAtItsPauseLimit(t *testing.T) {
 		c.Partition(victim)
 		c.AwaitAlloc("db", "lost")
 		c.AwaitAlloc("db", "running")
-		c.Contains(c.Ours("csi", "doctor").Output(), "keeps its file locks")
+		c.Contains(c.Ours("csi", "doctor", "-verbose").Output(), "keeps its file locks")
 		c.AwaitWriter("db", survivor)
 		c.AwaitGuardLog(victim, "longer than pause_limit")
 		first, _ := c.FirstWrite("db", survivor, time.Time{})
@@ -344,7 +344,7 @@ func TestGuardIsPutOnRestartedAndTakenOff(t *testing.T) {
 		}
 		c.startOnShare(db)
 		before := c.lastLine()
-		c.succeeds(c.Ours("csi", "doctor"), "Run the guard")
+		c.succeeds(c.Ours("csi", "doctor", "-verbose"), "Run the guard")
 
 		guard := func(settings string, flags ...string) []string {
 			return c.On(victim, append([]string{cluster.Product, "csi", "guard", "-config", c.GuardConfig(victim, settings)}, flags...)...)

@@ -165,7 +165,7 @@ type lab struct {
 	expected []checker.Harm
 	// anyDamage is for a race of stock's, whose harm goes on growing.
 	anyDamage bool
-	// unknowable is for a fault that nothing in the scenario could see, such as a task that waits for a file lock.
+	// unknowable is for a scenario whose journals show what the status cannot go by, such as a task that waits for a file lock.
 	unknowable bool
 }
 

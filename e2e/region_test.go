@@ -19,7 +19,7 @@ func TestCommandsReachAnotherRegion(t *testing.T) {
 		c.AwaitAlloc("logs", "lost")
 
 		c.succeeds(c.Ours("csi", "doctor", "-address", farAway), "No faults in 0 volumes")
-		c.exits(2, c.Ours("csi", "doctor", "-address", farAway, "-region", "global"), `volume "db"`)
+		c.exits(2, c.Ours("csi", "doctor", "-address", farAway, "-region", "global"), `Job "db" is down`)
 		// The watcher's eager rules are for its own region.
 		c.fails(c.viaWatcher(cluster.Product, "volume", "detach", "-region", "global", "db"), "no timer runs")
 		c.succeeds(c.viaWatcher(cluster.Product, "volume", "detach", "-region", "global", "-force", "-yes", "db", victim), "these other claims", `"logs"`)

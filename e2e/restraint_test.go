@@ -49,6 +49,7 @@ func TestPoststopTaskKeepsItsDisk(t *testing.T) {
 	scenario(t, twoWorkers, func(c *lab) {
 		c.RunPlugin(survivor)
 		watcher := c.Watch(eager)
+		c.unknowable = true // the job is down, and the journals have its poststop task's lines
 		c.run(jobs.Writer{Name: "db", Volume: "db", Prefer: victim, FailAfter: 2 * time.Second, Poststop: 25 * time.Second})
 		c.AwaitAlloc("db", "failed")
 		c.AwaitLog(watcher, "reason=tasks-alive")
