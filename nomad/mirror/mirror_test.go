@@ -92,3 +92,27 @@ func TestReportsShareTheirReadsAndLetAReleaseGoFirst(t *testing.T) {
 }
 
 func (*emptyRegion) Jobs(context.Context) (map[structs.Key]uint64, error) { return nil, nil }
+
+// guardedRegion has one node, whose index never moves.
+type guardedRegion struct {
+	emptyRegion
+	duty structs.Duty
+}
+
+func (*guardedRegion) Nodes(context.Context) (map[structs.NodeID]uint64, error) {
+	return map[structs.NodeID]uint64{"n1": 1}, nil
+}
+
+func (r *guardedRegion) Node(_ context.Context, id structs.NodeID) (*structs.Node, error) {
+	return &structs.Node{ID: id, Status: structs.NodeReady, ModifyIndex: 1, Duty: r.duty, Hosts: map[string]structs.HostID{"nfs": "h"}}, nil
+}
+
+func TestAGuardsDutyIsFollowed(t *testing.T) {
+	region := &guardedRegion{duty: structs.DutyIdle}
+	m := New(region)
+	require.NoError(t, m.Refresh(t.Context(), Nodes))
+	region.duty = structs.DutyGuards
+	view, err := m.Read(t.Context(), Reports)
+	require.NoError(t, err)
+	require.Equal(t, structs.DutyGuards, view.Node("n1").Duty)
+}

@@ -33,7 +33,7 @@ func (r *refresh) readNodeList(ctx context.Context) error {
 }
 
 // readReports always takes the nodes whose observers a step may rest on, and for its own scope all that
-// have an observer or could use one.
+// have an observer or could use one. A guard's duty comes the same way, in an event that moves no index of the node's.
 func (r *refresh) readReports(ctx context.Context) error {
 	holds := map[structs.NodeID]bool{}
 	if r.scope&Reports != 0 {
@@ -55,7 +55,7 @@ func (r *refresh) readReports(ctx context.Context) error {
 	read, err := readAll(ctx, ids, r.source.Node)
 	for id, node := range read {
 		// Any other change is left to the list, which has the claims of a fallen node read along with it.
-		if old := r.before.Nodes[id]; node != nil && !node.Silent() && !reflect.DeepEqual(old.Report, node.Report) {
+		if old := r.before.Nodes[id]; node != nil && !node.Silent() && (old.Duty != node.Duty || !reflect.DeepEqual(old.Report, node.Report)) {
 			r.change(func(txn *state.Txn) { txn.PutNode(node) })
 		}
 	}
