@@ -211,3 +211,17 @@ func TestAPageOfTheLastReleaseStillReads(t *testing.T) {
 	require.InDelta(t, 2, Stories(page.Entries, doctor.Everyone{}, Filter{Volume: map[string]bool{"web": true}}, time.Now())[0].OutageSeconds, 0)
 	require.Empty(t, NewLedger(page.Entries).Open)
 }
+
+func TestAReminderThatIsDatedAfterTheEndOpensNothing(t *testing.T) {
+	began := time.Now().Add(-time.Hour)
+	at := func(seconds time.Duration, kind structs.EntryKind) structs.Entry {
+		occasion := structs.Occasion{Kind: kind, NodeID: pi.ID, Namespace: "default"}
+		return structs.Entry{At: began.Add(seconds * time.Second), Occasion: occasion, Jobs: []string{"db"}, Volumes: []string{"data"}}
+	}
+	entries := []structs.Entry{at(0, structs.EntrySilent), at(26, structs.EntryRunsAgain), at(30, structs.EntryJobDown)}
+	require.Empty(t, NewLedger(entries).Open)
+	stories := Stories(entries, doctor.Everyone{}, Filter{}, time.Now())
+	require.Len(t, stories, 1)
+	require.False(t, stories[0].Ongoing)
+	require.InDelta(t, 26, stories[0].OutageSeconds, 0.01)
+}

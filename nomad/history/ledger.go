@@ -49,9 +49,11 @@ func jobsOf(entry structs.Entry) (jobs []structs.Key) {
 	return jobs
 }
 
-func opens(kind structs.EntryKind) bool {
-	return kind == structs.EntrySilent || kind == structs.EntryJobDown
+// opens leaves out the reminder of a node's outage: Nomad can report a start so late that the reminder is dated after the end.
+func opens(entry structs.Entry) bool {
+	return entry.Kind == structs.EntrySilent || entry.Kind == structs.EntryJobDown && entry.NodeID == ""
 }
+
 func closes(kind structs.EntryKind) bool {
 	return kind == structs.EntryRunsAgain || kind == structs.EntryJobStopped
 }
@@ -70,7 +72,7 @@ func (l Ledger) apply(entry structs.Entry) {
 		case closes(entry.Kind):
 			delete(l.Open, job)
 			l.Closed[job] = entry.At
-		case opens(entry.Kind):
+		case opens(entry) || open && entry.Kind == structs.EntryJobDown:
 			if !open {
 				if incident.Since = entry.At; entry.NodeID != "" {
 					incident.Node = &structs.Node{ID: entry.NodeID, Name: entry.NodeName}

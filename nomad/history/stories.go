@@ -76,7 +76,7 @@ func (g *gatherer) take(entry structs.Entry) {
 	for _, job := range jobsOf(entry) {
 		s := g.owner[job]
 		switch {
-		case s == nil && !opens(entry.Kind):
+		case s == nil && !opens(entry):
 			continue
 		case s == nil:
 			if opened == nil {
@@ -147,7 +147,7 @@ func (s *story) time(telling *api.Story, filter Filter, now time.Time) {
 		for _, id := range entry.Volumes {
 			if !filter.takesVolume(id) {
 				continue
-			} else if opens(entry.Kind) {
+			} else if opens(entry) {
 				out[id] = true
 			} else if closes(entry.Kind) {
 				delete(out, id)
