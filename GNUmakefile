@@ -21,10 +21,11 @@ test:
 	@$(MAKE) --no-print-directory test-unit test-e2e
 
 # The race detector makes a simulation ten times slower, and needs few histories.
+# With more than one processor it can crash when two timers of a synctest bubble are due at once.
 SIMULATIONS := ./nomad/simtest ./client/guard
 test-unit:
-	go test -race $$(go list ./... | grep -vE '/(e2e|nomad/simtest|client/guard)$$')
-	go test -race $(SIMULATIONS) -run 'Simulation' -sim.histories 6
+	go test -race -cpu 1 $$(go list ./... | grep -vE '/(e2e|nomad/simtest|client/guard)$$')
+	go test -race -cpu 1 $(SIMULATIONS) -run 'Simulation' -sim.histories 6
 	GOGC=400 go test $(SIMULATIONS)
 
 test-e2e:
