@@ -106,7 +106,7 @@ func TestStoriesOfADeadNode(t *testing.T) {
 		s.Start(2, Job{Plugin: plugin, Strict: true})
 		s.StartWatcher()
 		s.Dies(s.Victim)
-		s.Pass(time.Minute) // for the listings' budget to fill
+		s.Pass(100 * time.Second) // for the listings' budget to fill
 		s.PurgeNodes(s.Victim)
 		s.AllRunWithin(70 * time.Second)
 		s.Equal(2, s.Detaches)
