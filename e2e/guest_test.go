@@ -112,14 +112,15 @@ func TestGuestIsResetIfItsGuardIsKilled(t *testing.T) {
 		r.runOn(true, "smb")
 		watcher := r.Watch("")
 		r.resetsInTime(func() {
-			// This is the worst moment: the close feeds the watchdog, and so would that of each guard that started after it.
-			time.Sleep(7 * time.Second)
-			r.sh(`(while :; do killall -9 nomad-csi; sleep 1; done) >/dev/null 2>&1 &`)
+			// Each close feeds the watchdog. The last comes just before the pause, and no guard is back after it.
+			time.Sleep(6 * time.Second)
+			r.sh(`(for i in 1 2 3; do killall -9 nomad-csi; sleep 1; done; mount --bind /dev/null /usr/bin/nomad-csi; killall -9 nomad-csi) >/dev/null 2>&1 &`)
 		})
 		// An armed guard frees even a strict job's volume.
 		r.AwaitLog(watcher, "evidence=guard took")
 		r.Link.Set(cluster.Up)
-		r.awaitNodeEvent(r.nodeID, "guard reset this machine")
+		// Only if the device fires before softdog does it say so.
+		r.awaitNodeEvent(r.nodeID, "reset this machine")
 	})
 }
 
@@ -194,7 +195,8 @@ func TestGuestIsNotResetForVolumesThatCannotBeFlushed(t *testing.T) {
 		r.SlowExt4(3)
 		stall(syscall.SIGSTOP)
 		r.Link.Set(cluster.Silent)
-		r.awaitSaid(saysProven, 2)
+		r.Await("the proof", func() bool { return strings.Count(r.Console.Log(), saysProven) == 2 || len(r.Fired()) > 0 })
+		r.Empty(r.Fired())
 		r.Contains(r.Console.Log(), `volume "ext4" could not be flushed in time`)
 		stall(syscall.SIGCONT)
 		r.SlowExt4(1)

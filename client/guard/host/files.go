@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -67,13 +68,24 @@ func (c *census) holdingsAt(link string) (paths []string) {
 
 // holdingsOn goes by the file's name where the machine has the same file system mounted for itself.
 func (c *census) holdingsOn(major, minor uint32, name string) (paths []string) {
-	device := lease.DeviceID(fmt.Sprintf("%d:%d", major, minor))
+	device := deviceID(major, minor)
 	for _, holding := range c.byDevice[device] {
 		if !c.machines[device] || isWithin(name, holding.Path) {
 			paths = append(paths, holding.Path)
 		}
 	}
 	return paths
+}
+
+func deviceID(major, minor uint32) lease.DeviceID {
+	return lease.DeviceID(fmt.Sprintf("%d:%d", major, minor))
+}
+
+// linksOf lists the links in /proc to what a process has open or mapped.
+func linksOf(pid int) []string {
+	open, _ := filepath.Glob(procs.Path(pid, "fd/*")) // the patterns are valid
+	mapped, _ := filepath.Glob(procs.Path(pid, "map_files/*"))
+	return append(open, mapped...)
 }
 
 func (c *census) mappedBy(pid int) (paths []string, err error) {

@@ -143,8 +143,10 @@ func merged(read, earlier []lease.Holding) []lease.Holding {
 func (h *Host) Do(work lease.Work) (none lease.Survey, err error) {
 	switch work.Verb {
 	case lease.WriteBack:
+		h.trickle(work.Holdings[0])
 		return none, h.writeBack(work.Holdings[0])
 	case lease.Flush:
+		h.trickle(work.Holdings[0])
 		return h.flush(work.Holdings[0])
 	case lease.Unseal:
 		return h.unseal(work)
