@@ -11,7 +11,7 @@ GUESTS ?= 4
 RELEASES := 1.3.14 1.4.9 1.5.6 1.6.3 1.7.7 1.9.7 1.11.3
 E2E = go test ./e2e -count=1 -parallel $(PARALLEL)
 
-.PHONY: build test test-unit test-e2e test-bed bench-bed test-guest soak-guard test-upgrade test-package lint lint-ui ui demo dev sim sim-mutants sim-guards soak compare repeat bench e2e-matrix e2e-stock dist clean
+.PHONY: build test test-unit test-e2e test-bed bench-bed test-guest soak-guard test-upgrade test-package lint lint-ui ui demo dev sim sim-mutants sim-guards soak compare repeat bench e2e-matrix e2e-stock package dist clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o bin/nomad-csi .
@@ -124,8 +124,11 @@ e2e-matrix: build
 e2e-stock:
 	@set -o pipefail; STOCK_REPORT=1 $(E2E) -timeout 30m -run 'TestStock$$/($(RUN))' -v | grep -vE '^ *(=== |--- PASS)'
 
+package:
+	deploy/package.sh here
+
 dist:
-	deploy/package.sh
+	deploy/package.sh all
 
 clean:
 	rm -rf bin dist

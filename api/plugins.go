@@ -50,6 +50,8 @@ type Plugin struct {
 	References        []PluginReference
 	// Stale means that nothing live refers to it.
 	Stale bool
+	// Drills has its last of each fault.
+	Drills []DrillResult `json:",omitempty"`
 }
 
 // Plugins returns the plugin with this ID or, if there is none, all whose IDs start with it.

@@ -82,6 +82,8 @@ func (v VolumeProtection) Protected() bool { return v.Worst() == OutcomeMoves &&
 // Protection is the volumes that are in use or stuck, worst first.
 type Protection struct {
 	Volumes []VolumeProtection
+	// Drills has each plugin's last of each fault.
+	Drills []DrillResult `json:",omitempty"`
 	// Blind says why there may be more than the token can see.
 	Blind string `json:",omitempty"`
 }

@@ -113,6 +113,7 @@ func (c *csiProtection) print(protection *api.Protection) {
 	for _, answer := range answers {
 		c.explain(answer, slices.Compact(volumes[answer]))
 	}
+	c.printDrills(protection)
 	if protection.Blind != "" {
 		c.ui.warn("%s", doctor.Sentence(protection.Blind))
 	}
@@ -121,6 +122,23 @@ func (c *csiProtection) print(protection *api.Protection) {
 		total += fmt.Sprintf(" and %d stuck", stuck)
 	}
 	c.ui.say("%s, %d not protected.", total, unprotected)
+}
+
+// printDrills has a line for each plugin that is in use, or has been drilled.
+func (c *csiProtection) printDrills(protection *api.Protection) {
+	rows, drilled := [][]string{{"Plugin", "Last drill", "Fault", "Result"}}, map[string]bool{}
+	for _, d := range protection.Drills {
+		drilled[d.PluginID], rows = true, append(rows, []string{d.PluginID, d.At.Local().Format("2006-01-02 15:04"), string(d.Fault), doctor.DrillClause(d)})
+	}
+	for _, v := range protection.Volumes {
+		if !drilled[v.PluginID] {
+			drilled[v.PluginID], rows = true, append(rows, []string{v.PluginID, "never", "-", `not proven: see "nomad-csi csi drill -help"`})
+		}
+	}
+	if len(rows) > 1 {
+		c.ui.table(c.ui.out, rows)
+		c.ui.say("")
+	}
 }
 
 func differsAsLeader(v api.VolumeProtection) bool {

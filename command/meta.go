@@ -50,13 +50,14 @@ type meta struct {
 	dryRun     bool
 	// runsStock marks a command that hands its work to the stock binary.
 	runsStock bool
+	// quiet leaves out which config is read.
+	quiet bool
 	// session, if set, is used in place of a new one.
 	session *session
 }
 
 func (m *meta) flagSet() *flag.FlagSet {
-	flags := flag.NewFlagSet("", flag.ContinueOnError)
-	flags.SetOutput(io.Discard)
+	flags := m.ui.flagSet()
 	for name, value := range map[string]*string{
 		"address": &m.connection.Address, "region": &m.connection.Region, "token": &m.connection.Token,
 		"ca-cert": &m.connection.CAFile, "ca-path": &m.connection.CAPath, "tls-server-name": &m.connection.ServerName,
@@ -64,12 +65,17 @@ func (m *meta) flagSet() *flag.FlagSet {
 	} {
 		flags.StringVar(value, name, "", "")
 	}
-	for name, value := range map[string]*bool{
-		"tls-skip-verify": &m.connection.SkipVerify, "insecure": &m.connection.SkipVerify,
-		"no-color": &m.ui.noColor, "force-color": &m.ui.forceColor,
-	} {
-		flags.BoolVar(value, name, false, "")
-	}
+	flags.BoolVar(&m.connection.SkipVerify, "tls-skip-verify", false, "")
+	flags.BoolVar(&m.connection.SkipVerify, "insecure", false, "")
+	return flags
+}
+
+// flagSet has the flags that every command takes.
+func (c *console) flagSet() *flag.FlagSet {
+	flags := flag.NewFlagSet("", flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	flags.BoolVar(&c.noColor, "no-color", false, "")
+	flags.BoolVar(&c.forceColor, "force-color", false, "")
 	return flags
 }
 

@@ -38,6 +38,8 @@ type service interface {
 	History(context.Context, api.HistoryFilter) (*api.History, error)
 	Notify(ctx context.Context, name string) ([]api.Delivery, error)
 	Fix(context.Context) (*api.Report, error)
+	CheckDrill(ctx context.Context, node string, fault api.DrillFault) (*api.DrillTarget, error)
+	RecordDrill(ctx context.Context, node string, result api.DrillResult) (*api.DrillResult, error)
 }
 
 // session is a command's way to a cluster.
@@ -62,6 +64,9 @@ func (m *meta) connect(ctx context.Context) (*session, error) {
 		return nil, err
 	}
 	connection := m.connectionWith(file.Nomad)
+	if connection.Address == "" {
+		connection = connection.Or(localAgent(file))
+	}
 	nomad, err := rpc.New(connection)
 	if err != nil {
 		return nil, err
@@ -88,16 +93,27 @@ func (m *meta) connect(ctx context.Context) (*session, error) {
 				return s, nil
 			}
 		}
-		nomad = cmp.Or(withAgentsCertificate(ctx, connection), nomad)
+		nomad = cmp.Or(withAgentsCertificate(ctx, file, connection), nomad)
 	}
 	operator := agent.OneOff(nomad, file)
 	operator.Namespace, operator.DryRun = namespace, m.dryRun
 	return &session{operator, &operator.Namespace, nomad}, nil
 }
 
+// localAgent is the way to this machine's agent, for a user who may read its config and its certificate.
+func localAgent(file *config.Config) rpc.Config {
+	local, _ := file.LocalAgent() // what cannot be read is no agent
+	own, err := local.Connection()
+	if _, unusable := rpc.New(own); err != nil || unusable != nil || !local.IsServer() && !local.IsClient() {
+		return rpc.Config{}
+	}
+	own.RPCAddress = "" // any server will do, and this one may be down
+	return own
+}
+
 // withAgentsCertificate is nil unless this machine's agent has one that may be read, and that the cluster takes.
-func withAgentsCertificate(ctx context.Context, connection rpc.Config) *rpc.Client {
-	local, _ := config.LocalAgent() // with no agent there is no certificate
+func withAgentsCertificate(ctx context.Context, file *config.Config, connection rpc.Config) *rpc.Client {
+	local, _ := file.LocalAgent() // with no agent there is no certificate
 	own, _ := local.Connection()
 	connection.CertFile, connection.KeyFile = own.CertFile, own.KeyFile
 	if nomad, err := rpc.New(connection); own.CertFile != "" && err == nil && nomad.HTTPAnswers(ctx) {
@@ -114,17 +130,24 @@ func (m *meta) loadConfig() (*config.Config, error) {
 	case !unnamed:
 		return file, err
 	case errors.Is(err, fs.ErrPermission):
-		m.ui.note("Going without %s, which this user may not read.", path)
+		m.noteOnce("Going without %s, which this user may not read.", path)
 		return config.Load("")
 	case err != nil:
 		return nil, err
 	}
-	m.ui.note("Using the config %s.", path)
+	m.noteOnce("Using the config %s.", path)
 	// Its token and certificates are for this machine's cluster, and the operator may be at work on another.
 	if address := m.connection.Or(rpc.FromEnvironment()).Address; !isLoopback(address) && !sameAddress(address, file.Nomad.Address) {
 		file.Nomad = rpc.Config{}
 	}
 	return file, nil
+}
+
+func (m *meta) noteOnce(format, path string) {
+	if !m.quiet {
+		m.ui.note(format, path)
+	}
+	m.quiet = true
 }
 
 func isLoopback(address string) bool {

@@ -28,7 +28,14 @@ var getBedTools = sync.OnceValue(func() error {
 	if sandbox.Inside() {
 		return nil
 	}
-	return bed.GetTools(tools.Dir)
+	return bed.GetPackage("..", tools.Dir)
+})
+
+var getEBS = sync.OnceValue(func() error {
+	if sandbox.Inside() {
+		return nil
+	}
+	return bed.GetEBS(tools.Dir)
 })
 
 // ward is a bed under test.
@@ -95,6 +102,7 @@ func (b ward) forecast(victim *bed.Machine, cutOff bool) map[bed.Kind]float64 {
 
 // Nomad alone would wait five minutes here, which is longer than the test does.
 func TestBedLeaderLosesPowerUnderAJobOnEBS(t *testing.T) {
+	require.NoError(t, getEBS())
 	onBed(t, bed.Options{Fenced: true}, func(b ward) {
 		b.RunPlugins(bed.EBS)
 		leader := b.Leader()
@@ -105,7 +113,7 @@ func TestBedLeaderLosesPowerUnderAJobOnEBS(t *testing.T) {
 		first := b.awaitMove(bed.EBS, leader)
 		b.awaitLog(b.Leader(), "purged a node that is off")
 
-		taker := b.Machines[slices.IndexFunc(b.Machines, func(m *bed.Machine) bool { return m.Name == first.Node })]
+		taker := b.Named(first.Node)
 		journals := b.Journals(bed.EBS)
 		data, _ := filepath.Glob(taker.Path("/opt/nomad/client/csi/node/ebs/per-alloc/" + first.Alloc + "/*/*/data"))
 		b.Len(data, 1)
@@ -188,7 +196,7 @@ func TestBedDockerJobOutlivesItsMountAndItsMachine(t *testing.T) {
 			b.Await("the job to leave the leader", func() bool { return len(b.Journals(bed.Disk)) == 3 })
 		}
 		holder := b.AwaitAlloc(string(bed.Disk), nomad.AllocClientStatusRunning).NodeName
-		victim = b.Machines[slices.IndexFunc(b.Machines, func(m *bed.Machine) bool { return m.Name == holder })]
+		victim = b.Named(holder)
 		writers := len(b.Journals(bed.Disk))
 		victim.PowerOff()
 		b.Await("the job to move", func() bool { return len(b.Journals(bed.Disk)) > writers })

@@ -150,6 +150,7 @@ func (f bedFault) compare(b ward, victim *bed.Machine) {
 
 // Even idle beds slow Docker's start, which is much of these times, so the waves are small.
 func BenchmarkBedFence(b *testing.B) {
+	require.NoError(b, getEBS())
 	for _, f := range append(bedFaults[:2:2], bedFault{name: "leader-ebs", leader: true, kinds: []bed.Kind{bed.EBS}}) {
 		b.Run(f.name, func(b *testing.B) { measure(b, 2, f.trial(b, bed.Options{Fenced: true})) })
 	}

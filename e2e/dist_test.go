@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
@@ -35,10 +34,12 @@ func TestPackagesRunTheDemoOutsideTheCheckout(t *testing.T) {
 	output(t, `"$1/usr/bin/nomad-csi" csi config validate "$1/etc/nomad-csi/config.hcl"`, root)
 	require.Contains(t, output(t, `. "$1/usr/share/bash-completion/completions/nomad-csi"; complete -p nomad-csi`, root), "-C")
 
-	t.Setenv("NOMAD_CSI_BINARY", root+"/usr/bin/nomad-csi")
-	require.Contains(t, output(t, "make -C .. demo"), "One writer")
+	deb, err := filepath.Abs(released(t, "*_"+runtime.GOARCH+".deb"))
+	require.NoError(t, err)
+	t.Setenv("NOMAD_CSI_PACKAGE", deb)
+	require.Contains(t, output(t, "make -C .. demo"), "PASSED")
 	output(t, dpkg+"-P nomad-csi", root)
-	require.NoFileExists(t, os.Getenv("NOMAD_CSI_BINARY"))
+	require.NoFileExists(t, root+"/usr/bin/nomad-csi")
 }
 
 func TestPackagesForARMRunAndTheRPMsMatch(t *testing.T) {

@@ -18,7 +18,7 @@ test)
   needs+=(/usr/sbin/fence_dummy:fence-agents script:bsdutils gcc:gcc /usr/include/stdio.h:libc6-dev nft:nftables ss:iproute2
     systemd-analyze:systemd chromium:chromium)
   ;;
-test-bed) needs+=(/lib/systemd/systemd:systemd /sbin/mkfs.ext4:e2fsprogs setpriv:util-linux) ;;
+demo | test-bed) needs+=(/lib/systemd/systemd:systemd /sbin/mkfs.ext4:e2fsprogs setpriv:util-linux ip:iproute2 pgrep:procps sudo:sudo curl:curl) ;;
 test-guest)
   needs+=(qemu-system-x86_64:qemu-system-x86 smbd:samba ganesha.nfsd:nfs-ganesha cpio:cpio depmod:kmod debugfs:e2fsprogs
     /usr/lib/x86_64-linux-gnu/ganesha/libfsalvfs.so:nfs-ganesha-vfs)
@@ -38,6 +38,7 @@ fi
 # The tests unpack Docker and Podman from Debian's packages, which takes current lists.
 lacks_docker=
 [ "$purpose" != test ] || [ -d "$cache/debian/podman" ] || lacks_docker="Docker Podman"
+[ "$purpose" != demo ] || [ -d "$cache/debian/docker" ] || lacks_docker=Docker
 [ -n "${missing[*]}$lacks_docker" ] || exit 0
 
 if ! command -v apt-get >/dev/null; then

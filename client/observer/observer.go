@@ -1,8 +1,9 @@
 // Package observer looks at a client's CSI mounts and processes, and tells the servers what only the
-// node can know. It changes nothing on the machine, and sends no heartbeat.
+// node can know. It sends no heartbeat, and changes nothing on the machine but for a drill's partition.
 package observer
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"reflect"
@@ -44,15 +45,24 @@ type Nomad interface {
 	Report(ctx context.Context, server, message string, report structs.Report) error
 }
 
+// Cutter stages a drill's partition.
+type Cutter interface {
+	// Accept is true only once for an order.
+	Accept(structs.CutOrder) bool
+	Cut(ctx context.Context, length time.Duration) error
+}
+
 // Observer keeps the report on its node's record true.
 type Observer struct {
 	Machine Machine
 	Nomad   Nomad
+	Cutter  Cutter
 	Log     hclog.Logger
 
 	troubles []structs.Trouble
 	uses     []Use
 	answer   structs.Answer
+	cut      structs.CutReport
 	// unlisted holds since when the servers have not listed each allocation that uses a volume.
 	unlisted map[string]time.Time
 }
@@ -130,16 +140,35 @@ func (o *Observer) check(ctx context.Context, server string) error {
 			o.answer.Question = node.Question
 		}
 	}
-	report := structs.Report{Troubles: slices.Concat(o.troubles, forgotten), Answer: o.answer}
+	cuts := o.takeOrder(node.Cut)
+	report := structs.Report{Troubles: slices.Concat(o.troubles, forgotten), Answer: o.answer, Cut: o.cut}
 	if reflect.DeepEqual(node.Report, &report) {
 		return unanswered
 	}
 	message := describe(report)
-	if err := o.Nomad.Report(ctx, server, message, report); err != nil {
-		return err
+	if cuts {
+		message = fmt.Sprintf("nomad-csi cuts this node off from the servers for %s, for a drill", node.Cut.For)
 	}
-	o.Log.Info("reported", "event", hclog.Quote(message))
-	return unanswered
+	if err = o.Nomad.Report(ctx, server, message, report); err == nil {
+		o.Log.Info("reported", "event", hclog.Quote(message))
+	}
+	// The report goes first, since nothing gets out afterwards.
+	if cuts && err == nil {
+		err = o.Cutter.Cut(ctx, node.Cut.For)
+	}
+	if cuts && err != nil {
+		o.cut.Failure = err.Error()
+	}
+	return cmp.Or(err, unanswered)
+}
+
+// takeOrder reports whether the node is to cut itself off now.
+func (o *Observer) takeOrder(order structs.CutOrder) bool {
+	if !slices.ContainsFunc(o.uses, func(use Use) bool { return use.Alloc == order.Alloc }) || !o.Cutter.Accept(order) {
+		return false
+	}
+	o.cut = structs.CutReport{Alloc: order.Alloc}
+	return true
 }
 
 func (o *Observer) forgotten(ctx context.Context, server string) (found []structs.Trouble, err error) {

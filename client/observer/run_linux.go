@@ -38,7 +38,7 @@ func Run(ctx context.Context, settings Settings, log hclog.Logger) error {
 		}
 		if unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil {
 			log.Info("observing this node's CSI mounts")
-			(&Observer{Machine: machine, Nomad: client.AsNode(settings.StateDir), Log: log}).Run(ctx)
+			(&Observer{Machine: machine, Nomad: client.AsNode(settings.StateDir), Cutter: &firewall{nomad: client, allocDir: settings.AllocDir}, Log: log}).Run(ctx)
 		}
 		lock.Close() // now, since a thread that waits for a mount can outlast us
 	}

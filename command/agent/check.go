@@ -44,7 +44,7 @@ func everyoneReads(path string) bool {
 
 // CheckToken tries the token as a watcher on this machine would use it. A cluster that cannot be asked is only a doubt.
 func CheckToken(ctx context.Context, c *config.Config, flags rpc.Config) (doubts []string, err error) {
-	local, _ := config.LocalAgent() // with none, the environment says where Nomad is
+	local, _ := c.LocalAgent() // with none, the environment says where Nomad is
 	if local.IsClient() && !local.IsServer() && c.Nomad.TokenFile+flags.Token == "" {
 		return nil, nil // a guard needs none
 	}

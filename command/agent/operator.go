@@ -38,7 +38,7 @@ func newDesk(nomad *rpc.Client, loop *volumewatcher.Loop, endpoints []notify.End
 }
 
 func (d desk) operator(caller *rpc.Client) *operations.Operator {
-	return &operations.Operator{Loop: d.loop, Own: d.nomad, Caller: caller, Credential: executor.With(caller), Audience: d.audience}
+	return &operations.Operator{Loop: d.loop, Own: d.nomad, Caller: caller, Servers: d.nomad, Credential: executor.With(caller), Audience: d.audience}
 }
 
 // OneOff returns an operator with a loop of its own, for a command that no watcher serves.

@@ -63,3 +63,6 @@ func (p *Process) Follow(to io.Writer) (code int, ended bool) {
 		}
 	}
 }
+
+// Apart keeps the terminal's Ctrl-C from a command whose caller decides when it ends.
+func Apart(cmd *exec.Cmd) { cmd.SysProcAttr = ownSession() }

@@ -25,28 +25,28 @@ func Find() (string, error) {
 		if err != nil {
 			return "", fmt.Errorf("%s is %q, which is not a program: set it to the path of the stock nomad binary", Setting, named)
 		}
-		if isOurs(path) {
+		if IsOurs(path) {
 			return "", fmt.Errorf("%s is %q, which is nomad-csi itself: set it to the path of the stock nomad binary", Setting, named)
 		}
 		return path, nil
 	}
 	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
 		// As in exec.LookPath, a relative entry is not trusted.
-		if path, err := exec.LookPath(filepath.Join(dir, "nomad")); err == nil && filepath.IsAbs(dir) && !isOurs(path) {
+		if path, err := exec.LookPath(filepath.Join(dir, "nomad")); err == nil && filepath.IsAbs(dir) && !IsOurs(path) {
 			return path, nil
 		}
 	}
 	for _, program := range startedByUnit() {
-		if path, err := exec.LookPath(program); err == nil && !isOurs(path) {
+		if path, err := exec.LookPath(program); err == nil && !IsOurs(path) {
 			return path, nil
 		}
 	}
 	return "", fmt.Errorf("no stock nomad binary on PATH or in nomad.service: install Nomad, or set %s to its path", Setting)
 }
 
-// isOurs knows a link, a copy and another release of this program alike. Two of them would
+// IsOurs knows a link, a copy and another release of this program alike. Two of them would
 // otherwise hand a command back and forth for ever.
-func isOurs(path string) bool {
+func IsOurs(path string) bool {
 	own, ok := debug.ReadBuildInfo()
 	other, err := buildinfo.ReadFile(path)
 	return ok && err == nil && other.Path == own.Path

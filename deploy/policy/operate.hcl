@@ -1,4 +1,4 @@
-# For a person who mends: all that look.hcl allows, and detach, out-of-service, drain, pause, and the
+# For a person who mends: all that look.hcl allows, and detach, out-of-service, drain, pause, drill, and the
 # commands for volumes and jobs. Its holder can take a disk from a running task, and run any job.
 # Needs Nomad 1.4 or later.
 namespace "*" {
@@ -17,6 +17,11 @@ namespace "nomad-csi" {
       capabilities = ["list", "read", "write", "destroy"]
     }
   }
+}
+
+# A drill's writer is this program, which "csi setup" offers as a host volume.
+host_volume "nomad-csi" {
+  policy = "read"
 }
 
 node {

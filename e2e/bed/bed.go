@@ -32,6 +32,10 @@ const (
 type Options struct {
 	// Stock leaves nomad-csi and its settings for Nomad out.
 	Stock bool
+	// Plain installs the package, and sets nothing up.
+	Plain bool
+	// Package is the name of a .deb among the tools, if that is not to be today's.
+	Package string
 	// Fenced gives the watchers a fence, and Guarded each machine a guard with the settings for that.
 	Fenced, Guarded bool
 	// Config is added to nomad-csi's, and AgentConfig to Nomad's.
@@ -42,15 +46,14 @@ type Options struct {
 type Bed struct {
 	*cluster.Cluster
 	Machines []*Machine
-	// Looker and Operator are people's tokens, with the shipped policies.
-	Looker, Operator string
+	// Looker and Operator are people's tokens, with the shipped policies. Manager is a management token.
+	Looker, Operator, Manager string
 
 	t       cluster.T
 	options Options
-	root    string
 }
 
-// Start starts a bed in this sandbox. GetTools must have run.
+// Start starts a bed in this sandbox. GetPackage must have run.
 func Start(t cluster.T, tools cluster.Tools, options Options) *Bed {
 	t.Helper()
 	b := &Bed{Cluster: cluster.New(t, tools, cluster.Options{}), t: t, options: options}
@@ -91,8 +94,8 @@ func (b *Bed) use(m *Machine) {
 	tls := &nomad.TLSConfig{
 		CACert: tlsDir + "/nomad-agent-ca.pem", ClientCert: tlsDir + "/global-cli-nomad.pem", ClientKey: tlsDir + "/global-cli-nomad-key.pem", TLSServerName: "server.global.nomad",
 	}
-	config := &nomad.Config{Address: "https://" + m.Address + ":4646", SecretID: b.root, TLSConfig: tls}
-	b.Env = []string{"NOMAD_ADDR=" + config.Address, "NOMAD_TOKEN=" + b.root, "NOMAD_CACERT=" + tls.CACert, "NOMAD_CLIENT_CERT=" + tls.ClientCert,
+	config := &nomad.Config{Address: "https://" + m.Address + ":4646", SecretID: b.Manager, TLSConfig: tls}
+	b.Env = []string{"NOMAD_ADDR=" + config.Address, "NOMAD_TOKEN=" + b.Manager, "NOMAD_CACERT=" + tls.CACert, "NOMAD_CLIENT_CERT=" + tls.ClientCert,
 		"NOMAD_CLIENT_KEY=" + tls.ClientKey, "NOMAD_TLS_SERVER_NAME=" + tls.TLSServerName}
 	var err error
 	b.API, err = nomad.NewClient(config)
@@ -115,6 +118,11 @@ func (b *Bed) Leader() (leader *Machine) {
 	})
 	b.use(leader)
 	return leader
+}
+
+// Named is the machine with that name.
+func (b *Bed) Named(name string) *Machine {
+	return b.Machines[slices.IndexFunc(b.Machines, func(m *Machine) bool { return m.Name == name })]
 }
 
 // Others are the machines beside this one.
@@ -160,6 +168,8 @@ func (b *Bed) servePowerSwitch() {
 		mux.HandleFunc("POST /"+m.Name+"/{action}", func(w http.ResponseWriter, r *http.Request) {
 			if r.PathValue("action") == "off" {
 				m.PowerOff()
+			} else if r.PathValue("action") == "on" && !m.On() {
+				m.PowerOn()
 			}
 			fmt.Fprint(w, map[bool]string{true: "ON", false: "OFF"}[m.On()])
 		})

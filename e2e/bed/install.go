@@ -3,13 +3,14 @@
 package bed
 
 import (
+	"cmp"
 	"fmt"
-	"os"
 	"strings"
 
 	nomad "github.com/hashicorp/nomad/api"
 	"github.com/stretchr/testify/require"
 
+	"github.com/nomad-csi/nomad-csi/deploy"
 	"github.com/nomad-csi/nomad-csi/e2e/cluster"
 	"github.com/nomad-csi/nomad-csi/e2e/jobs"
 )
@@ -91,7 +92,7 @@ plugin "docker" {
 }
 `
 
-// install goes by docs/install.md, on a machine that has Docker and Nomad.
+// install goes by "Set up by hand" in the manual, on a machine that has Docker and Nomad.
 func (m *Machine) install() {
 	b := m.bed
 	m.Put("/etc/systemd/system/service.d/log.conf", 0o644, fmt.Sprintf("[Service]\nStandardOutput=append:%s/%s.log\n", cluster.LogDir, m.Name))
@@ -103,8 +104,10 @@ func (m *Machine) install() {
 		tlsDir, m.Path("/etc/nomad.d/tls"), m.Path("/home/operator")))
 	m.Do("ln -sf /opt/stock/bin/nomad /usr/bin/nomad")
 	if !b.options.Stock {
-		m.Do(`dpkg --force-confmiss -i /opt/tools/nomad-csi.deb
-			install -D -m 644 /usr/share/nomad-csi/nomad-csi.conf /etc/systemd/system/nomad.service.d/nomad-csi.conf
+		m.Do("dpkg --force-confmiss -i /opt/tools/" + cmp.Or(b.options.Package, packageName))
+	}
+	if b.options.byHand() {
+		m.Do(`install -D -m 644 /usr/share/nomad-csi/nomad-csi.conf /etc/systemd/system/nomad.service.d/nomad-csi.conf
 			install -m 644 /usr/share/nomad-csi/nomad.d/failover.hcl /etc/nomad.d/`)
 	}
 	if b.options.Guarded {
@@ -113,6 +116,8 @@ func (m *Machine) install() {
 	}
 	m.Do("systemctl daemon-reload && systemctl enable --now --no-block docker nomad")
 }
+
+func (o Options) byHand() bool { return !o.Stock && !o.Plain }
 
 func (b *Bed) guardBlock() string {
 	if !b.options.Guarded {
@@ -130,22 +135,22 @@ func (b *Bed) Config() string {
 	return config
 }
 
-// secure goes by docs/security.md. The watchers get their token by a reload.
+// secure gives the watchers their token by a reload.
 func (b *Bed) secure() {
 	b.Leader()
 	b.Await("the ACL bootstrap", func() bool {
 		token, _, err := b.API.ACLTokens().Bootstrap(nil)
 		if err == nil {
-			b.root = token.SecretID
+			b.Manager = token.SecretID
 		}
 		return err == nil
 	})
 	b.Leader()
-	b.AddNamespace("nomad-csi")
 	b.Looker, b.Operator = b.ShippedToken("look").SecretID, b.ShippedToken("operate").SecretID
-	if b.options.Stock {
+	if !b.options.byHand() {
 		return
 	}
+	b.AddNamespace("nomad-csi")
 	watcher := b.ShippedToken("nomad-1.11.2", "failover")
 	for _, m := range b.Machines {
 		m.Put("/etc/nomad-csi/token", 0o600, watcher.SecretID+"\n")
@@ -167,10 +172,8 @@ func (b *Bed) AddNamespace(name string) {
 func (b *Bed) ShippedToken(files ...string) *nomad.ACLToken {
 	token := &nomad.ACLToken{Type: "client"}
 	for _, file := range files {
-		rules, err := os.ReadFile("../deploy/policy/" + file + ".hcl")
-		require.NoError(b.t, err)
-		token.Name = strings.ReplaceAll(file, ".", "-")
-		_, err = b.API.ACLPolicies().Upsert(&nomad.ACLPolicy{Name: token.Name, Rules: string(rules)}, nil)
+		token.Name = cmp.Or(map[string]string{"nomad-1.11.2": "nomad-csi"}[file], "nomad-csi-"+file)
+		_, err := b.API.ACLPolicies().Upsert(&nomad.ACLPolicy{Name: token.Name, Rules: deploy.Text("policy/" + file + ".hcl")}, nil)
 		require.NoError(b.t, err)
 		token.Policies = append(token.Policies, token.Name)
 	}

@@ -5,7 +5,9 @@ package bed
 import (
 	_ "embed"
 	"fmt"
+	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -39,12 +41,14 @@ type Machine struct {
 // boot names the network, the link and the cgroups of its present time up.
 func (m *Machine) boot() string { return fmt.Sprint(m.Name, "-", m.boots) }
 
+func (m *Machine) mac() string { return fmt.Sprintf("02:00:00:00:00:%02x", m.number) }
+
 // PowerOn returns once systemd answers.
 func (m *Machine) PowerOn() {
 	m.mu.Lock()
 	m.boots++
 	process, err := cluster.Spawn(m.Name, []string{
-		"NAME=" + m.Name, "BOOT=" + m.boot(), "DISK=" + sandbox.Dir + "/" + m.Name, "ADDRESS=" + m.Address, fmt.Sprintf("MAC=02:00:00:00:00:%02x", m.number),
+		"NAME=" + m.Name, "BOOT=" + m.boot(), "DISK=" + sandbox.Dir + "/" + m.Name, "ADDRESS=" + m.Address, "MAC=" + m.mac(),
 	}, "sh", sandbox.Dir+"/boot.sh")
 	m.process, m.cutOff = process, false
 	m.mu.Unlock()
@@ -134,10 +138,23 @@ func (m *Machine) Put(path string, mode os.FileMode, text string) {
 
 const searchPath = "PATH=/opt/docker/usr/bin:/opt/docker/usr/sbin:/usr/sbin:/usr/bin:/sbin:/bin"
 
+func (m *Machine) enter(line string, env []string) []string {
+	enter := []string{"nsenter", "--target", fmt.Sprint(m.pid()), "--mount", "--uts", "--ipc", "--net", "--pid", "--cgroup", "env", "-i", searchPath}
+	return slices.Concat(enter, env, []string{"sh", "-ec", line})
+}
+
 // Try runs a shell line on the machine as root, with no more environment than is given.
 func (m *Machine) Try(line string, env ...string) cluster.Result {
-	enter := []string{"nsenter", "--target", fmt.Sprint(m.pid()), "--mount", "--uts", "--ipc", "--net", "--pid", "--cgroup", "env", "-i", searchPath}
-	return cluster.Command{Argv: slices.Concat(enter, env, []string{"sh", "-ec", line})}.Run()
+	return cluster.Command{Argv: m.enter(line, env), Patience: 3 * cluster.Patience}.Run()
+}
+
+// Show is Try that passes the output on as it comes, and gives the exit code.
+func (m *Machine) Show(to io.Writer, line string, env ...string) int {
+	argv := m.enter(line, env)
+	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd.Stdout, cmd.Stderr = to, to
+	_ = cmd.Run() // the code tells
+	return cmd.ProcessState.ExitCode()
 }
 
 // Do is Try for a line that must succeed.
@@ -161,6 +178,14 @@ func (m *Machine) Operate(token, line string) cluster.Result {
 	m.bed.t.Helper()
 	result := m.Try("exec setpriv --reuid 65534 --regid 65534 --clear-groups "+line, OperatorEnv(token)...)
 	m.bed.t.Logf("%s$ %s: exit %d\n%s", m.Name, line, result.Code, result.Output())
+	return result
+}
+
+// Administer runs a command line as root, with a management token and no other setting of Nomad's.
+func (m *Machine) Administer(line string) cluster.Result {
+	m.bed.t.Helper()
+	result := m.Try(line, "NOMAD_TOKEN="+m.bed.Manager)
+	m.bed.t.Logf("%s# %s: exit %d\n%s", m.Name, line, result.Code, result.Output())
 	return result
 }
 

@@ -10,8 +10,9 @@ import (
 )
 
 const (
-	ebsDriver = "github.com/kubernetes-sigs/aws-ebs-csi-driver/cmd"
-	moto      = "5.1.22"
+	ebsDriver   = "github.com/kubernetes-sigs/aws-ebs-csi-driver/cmd"
+	packageName = "nomad-csi.deb"
+	moto        = "5.1.22"
 )
 
 func motoDir() string {
@@ -19,17 +20,26 @@ func motoDir() string {
 	return filepath.Join(cache, "nomad-csi", "moto-"+moto)
 }
 
-// GetTools puts the package and Amazon's driver among a cluster's tools, and installs moto. It must
-// run outside the sandbox, in the directory e2e.
-func GetTools(dir string) error {
-	run := func(in string, argv ...string) error {
-		cmd := exec.Command(argv[0], argv[1:]...)
-		cmd.Dir, cmd.Env = in, append(os.Environ(), "CGO_ENABLED=0")
-		if out, err := cmd.CombinedOutput(); err != nil {
-			return fmt.Errorf("%q: %w\n%s", argv, err, out)
-		}
-		return nil
+func run(in string, argv ...string) error {
+	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd.Dir, cmd.Env = in, append(os.Environ(), "CGO_ENABLED=0")
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%q: %w\n%s", argv, err, out)
 	}
+	return nil
+}
+
+// GetPackage puts a .deb among a cluster's tools: the one that NOMAD_CSI_PACKAGE names, or else one of the
+// project in that directory. It must run outside the sandbox.
+func GetPackage(project, dir string) error {
+	if built := os.Getenv("NOMAD_CSI_PACKAGE"); built != "" {
+		return run(".", "cp", built, filepath.Join(dir, packageName))
+	}
+	return run(project, "deploy/package.sh", "test", filepath.Join(dir, packageName))
+}
+
+// GetEBS adds Amazon's driver, and installs moto. It must run outside the sandbox, in the directory e2e.
+func GetEBS(dir string) error {
 	if _, err := os.Stat(motoDir() + "/bin/moto_server"); err != nil {
 		if err := os.RemoveAll(motoDir()); err != nil {
 			return err
@@ -37,9 +47,6 @@ func GetTools(dir string) error {
 		if err := run(".", "micromamba", "create", "-q", "-y", "-p", motoDir(), "--override-channels", "-c", "conda-forge", "moto="+moto, "flask", "flask-cors"); err != nil {
 			return fmt.Errorf("the bed needs micromamba, to get moto from conda-forge: %w", err)
 		}
-	}
-	if err := run("..", "deploy/package.sh", dir); err != nil {
-		return err
 	}
 	return run("bed/drivers", "go", "build", "-ldflags", "-s -w", "-o", dir+"/ebs-driver", ebsDriver)
 }

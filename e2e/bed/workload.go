@@ -14,6 +14,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 	"github.com/stretchr/testify/require"
 
+	"github.com/nomad-csi/nomad-csi/deploy"
 	"github.com/nomad-csi/nomad-csi/e2e/checker"
 	"github.com/nomad-csi/nomad-csi/e2e/cluster"
 	"github.com/nomad-csi/nomad-csi/e2e/jobs"
@@ -61,7 +62,7 @@ func (b *Bed) runTestPlugin(kind Kind) {
 		`, kind, jobs.ImageOf("testplugin"), profile.Flag())
 	// A privileged container needs every capability, which these machines lack.
 	for role, own := range map[string]string{"controller": "", "node": `capabilities = ["sys_admin"]`} {
-		result := b.Stock("job", "run", "-detach", "-namespace", string(kind), "-var-file", b.WriteFile("plugin.vars.hcl", variables+own), "../deploy/plugin-"+role+".nomad.hcl")
+		result := b.Stock("job", "run", "-detach", "-namespace", string(kind), "-var-file", b.WriteFile("plugin.vars.hcl", variables+own), b.WriteFile("plugin.nomad.hcl", deploy.Text("plugin-"+role+".nomad.hcl")))
 		require.Zero(b.t, result.Code, result.Output())
 	}
 }
@@ -124,4 +125,29 @@ func (b *Bed) Overlap(kind Kind) (overlap time.Duration) {
 		}
 	}
 	return overlap
+}
+
+// LongestGap is the longest time in which a job has not written.
+func (b *Bed) LongestGap(kind Kind) (gap time.Duration) {
+	lines := slices.DeleteFunc(slices.Concat(b.Journals(kind)...), func(line checker.Line) bool { return line.Failed })
+	for i, line := range lines[1:] {
+		gap = max(gap, line.Time.Sub(lines[i].Time))
+	}
+	return max(gap, time.Since(lines[len(lines)-1].Time))
+}
+
+// VolumeFile is one for a volume with no files on it.
+func VolumeFile(id string, kind Kind) string {
+	return fmt.Sprintf(`id        = %[1]q
+name      = %[1]q
+type      = "csi"
+plugin_id = %[2]q
+capability {
+  access_mode     = "single-node-writer"
+  attachment_mode = "file-system"
+}
+parameters {
+  blank = "true"
+}
+`, id, kind)
 }

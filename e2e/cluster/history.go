@@ -107,7 +107,9 @@ func (c *Cluster) Damage() []checker.Violation {
 	disks, err := c.Storage.Disks()
 	c.must(err)
 	for _, disk := range disks {
-		history.Disks[disk] = c.Lines(disk)
+		if !c.Storage.IsBlank(disk) {
+			history.Disks[disk] = c.Lines(disk)
+		}
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -91,12 +92,14 @@ type Command struct {
 	Argv  []string
 	Env   []string
 	Stdin string
+	// Patience is the usual one unless set.
+	Patience time.Duration
 }
 
 // Run runs the command. One that cannot start has the code -1.
 func (c Command) Run() Result {
 	var stdout, stderr strings.Builder
-	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(c.Patience, Patience))
 	defer cancel()
 	cmd := exec.CommandContext(ctx, c.Argv[0], c.Argv[1:]...)
 	cmd.WaitDelay = time.Second

@@ -122,6 +122,8 @@ type Volume struct {
 	AccessMode string
 	// Secret goes into the volume's secrets and mount flags.
 	Secret string
+	// Blank has no file.
+	Blank bool
 }
 
 // Register makes disks and registers them, all in one namespace.
@@ -143,7 +145,7 @@ func (c *Cluster) Register(volumes ...Volume) {
 
 func (c *Cluster) prepare(v Volume) *nomad.CSIVolume {
 	disk, mode := cmp.Or(v.Disk, v.ID), cmp.Or(v.AccessMode, "single-node-writer")
-	c.must(c.Storage.Create(disk))
+	c.must(map[bool]func(string) error{false: c.Storage.Create, true: c.Storage.CreateBlank}[v.Blank](disk))
 	c.mu.Lock()
 	c.shared[disk] = strings.HasSuffix(mode, "multi-writer")
 	c.mu.Unlock()

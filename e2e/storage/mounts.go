@@ -15,8 +15,8 @@ func (a Array) mountPath(disk, host string) string {
 // data, which lasts as long as that record.
 func (a Array) NoteMount(disk, host string) (string, error) {
 	dir := a.mountPath(disk, host)
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return "", err
+	if err := os.MkdirAll(dir, 0o755); err != nil || a.IsBlank(disk) {
+		return dir, err
 	}
 	if err := os.Link(a.DataPath(disk), filepath.Join(dir, DataFile)); !errors.Is(err, os.ErrExist) {
 		return dir, err

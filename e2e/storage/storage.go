@@ -3,7 +3,7 @@
 //
 // A disk is one data file. Attaching it gives the host a directory with a hard link to that file,
 // and detaching removes the directory, so a task that still has it mounted fails its next write,
-// as it would when a hypervisor takes a disk away.
+// as it would when a hypervisor takes a disk away. A blank disk has any files instead, which move to its host and back.
 package storage
 
 import (
@@ -51,9 +51,35 @@ func (a Array) AttachmentPath(disk, host string) string {
 
 // Exists reports whether the disk is there.
 func (a Array) Exists(disk string) bool {
-	_, err := os.Stat(a.DataPath(disk))
+	_, err := os.Stat(a.SharePath(disk))
 	return err == nil
 }
+
+// IsBlank reports whether the disk was made with no data file.
+func (a Array) IsBlank(disk string) bool {
+	_, err := os.Stat(a.diskPath(disk, "blank"))
+	return err == nil
+}
+
+// CreateBlank makes a disk with no file, on which any user may write.
+func (a Array) CreateBlank(disk string) error {
+	return errors.Join(makeOpenDir(a.SharePath(disk)), os.WriteFile(a.diskPath(disk, "blank"), nil, 0o644))
+}
+
+func makeOpenDir(path string) error {
+	return errors.Join(os.MkdirAll(path, 0o755), os.Chmod(path, 0o777))
+}
+
+func moveFiles(from, to string) (err error) {
+	entries, _ := os.ReadDir(from) // a disk that is not attached has none there
+	for _, entry := range entries {
+		err = errors.Join(err, os.Rename(filepath.Join(from, entry.Name()), filepath.Join(to, entry.Name())))
+	}
+	return err
+}
+
+// SizePath is where the plugin notes the size that a disk was asked for with.
+func (a Array) SizePath(disk string) string { return a.diskPath(disk, "size") }
 
 // Create makes a disk, and leaves an existing one as it is.
 func (a Array) Create(disk string) error {
@@ -90,8 +116,10 @@ func (a Array) Attach(disk, host string, exclusive bool) error {
 			return fmt.Errorf("%w: %s", ErrAttached, hosts[0])
 		}
 		dir := a.AttachmentPath(disk, host)
-		if err := os.MkdirAll(dir, 0o755); err != nil {
+		if err := makeOpenDir(dir); err != nil || a.IsBlank(disk) && !exclusive {
 			return err
+		} else if a.IsBlank(disk) {
+			return moveFiles(a.SharePath(disk), dir)
 		}
 		return os.Link(a.DataPath(disk), filepath.Join(dir, DataFile))
 	})
@@ -99,7 +127,20 @@ func (a Array) Attach(disk, host string, exclusive bool) error {
 
 // Detach takes the disk from a host. As the CSI spec has it, no host means every host.
 func (a Array) Detach(disk, host string) error {
-	return a.locked(func() error { return os.RemoveAll(a.AttachmentPath(disk, host)) })
+	return a.locked(func() error {
+		dir := a.AttachmentPath(disk, host)
+		if !a.IsBlank(disk) {
+			return os.RemoveAll(dir)
+		}
+		// The directory goes first, or its writer would make a new file in it that then took the old one's place.
+		kept := a.diskPath(disk, "leaving")
+		entries, _ := os.ReadDir(dir)
+		err := os.MkdirAll(kept, 0o755)
+		for _, entry := range entries {
+			err = errors.Join(err, os.Link(filepath.Join(dir, entry.Name()), filepath.Join(kept, entry.Name())))
+		}
+		return errors.Join(err, os.RemoveAll(dir), moveFiles(kept, a.SharePath(disk)))
+	})
 }
 
 func (a Array) locked(change func() error) error {

@@ -87,3 +87,12 @@ func Sleep(ctx context.Context, d time.Duration) {
 	case <-ctx.Done():
 	}
 }
+
+// Until tries again and again. Once the time is up or the context has ended, it returns the last error.
+func Until(ctx context.Context, patience, every time.Duration, try func() error) error {
+	for began := time.Now(); ; Sleep(ctx, every) {
+		if err := try(); err == nil || time.Since(began) > patience || ctx.Err() != nil {
+			return err
+		}
+	}
+}

@@ -13,7 +13,7 @@ func (s Scene) Plugin(plugin *structs.Plugin) api.Plugin {
 	usage := s.View.Usage(plugin.ID)
 	described := api.Plugin{
 		ID: plugin.ID, Provider: plugin.Provider, Reported: api.PluginCounts(plugin.Counts), Counted: api.PluginCounts(usage.Counts),
-		Instances: []api.PluginInstance{}, References: s.References(usage.References), Stale: usage.Stale(),
+		Instances: []api.PluginInstance{}, References: s.References(usage.References), Stale: usage.Stale(), Drills: Drills(s.View, plugin.ID),
 	}
 	for _, instance := range plugin.Controllers {
 		if instance.Healthy && s.isOff(instance.NodeID) {

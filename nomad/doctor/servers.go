@@ -12,13 +12,7 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
-const (
-	// safeFailoverTTL outlasts the 40 s for which a healthy client can hang on a dead leader.
-	safeFailoverTTL = time.Minute
-	// guardedFailoverTTL is safe only because each guard sends its node's heartbeat to every server. Less would shorten the window.
-	guardedFailoverTTL = 20 * time.Second
-	quickKeepAlive     = 5 * time.Second
-)
+const quickKeepAlive = 5 * time.Second
 
 // examineServers gives advice where a server's machine also writes to a volume, and so can die as the leader.
 func (e *examination) examineServers(probes Probes) {
@@ -38,9 +32,9 @@ func (e *examination) examineServers(probes Probes) {
 			e.add(api.Finding{Kind: api.KindFailover, Severity: api.Advice, What: fmt.Sprintf("%s: %s.", what, text.List(names)), Why: why, Cure: cure})
 		}
 	}
-	safe := safeFailoverTTL
+	safe := structs.SafeFailoverTTL
 	if !slices.ContainsFunc(e.View.SortedNodes(), func(n *structs.Node) bool { return !n.Silent() && n.Guard.Mode == "" }) {
-		safe = guardedFailoverTTL
+		safe = structs.GuardedFailoverTTL
 	}
 	cure := fmt.Sprintf(`Set failover_heartbeat_ttl = "%.0fs" in the server block of each.`, safe.Seconds())
 	if why := e.whyNotHurried(exposed, probes); why != "" {

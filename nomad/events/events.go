@@ -76,6 +76,7 @@ const (
 // What an operator does.
 const (
 	Ordered Kind = "an operator acted"
+	Drilled Kind = "a drill has ended"
 )
 
 // What happens to the region and the watcher.

@@ -126,6 +126,15 @@ func (a *Agent) PowerOff(ctx context.Context, plug string, stillWanted func() bo
 	return err
 }
 
+// PowerOn is for the end of a drill. The watcher never switches a machine on.
+func (a *Agent) PowerOn(ctx context.Context, plug string) error {
+	code, output, err := a.run(ctx, "on", plug, a.offTimeout(ctx))
+	if err == nil && code != 0 {
+		return a.failure("on", code, output)
+	}
+	return err
+}
+
 func (a *Agent) powerOff(ctx context.Context, plug string) error {
 	code, output, err := a.run(ctx, "off", plug, a.offTimeout(ctx))
 	if err != nil {

@@ -63,6 +63,8 @@ func clause(e structs.Entry) string {
 		return "called for a person, for " + volumes + ": " + e.Detail
 	case structs.EntryPluginRemoved:
 		return text.Sprintf("removed the stale plugin %q", e.Detail)
+	case structs.EntryDrill:
+		return "drill: " + e.Detail
 	case structs.EntryOperator:
 		return operatorClause(e, volumes)
 	}

@@ -30,6 +30,7 @@ var kinds = map[events.Kind]structs.EntryKind{
 	events.RunsAgain: structs.EntryRunsAgain, events.Recovered: structs.EntryRecovered, events.NodeBack: structs.EntryNodeBack,
 	events.NeedsPerson: structs.EntryNeedsPerson, events.RemovedPlugin: structs.EntryPluginRemoved, events.Ordered: structs.EntryOperator,
 	events.JobDown: structs.EntryJobDown, events.JobStopped: structs.EntryJobStopped, events.Blind: structs.EntryBlind, events.Sees: structs.EntrySees,
+	events.Drilled: structs.EntryDrill,
 }
 
 // brief are the holds that are part of any stop or failover.

@@ -198,7 +198,7 @@ func TestAFilterPrefersAWholeNameAndSaysWhenNothingHasIt(t *testing.T) {
 }
 
 func TestAPageOfTheLastReleaseStillReads(t *testing.T) {
-	page, err := records.DecodePage(structs.Variable{Path: "history/0000000001", Items: structs.Items{Format: "1", Record: `{"number":1,"entries":[
+	page, err := records.DecodeAs[structs.HistoryPage](structs.Variable{Path: "history/0000000001", Items: structs.Items{Format: "1", Record: `{"number":1,"entries":[
 		{"at":"2026-12-01T10:00:00Z","kind":"node-silent","node_id":"n1","node_name":"pi","namespace":"default","volumes":["db","web"]},
 		{"at":"2026-12-01T10:00:02Z","kind":"runs-again","node_id":"n1","node_name":"pi","namespace":"default","volumes":["web"]},
 		{"at":"2026-12-01T10:00:30Z","kind":"runs-again","node_id":"n1","node_name":"pi","namespace":"default","volumes":["db"]},

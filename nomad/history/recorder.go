@@ -192,7 +192,7 @@ func (r *Recorder) page(ctx context.Context, path string, indexes map[string]uin
 		return stored, err
 	}
 	if err == nil && variable != nil {
-		if page, err := records.DecodePage(*variable); err == nil {
+		if page, err := records.DecodeAs[structs.HistoryPage](*variable); err == nil {
 			stored = storedPage{HistoryPage: page, index: variable.ModifyIndex}
 		}
 	}

@@ -71,12 +71,17 @@ const recordWithin = 3 * time.Second
 
 // did tells of an operator's action once it is done. The words follow "an operator", and go before the volumes.
 func (r *request) did(words string, node *structs.Node, volumes ...structs.Key) {
+	r.record(events.Event{Kind: events.Ordered, Why: words, Node: node, Volumes: volumes, Since: r.began})
+}
+
+func (r *request) record(event events.Event) {
 	if r.Audience == nil || r.DryRun {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.ctx), recordWithin)
 	defer cancel()
-	r.Events(events.Event{Kind: events.Ordered, Why: words, Node: node, Volumes: volumes, Actor: r.Caller.TokenName(ctx), Since: r.began})
+	event.Actor = r.Caller.TokenName(ctx)
+	r.Events(event)
 	_ = r.Recorder.Save(ctx) // a watcher tries again, and a command's token need not write Variables
 }
 

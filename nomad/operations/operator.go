@@ -50,6 +50,7 @@ type Operator struct {
 	// Own is the token that the loop reads with. Caller and Credential are the caller's.
 	Own, Caller Token
 	Credential  executor.Credential
+	Servers     Servers
 	// Audience hears what the caller does. It is nil where nobody does.
 	*Audience
 	// Namespace is the default one if empty.

@@ -26,7 +26,7 @@ func (o *Operator) Plugins(ctx context.Context, prefix string) ([]api.Plugin, er
 		if err := r.Caller.MayReadPlugins(r.ctx); err != nil {
 			return nil, err
 		}
-		view, err := r.Loop.Mirror.Share(r.ctx, mirror.References)
+		view, err := r.Loop.Mirror.Share(r.ctx, mirror.References|mirror.Records)
 		if err != nil {
 			return nil, err
 		}

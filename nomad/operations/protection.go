@@ -34,7 +34,7 @@ func (o *Operator) Protection(ctx context.Context, word string) (*api.Protection
 			}
 		}
 		volumes, err := r.assess(view, node.ID)
-		return &api.Protection{Volumes: volumes, Blind: doctor.Scene{View: view, Config: r.Loop.Config}.Unseen()}, err
+		return &api.Protection{Volumes: volumes, Drills: doctor.Drills(view, ""), Blind: doctor.Scene{View: view, Config: r.Loop.Config}.Unseen()}, err
 	})
 }
 

@@ -32,6 +32,7 @@ var decoders = map[string]decoder{
 	structs.WatcherPrefix:     decodeAs[structs.Presence],
 	structs.NotifyPrefix:      decodeAs[structs.NotifyFailure],
 	structs.EligibilityPrefix: decodeAs[structs.Eligibility],
+	structs.DrillPrefix:       decodeAs[structs.DrillResult],
 	structs.PausePath:         decodeAs[structs.Pause],
 }
 
@@ -62,11 +63,11 @@ func Decode(v structs.Variable) (structs.Record, error) {
 	return record, err
 }
 
-// DecodePage reads a page of the history.
-func DecodePage(v structs.Variable) (structs.HistoryPage, error) {
-	record, err := decodeWith(decodeAs[structs.HistoryPage], v)
-	page, _ := record.(structs.HistoryPage) // there is none with an error
-	return page, err
+// DecodeAs reads a Variable that the mirror does not follow, such as a page of the history.
+func DecodeAs[R structs.Record](v structs.Variable) (R, error) {
+	record, err := decodeWith(decodeAs[R], v)
+	typed, _ := record.(R) // there is none with an error
+	return typed, err
 }
 
 func decodeWith(decode decoder, v structs.Variable) (structs.Record, error) {

@@ -82,7 +82,7 @@ func TestNewerAndDamagedRecordsAreToldApart(t *testing.T) {
 func TestFormat1OfTheHistory(t *testing.T) {
 	stored := structs.Variable{Path: "history/0000000007", Items: structs.Items{Format: "1", Record: `{"number":7,"entries":[{"at":"2030-01-02T03:04:05Z","kind":"released",` +
 		`"node_id":"n1","node_name":"pi","namespace":"default","job":"web","evidence":"power","actor":"ops","detail":"why","volumes":["db"]}]}`}}
-	page, err := DecodePage(stored)
+	page, err := DecodeAs[structs.HistoryPage](stored)
 	require.NoError(t, err)
 	again, err := Encode(page, 0)
 	require.NoError(t, err)

@@ -55,6 +55,15 @@ func FromEnvironment() Config {
 	}
 }
 
+// Environment is the reverse of FromEnvironment, for a stock command.
+func (c *Client) Environment() []string {
+	return []string{
+		"NOMAD_ADDR=" + c.address.String(), "NOMAD_REGION=" + c.region, "NOMAD_TOKEN=" + c.Token(), "NOMAD_CACERT=" + c.config.CAFile, "NOMAD_CAPATH=" + c.config.CAPath,
+		"NOMAD_CLIENT_CERT=" + c.config.CertFile, "NOMAD_CLIENT_KEY=" + c.config.KeyFile, "NOMAD_TLS_SERVER_NAME=" + c.config.ServerName,
+		"NOMAD_SKIP_VERIFY=" + strconv.FormatBool(c.config.SkipVerify),
+	}
+}
+
 // Or fills in from another config whatever this one leaves empty.
 func (c Config) Or(other Config) Config {
 	if c.Token == "" && c.TokenFile == "" {

@@ -34,7 +34,7 @@ func (c *Client) VolumeOverHTTP(ctx context.Context, key structs.Key) (_ *struct
 		_, err = api.Raw().Query("/v1/volume/csi/"+url.PathEscape(key.ID), &read, (&nomad.QueryOptions{Namespace: key.Namespace}).WithContext(ctx))
 	}
 	if err != nil {
-		return nil, hasStatus(err, http.StatusNotFound)
+		return nil, HasStatus(err, http.StatusNotFound)
 	}
 	volume := &structs.Volume{Key: key, Disk: structs.Disk{Plugin: read.PluginID}, Capabilities: read.RequestedCapabilities}
 	for _, alloc := range read.Allocations {
@@ -55,7 +55,7 @@ func (c *Client) LacksPlugin(ctx context.Context, id string) bool {
 	if err == nil {
 		_, err = api.Raw().Query("/v1/plugin/csi/"+url.PathEscape(id), &read, new(nomad.QueryOptions).WithContext(ctx))
 	}
-	return hasStatus(err, http.StatusNotFound) || err == nil && read.NodesHealthy == 0
+	return HasStatus(err, http.StatusNotFound) || err == nil && read.NodesHealthy == 0
 }
 
 // FreesStoppingClaims reports whether some server is known to be older than 1.11.

@@ -16,7 +16,7 @@ import (
 func TestInvariant8WeHaveNoCallThatDeletesOrCollects(t *testing.T) {
 	overRPC := regexp.MustCompile(`method\{name: "([^"]+)"`)
 	overHTTP := regexp.MustCompile(`\.(?:Jobs|Nodes|Allocations|CSIVolumes|CSIPlugins|System|Operator|Raw|Namespaces)\(\)\.(\w+)`)
-	reads := regexp.MustCompile(`(^|\.)(List\w*|Get\w*|Info|Read|Ping|Leader|Members|Peers|Allocations|Evaluations|Stats|ResolveToken|Query)$`)
+	reads := regexp.MustCompile(`(^|\.)(List\w*|Get\w*|Info|Read|Ping|Leader|Members|Peers|Allocations|Evaluations|Stats|ResolveToken|Query|Response)$`)
 	var writes []string
 	require.NoError(t, filepath.WalkDir("../..", func(path string, _ fs.DirEntry, err error) error {
 		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") || strings.HasPrefix(filepath.ToSlash(path), "../../e2e/") {
@@ -39,5 +39,9 @@ func TestInvariant8WeHaveNoCallThatDeletesOrCollects(t *testing.T) {
 		"methods.go: NodeMeta.Apply",         // a question to a node's observer
 		"methods.go: Eval.Reap",              // the record of one ghost, and no evaluation
 		"placeholder.go: EnforceRegister", "placeholder.go: Deregister",
+		"varstore.go: Register", // our own namespace
+		// A drill, for its own job and volume and the node that it was given.
+		"job.go: EnforceRegister", "job.go: ToggleEligibility", "logs.go: Signal", "fault.go: Meta", "fault.go: UpdateDrain", "fault.go: ToggleEligibility",
+		"cleanup.go: Deregister", "cleanup.go: Deregister",
 	}, writes)
 }

@@ -93,7 +93,7 @@ func (c *Client) ensureNamespace(ctx context.Context) error {
 	_, err = call[struct{}](ctx, c, rpcAddNamespace, &struct {
 		Header
 		Namespaces []namespace
-	}{Namespaces: []namespace{{structs.RecordNamespace, "What nomad-csi remembers. Write access is an administrator's power."}}})
+	}{Namespaces: []namespace{{structs.RecordNamespace, structs.RecordNamespaceAbout}}})
 	if errors.Is(err, ErrDenied) {
 		return fmt.Errorf(`%w: the namespace %[2]s does not exist, or the token has no right in it. An administrator runs "nomad namespace apply %[2]s", and the token needs %s`,
 			ErrDenied, structs.RecordNamespace, variables)

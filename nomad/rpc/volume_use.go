@@ -27,7 +27,7 @@ func (c *Client) FindJob(ctx context.Context, namespace, prefix string) (structs
 		return structs.Key{}, err
 	}
 	jobs, _, err := api.Jobs().List((&nomad.QueryOptions{Namespace: namespace, Prefix: prefix}).WithContext(ctx))
-	if hasStatus(err, http.StatusForbidden) {
+	if HasStatus(err, http.StatusForbidden) {
 		return structs.Key{Namespace: namespace, ID: prefix}, nil // a token that may not list jobs names them in full
 	} else if err != nil {
 		return structs.Key{}, err
@@ -41,7 +41,8 @@ func (c *Client) FindJob(ctx context.Context, namespace, prefix string) (structs
 	return structs.Key{Namespace: jobs[0].Namespace, ID: jobs[0].ID}, nil
 }
 
-func hasStatus(err error, status int) bool {
+// HasStatus reports whether Nomad's HTTP API has answered with this code.
+func HasStatus(err error, status int) bool {
 	refusal, ok := errors.AsType[nomad.UnexpectedResponseError](err)
 	return ok && refusal.StatusCode() == status
 }
@@ -84,7 +85,7 @@ func (c *Client) VolumeUse(ctx context.Context, job structs.Key, after uint64) (
 		}
 	}
 	var state struct{ Stop bool }
-	if _, err = api.Raw().Query("/v1/job/"+url.PathEscape(job.ID), &state, options()); hasStatus(err, http.StatusNotFound) {
+	if _, err = api.Raw().Query("/v1/job/"+url.PathEscape(job.ID), &state, options()); HasStatus(err, http.StatusNotFound) {
 		return use, fmt.Errorf("%q: %w", job.ID, ErrNoSuchJob)
 	}
 	use.Stopped = state.Stop

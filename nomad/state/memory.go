@@ -74,6 +74,7 @@ type Memory struct {
 	// Watchers are those that act or have acted. NotifyFailures are the endpoints that fail.
 	Watchers       []structs.Presence
 	NotifyFailures []structs.NotifyFailure
+	Drills         []structs.DrillResult
 	// Unreadable lists the paths of the records that cannot be read.
 	Unreadable []string
 	// Fault says why the records may be incomplete. It is empty if their list is whole.
@@ -120,6 +121,8 @@ func newMemory(all []Stored, fault string) Memory {
 			m.Watchers = append(m.Watchers, record)
 		case structs.NotifyFailure:
 			m.NotifyFailures = append(m.NotifyFailures, record)
+		case structs.DrillResult:
+			m.Drills = append(m.Drills, record)
 		case structs.Pause:
 			m.Pause = &record
 		case nil:

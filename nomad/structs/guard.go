@@ -75,6 +75,13 @@ type Heartbeats struct {
 	MinHeartbeatTTL, HeartbeatGrace, FailoverHeartbeatTTL time.Duration
 }
 
+const (
+	// SafeFailoverTTL outlasts the 40 s for which a healthy client can hang on a dead leader.
+	SafeFailoverTTL = time.Minute
+	// GuardedFailoverTTL is safe only because each guard sends its node's heartbeat to every server. Less would shorten the window.
+	GuardedFailoverTTL = 20 * time.Second
+)
+
 // FailoverTTL is how long such a server gives each node once it has come to lead.
 func (h Heartbeats) FailoverTTL() time.Duration { return cmp.Or(h.FailoverHeartbeatTTL, 5*time.Minute) }
 

@@ -43,6 +43,7 @@ const (
 	EntryJobDown        EntryKind = "job-down"
 	EntryJobStopped     EntryKind = "job-stopped"
 	EntryBlind          EntryKind = "watcher-blind"
+	EntryDrill          EntryKind = "drill"
 	EntrySees           EntryKind = "watcher-sees"
 )
 

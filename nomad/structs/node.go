@@ -57,6 +57,8 @@ type Node struct {
 	// Report is nil if no observer has spoken for the node. Question is the last that was put to it, by anyone.
 	Report   *Report
 	Question string
+	// Cut is the last order of a drill.
+	Cut CutOrder
 	// ModifyIndex is the last that was seen, if the node is gone.
 	ModifyIndex uint64
 

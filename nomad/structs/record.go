@@ -14,7 +14,10 @@ type Record interface {
 }
 
 // RecordNamespace holds our Variables.
-const RecordNamespace = "nomad-csi"
+const (
+	RecordNamespace      = "nomad-csi"
+	RecordNamespaceAbout = "What nomad-csi remembers. Write access is an administrator's power."
+)
 
 // Variable is a record as Nomad stores it.
 type Variable struct {

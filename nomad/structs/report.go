@@ -17,6 +17,13 @@ const (
 type Report struct {
 	Troubles []Trouble `json:"troubles,omitempty"`
 	Answer   Answer    `json:"answer,omitzero"`
+	Cut      CutReport `json:"cut,omitzero"`
+}
+
+// CutReport says that the node is about to cut itself off for the drill of this allocation, or why it could not.
+type CutReport struct {
+	Alloc   string `json:"alloc"`
+	Failure string `json:"failure,omitempty"`
 }
 
 // Trouble is a fault of one allocation's mount.

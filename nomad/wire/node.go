@@ -23,6 +23,7 @@ type Node struct {
 	Meta                                  struct {
 		Guard    string `codec:"nomad-csi.guard"`
 		Question string `codec:"unique.nomad-csi.question"`
+		Cut      string `codec:"unique.nomad-csi.cut"`
 	}
 	GCVolumesOnNodeGC bool
 	// HostVolumes have an ID if they are dynamic.
@@ -67,7 +68,7 @@ func (n *Node) Domain() *structs.Node {
 		// Nomad keeps whole seconds. Rounding up keeps a timer from ending early.
 		StatusTime: time.Unix(n.StatusUpdatedAt+1, 0),
 		MarkInMeta: n.Meta.Guard != "",
-		Report:     n.report(), Question: n.Meta.Question,
+		Report:     n.report(), Question: n.Meta.Question, Cut: structs.ParseCutOrder(n.Meta.Cut),
 		Hosts:      map[string]structs.HostID{},
 		Site:       structs.Site{Datacenter: n.Datacenter, Pool: n.NodePool, Class: n.NodeClass, Hostname: n.Attributes.Hostname},
 		Ineligible: n.SchedulingEligibility == "ineligible",

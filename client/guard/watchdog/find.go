@@ -183,3 +183,8 @@ func (m Machine) CausedBoot(device string) bool {
 	status, _ := strconv.Atoi(m.attribute(device, "bootstatus"))
 	return device != "" && status&unix.WDIOF_CARDRESET != 0
 }
+
+// IsRunning reports whether some program has armed the device.
+func (m Machine) IsRunning(device string) bool {
+	return device != "" && m.attribute(device, "state") == "active"
+}

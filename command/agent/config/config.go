@@ -70,37 +70,57 @@ type API struct {
 	MaxProxied int
 }
 
-// Load reads a config file. An empty path gives the defaults. The error lists every fault with its line.
+// Load reads a config file, and beneath it those that "csi setup" has written beside it. An empty path gives
+// the defaults. The error lists every fault with its line.
 func Load(path string) (*Config, error) {
 	if path == "" {
 		return &Config{API: API{Listen: DefaultListen}}, nil
 	}
-	source, err := text.ReadFile(path)
-	if err != nil {
-		return nil, fmt.Errorf("reading the config: %w", err)
+	var merged file
+	var sources string
+	for i, each := range append([]string{path}, setupFiles(path)...) {
+		parsed, source, err := read(each)
+		if err != nil {
+			return nil, err
+		}
+		if sources += source; i == 0 {
+			merged = parsed
+		} else {
+			merged.fillFrom(parsed)
+		}
+	}
+	c := &checker{dir: filepath.Dir(path)}
+	config := c.check(merged)
+	if config.Path, config.Digest = path, sha256.Sum256([]byte(sources)); c.faults.HasErrors() {
+		return nil, faultsIn(path, c.faults)
+	}
+	return config, nil
+}
+
+func read(path string) (parsed file, source string, err error) {
+	if source, err = text.ReadFile(path); err != nil {
+		return parsed, "", fmt.Errorf("reading the config: %w", err)
 	}
 	source, fault := text.CleanHCL(source)
 	if fault != nil {
-		return nil, fmt.Errorf("%s:%d: %s", path, fault.Line, fault.Message)
+		return parsed, "", fmt.Errorf("%s:%d: %s", path, fault.Line, fault.Message)
 	}
-	var parsed file
 	body, diagnostics := parse(path, source)
 	if !diagnostics.HasErrors() {
 		diagnostics = gohcl.DecodeBody(body, anyCaseBooleans, &parsed)
 	}
-	if !diagnostics.HasErrors() {
-		c := &checker{dir: filepath.Dir(path)}
-		config := c.check(parsed)
-		config.Path, config.Digest = path, sha256.Sum256([]byte(source))
-		if diagnostics = c.faults; !diagnostics.HasErrors() {
-			return config, nil
-		}
+	if diagnostics.HasErrors() {
+		err = faultsIn(path, diagnostics)
 	}
+	return parsed, source, err
+}
+
+func faultsIn(path string, diagnostics hcl.Diagnostics) error {
 	var faults []error
 	for _, d := range diagnostics {
-		line := 1
+		name, line := path, 1
 		if d.Subject != nil {
-			line = d.Subject.Start.Line
+			name, line = cmp.Or(d.Subject.Filename, path), d.Subject.Start.Line
 		}
 		message := strings.TrimSuffix(d.Summary+": "+d.Detail, ": ")
 		switch {
@@ -110,9 +130,9 @@ func Load(path string) (*Config, error) {
 			// The library would quote the word, which may be a password.
 			message = `a value needs double quotes around it, and inside them "${" is written "$${"`
 		}
-		faults = append(faults, fmt.Errorf("%s:%d: %s", path, line, text.Printable(message)))
+		faults = append(faults, fmt.Errorf("%s:%d: %s", name, line, text.Printable(message)))
 	}
-	return nil, errors.Join(faults...)
+	return errors.Join(faults...)
 }
 
 var anyCaseBooleans = &hcl.EvalContext{Variables: map[string]cty.Value{

@@ -62,13 +62,9 @@ func (g Guard) SettingsFor(agentArgs []string) (service.Settings, error) {
 	if _, err := os.Stat(DefaultAgentConfig); err == nil && paths == nil {
 		paths = []string{DefaultAgentConfig}
 	}
-	var args []string
-	for _, path := range paths {
-		args = append(args, "-config="+path)
-	}
 	agent, err := ReadStock(agentArgs)
 	if err != nil || !agent.IsClient() { // they may name files from where the agent was started
-		agent, err = ReadStock(args)
+		agent, err = ReadStock(configFlags(paths))
 	}
 	if err == nil && (len(paths) > 0 || agent.IsClient()) {
 		settings.Connection, err = agent.Connection()
@@ -90,11 +86,16 @@ func (s Stock) window() time.Duration {
 	if !s.IsServer() {
 		return 0
 	}
+	return s.Heartbeats().Window()
+}
+
+// Heartbeats are a server's settings for finding dead nodes.
+func (s Stock) Heartbeats() structs.Heartbeats {
 	setting := func(name string) time.Duration {
 		d, _ := time.ParseDuration(s.settings["server."+name]) // unset is the default, and the agent refuses what is wrong
 		return d
 	}
 	return structs.Heartbeats{
 		MinHeartbeatTTL: setting("min_heartbeat_ttl"), HeartbeatGrace: setting("heartbeat_grace"), FailoverHeartbeatTTL: setting("failover_heartbeat_ttl"),
-	}.Window()
+	}
 }

@@ -21,7 +21,8 @@ type Stock struct {
 	// Unread are the configs that were left to the agent, since reading would have used them up.
 	Unread []string
 
-	settings map[string]string
+	// sources has the file that each setting comes from.
+	settings, sources map[string]string
 }
 
 // wanted are the settings that are kept. The files also hold secrets.
@@ -30,6 +31,7 @@ var wanted = map[string]bool{
 	"ports.http": true, "ports.rpc": true, "tls.http": true, "tls.rpc": true,
 	"tls.verify_server_hostname": true, "tls.ca_file": true, "tls.cert_file": true, "tls.key_file": true, "data_dir": true, "client.state_dir": true, "client.alloc_dir": true,
 	"server.min_heartbeat_ttl": true, "server.heartbeat_grace": true, "server.failover_heartbeat_ttl": true,
+	"rpc.keep_alive_interval": true, "rpc.connection_write_timeout": true, "client.drain_on_shutdown": true, "leave_on_interrupt": true, "leave_on_terminate": true,
 }
 
 // valueFlags are the flags that stand for one of those.
@@ -39,7 +41,7 @@ var valueFlags = map[string]string{
 
 // ReadStock reads a stock agent's command line, and the files that it names.
 func ReadStock(args []string) (Stock, error) {
-	stock, flags := Stock{settings: map[string]string{}}, map[string]string{}
+	stock, flags := Stock{settings: map[string]string{}, sources: map[string]string{}}, map[string]string{}
 	for i := 0; i < len(args); i++ {
 		name, value, hasValue := strings.Cut(strings.TrimLeft(args[i], "-"), "=")
 		if !strings.HasPrefix(args[i], "-") {
@@ -119,11 +121,11 @@ func (s *Stock) readFile(path string) (err error) {
 	if err != nil {
 		return fmt.Errorf("%s is not valid HCL", path)
 	}
-	s.collect("", file.Node)
+	s.collect(path, "", file.Node)
 	return nil
 }
 
-func (s Stock) collect(key string, node ast.Node) {
+func (s Stock) collect(source, key string, node ast.Node) {
 	switch n := node.(type) {
 	case *ast.ObjectList:
 		for _, item := range n.Items {
@@ -131,20 +133,33 @@ func (s Stock) collect(key string, node ast.Node) {
 			for _, part := range item.Keys {
 				path += "." + strings.ToLower(strings.Trim(part.Token.Text, `"`))
 			}
-			s.collect(strings.TrimPrefix(path, "."), item.Val)
+			s.collect(source, strings.TrimPrefix(path, "."), item.Val)
 		}
 	case *ast.ObjectType:
-		s.collect(key, n.List)
+		s.note(source, key, "true") // the block is there
+		s.collect(source, key, n.List)
 	case *ast.ListType:
 		for _, element := range n.List {
-			s.collect(key, element)
+			s.collect(source, key, element)
 		}
 	case *ast.LiteralType:
-		// Nomad merges its files so that a later false or empty value does not undo an earlier one.
-		if value := fmt.Sprint(n.Token.Value()); wanted[key] && value != "false" && value != "" {
-			s.settings[key] = value
-		}
+		s.note(source, key, fmt.Sprint(n.Token.Value()))
 	}
+}
+
+// note goes by Nomad, where a later false or empty value does not undo an earlier one.
+func (s Stock) note(source, key, value string) {
+	if wanted[key] && value != "false" && value != "" {
+		s.settings[key], s.sources[key] = value, source
+	}
+}
+
+// Source is the file that has the last word on a setting, or empty if none sets it.
+func (s Stock) Source(key string) string { return s.sources[key] }
+
+// DrainsAtStop reports whether the client may drain its node when it is told to stop.
+func (s Stock) DrainsAtStop() bool {
+	return s.on("client.drain_on_shutdown") && (s.on("leave_on_interrupt") || s.on("leave_on_terminate"))
 }
 
 // IsServer reports whether the agent will be a server.
@@ -161,8 +176,21 @@ func (s Stock) ClientDirs(dataDir string) (state, allocs string) {
 	return cmp.Or(s.settings["client.state_dir"], state), cmp.Or(s.settings["client.alloc_dir"], allocs)
 }
 
-// LocalAgent reads the config of this machine's agent, where its package keeps that.
-func LocalAgent() (Stock, error) { return ReadStock([]string{"-config=" + DefaultAgentConfig}) }
+// LocalAgent reads the config of this machine's agent, where the guard block or else Nomad's package has that.
+func (c *Config) LocalAgent() (Stock, error) {
+	paths := c.Guard.AgentConfig
+	if paths == nil {
+		paths = []string{DefaultAgentConfig}
+	}
+	return ReadStock(configFlags(paths))
+}
+
+func configFlags(paths []string) (args []string) {
+	for _, path := range paths {
+		args = append(args, "-config="+path)
+	}
+	return args
+}
 
 func (s Stock) on(key string) bool {
 	on, _ := strconv.ParseBool(s.settings[key]) // unset is off

@@ -58,6 +58,8 @@ func (h Routes) Handler() http.Handler {
 	mux.Handle("GET /v1/csi/protection", serve(h, protectionOf))
 	mux.Handle("GET /v1/csi/history", serve(h, history))
 	mux.Handle("PUT /v1/csi/notify", serve(h, notify))
+	mux.Handle("GET /v1/csi/drill", serve(h, checkDrill))
+	mux.Handle("PUT /v1/csi/drill", serve(h, recordDrill))
 	mux.Handle("PUT /v1/csi/fix", serve(h, fix))
 	mux.HandleFunc("GET /v1/csi/health", h.health)
 	mux.Handle("GET /v1/csi/metrics", h.Metrics)

@@ -29,6 +29,19 @@ Then look at the page, or try "nomad-csi csi doctor" and "nomad-csi csi history"
 The logs are in ` + cluster.LogDir + `.
 `
 
+// start runs a cluster whose job "db" writes to the volume "db" on worker-2.
+func start(tools cluster.Tools, options cluster.Options) *cluster.Cluster {
+	fmt.Printf("Starting Nomad %s: a server, %d clients and a storage plugin (about 25 s)...\n", tools.Release, options.Workers)
+	c := cluster.Start(console{}, tools, options)
+	c.RunPlugin("worker-1")
+	c.Register(cluster.Volume{ID: "db"})
+	c.Submit(jobs.Writer{Name: "db", Volume: "db", Prefer: "worker-2"})
+	c.AwaitWriter("db", "worker-2")
+	c.AwaitAlloc("db", "running")
+	fmt.Print("The job \"db\" is writing to its volume on worker-2.\n\n")
+	return c
+}
+
 func dev(tools cluster.Tools) {
 	address := serveDoor()
 	c := start(tools, cluster.Options{Workers: 3, DropIn: strings.Replace(cluster.Fence(""), `"worker-*"`, `"worker-[12]"`, 1)})

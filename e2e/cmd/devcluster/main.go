@@ -9,28 +9,20 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"strconv"
 	"syscall"
 
 	"github.com/nomad-csi/nomad-csi/e2e/cluster"
 	"github.com/nomad-csi/nomad-csi/e2e/sandbox"
 )
 
-// modes lists the scenes of each mode. A scene has a sandbox of its own.
-var modes = map[string][]func(cluster.Tools){
-	"demo": {powerCut, partitionWithStock, partitionWithGuard},
-	"dev":  {dev},
-}
-
-const sceneSetting = "DEVCLUSTER_SCENE"
+var modes = map[string]func(cluster.Tools){"demo": demo, "dev": dev}
 
 func main() {
 	err := errors.New("usage: devcluster demo|dev")
 	switch {
 	case len(os.Args) != 2 || modes[os.Args[1]] == nil:
 	case sandbox.Inside():
-		scene, _ := strconv.Atoi(os.Getenv(sceneSetting)) // outside has set it
-		err = inside(modes[os.Args[1]][scene])
+		err = inside(modes[os.Args[1]])
 	default:
 		err = outside()
 	}
@@ -67,21 +59,19 @@ func outside() error {
 	}
 	var door *os.File
 	if os.Args[1] == "dev" {
-		if door, err = openDoor(); err != nil {
-			return err
-		}
+		door, err = openDoor()
+	} else {
+		err = getDemoTools(dir)
+	}
+	if err != nil {
+		return err
 	}
 	defer fmt.Println("The cluster is gone, with all its processes and files.")
-	for scene := range modes[os.Args[1]] {
-		cmd := exec.CommandContext(terminated, self, os.Args[1])
-		cmd.Env = append(os.Environ(), tools.Setting(), fmt.Sprint(sceneSetting, "=", scene))
-		cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
-		cmd.ExtraFiles = []*os.File{door}
-		if err := sandbox.Run(cmd); err != nil || interrupted.Err() != nil {
-			return err
-		}
-	}
-	return nil
+	cmd := exec.CommandContext(terminated, self, os.Args[1])
+	cmd.Env = append(os.Environ(), tools.Setting())
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	cmd.ExtraFiles = []*os.File{door}
+	return sandbox.Run(cmd)
 }
 
 func inside(scene func(cluster.Tools)) error {

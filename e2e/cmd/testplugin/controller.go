@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"path/filepath"
 	"strconv"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -39,11 +38,15 @@ func (p *plugin) CreateVolume(_ context.Context, req *csi.CreateVolumeRequest) (
 	}
 	disk := req.Name[:min(len(req.Name), 100)] // its hex form must fit a file name
 	size := req.GetCapacityRange().GetRequiredBytes()
-	sizeFile, sizeText := filepath.Join(p.array.SharePath(disk), "size"), strconv.FormatInt(size, 10)
+	sizeFile, sizeText := p.array.SizePath(disk), strconv.FormatInt(size, 10)
 	if old, err := os.ReadFile(sizeFile); err == nil && string(old) != sizeText {
 		return nil, status.Error(codes.AlreadyExists, "the disk exists with another size")
 	}
-	if err := errors.Join(p.array.Create(disk), os.WriteFile(sizeFile, []byte(sizeText), 0o644)); err != nil {
+	create := p.array.Create
+	if req.Parameters["blank"] == "true" {
+		create = p.array.CreateBlank
+	}
+	if err := errors.Join(create(disk), os.WriteFile(sizeFile, []byte(sizeText), 0o644)); err != nil {
 		return nil, err
 	}
 	return &csi.CreateVolumeResponse{Volume: &csi.Volume{VolumeId: disk, CapacityBytes: size}}, nil

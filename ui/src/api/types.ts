@@ -212,7 +212,17 @@ export interface PluginReference {
   Cure?: string;
 }
 
+export interface Drill {
+  Fault: "drain" | "partition" | "power";
+  At: string;
+  Moved: boolean;
+  OutageSeconds: number;
+  OverlapSeconds: number;
+  LostWrites: number;
+}
+
 export interface Plugin {
+  Drills?: Drill[];
   ID: string;
   Provider: string;
   Reported: PluginCounts;

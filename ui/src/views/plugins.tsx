@@ -2,12 +2,12 @@ import type { VNode } from "preact";
 import { ActionButton } from "../actions/dialog";
 import { removePlugin } from "../actions/region";
 import { usePoll } from "../api/poll";
-import type { Plugin } from "../api/types";
-import { Badge } from "../parts/badge";
+import type { Drill, Plugin } from "../api/types";
+import { Badge, type Label } from "../parts/badge";
 import { NodeLink } from "../parts/links";
 import { Empty, Load, useFew } from "../parts/load";
 import { References } from "../parts/references";
-import { count } from "../text";
+import { count, duration, sentence, when } from "../text";
 
 export function PluginsView(): VNode {
   const plugins = usePoll<Plugin[]>("/v1/csi/plugins");
@@ -25,6 +25,12 @@ export function PluginsView(): VNode {
       </Load>
     </>
   );
+}
+
+function verdictOf(drill: Drill): Label {
+  if (drill.OverlapSeconds > 0) return ["bad", `Two writers for ${duration(drill.OverlapSeconds)}`];
+  if (drill.LostWrites > 0) return ["bad", `Lost ${count(drill.LostWrites, "write")}`];
+  return drill.Moved ? ["good", `Proven: an outage of ${duration(drill.OutageSeconds)}`] : ["warn", "Did not move"];
 }
 
 function PluginCard({ plugin }: { plugin: Plugin }): VNode {
@@ -48,6 +54,14 @@ function PluginCard({ plugin }: { plugin: Plugin }): VNode {
         <dd>{counts("Controllers")}</dd>
         <dt>Nodes</dt>
         <dd>{counts("Nodes")}</dd>
+        <dt>Last drill</dt>
+        <dd>
+          {plugin.Drills?.map((drill) => (
+            <div key={drill.Fault}>
+              <Badge label={verdictOf(drill)} /> {sentence(`${drill.Fault}, on ${when(drill.At)}`)}
+            </div>
+          )) ?? "Never: a failover is not proven"}
+        </dd>
       </dl>
       <ul class="bare">
         {unhealthy.map((instance, i) => (
