@@ -17,7 +17,7 @@ linters:
     - unparam
     - wastedassign
   settings:
-    # Imports point down the table in docs/development.md.
+    # Imports point down the table in docs/contributing/development.md.
     depguard:
       rules:
         types:

@@ -11,7 +11,7 @@ GUESTS ?= 4
 RELEASES := 1.3.14 1.4.9 1.5.6 1.6.3 1.7.7 1.9.7 1.11.3
 E2E = go test ./e2e -count=1 -parallel $(PARALLEL)
 
-.PHONY: build test test-unit test-e2e test-bed bench-bed test-guest soak-guard test-upgrade test-package lint lint-ui ui demo dev sim sim-mutants sim-guards soak compare repeat bench e2e-matrix e2e-stock package dist clean
+.PHONY: build test test-unit test-e2e test-bed bench-bed test-guest soak-guard test-upgrade test-package lint lint-ui ui docs demo dev sim sim-mutants sim-guards soak compare repeat bench e2e-matrix e2e-stock package dist clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o bin/nomad-csi .
@@ -72,6 +72,9 @@ lint: lint-ui
 
 ui/node_modules: ui/package-lock.json
 	cd ui && npm ci --ignore-scripts --no-audit --no-fund && touch node_modules
+
+docs:
+	go test ./command -run ReferenceIsTheHelp -update
 
 # ui/dist is committed, so that a build needs only Go.
 ui: ui/node_modules

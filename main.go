@@ -1,4 +1,4 @@
-// Command nomad-csi stands in for nomad and mends its CSI subsystem.
+// Command nomad-csi stands in for nomad and repairs its CSI subsystem.
 package main
 
 import (

@@ -30,7 +30,7 @@ type Client struct {
 	// Region and Namespace are the defaults of the watcher's cluster if empty.
 	Region    string
 	Namespace string
-	// DryRun makes each call that would write say what it would do instead. A watcher that is too old for that is refused.
+	// DryRun makes each call that would write say what it would do instead.
 	DryRun bool
 	// HTTP is http.DefaultClient if nil. Set it for TLS.
 	HTTP *http.Client
@@ -47,9 +47,6 @@ func (e *Error) Error() string { return e.Message }
 // do decodes a success, or a 409 or 503 that explains itself, into a new Reply.
 func do[Reply any](ctx context.Context, c *Client, method, path string, query url.Values) (*Reply, error) {
 	if c.DryRun && method != http.MethodGet {
-		if err := c.checkDryRuns(ctx); err != nil {
-			return nil, err
-		}
 		query.Set("dry_run", "true")
 	}
 	for name, value := range map[string]string{"region": c.Region, "namespace": c.Namespace} {
@@ -84,15 +81,6 @@ func do[Reply any](ctx context.Context, c *Client, method, path string, query ur
 		return nil, fmt.Errorf("the reply to %s is not nomad-csi's: %w", path, err)
 	}
 	return &reply, nil
-}
-
-// checkDryRuns keeps a request from whatever would ignore the parameter, and write.
-func (c *Client) checkDryRuns(ctx context.Context) error {
-	health, err := c.Health(ctx)
-	if err == nil && !health.DryRuns {
-		return fmt.Errorf("nothing was sent: the watcher at %s is too old for a dry run. Upgrade it, or use Nomad's own address", cmp.Or(c.Address, DefaultAddress))
-	}
-	return err
 }
 
 // segment escapes an ID for a path. Dots too, since "." and ".." are IDs like any other.

@@ -18,7 +18,7 @@ type Health struct {
 	// Acting is false on a server that does not lead, and in a dry run.
 	Acting bool
 	Paused bool
-	// DryRuns means that every route which writes takes dry_run.
+	// DryRuns is always set: every route that writes takes dry_run.
 	DryRuns bool `json:",omitempty"`
 	// Stale means that the watcher's reads of Nomad fail, or have fallen behind.
 	Stale bool `json:",omitempty"`

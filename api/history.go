@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// StepKind is what a step tells of. The values are listed in docs/monitoring.md.
+// StepKind is what a step tells of. The values are listed in docs/reference/findings.md.
 type StepKind string
 
 // Step is one thing that happened.

@@ -12,7 +12,7 @@ type OutOfService struct {
 	NodeID, NodeName string
 	// Marked is false for a node that Nomad still counts as ready. Its volumes are released all the same.
 	Marked bool
-	// Volatile means that Nomad has no Variables, so the mark lasts only as long as the process that took it.
+	// Volatile means that Nomad has no Variables, so the node is out of service only for as long as the process that was told runs.
 	Volatile bool `json:",omitempty"`
 	// Release says what became of the node's volumes or, in a dry run, what they are.
 	Release *Release `json:",omitempty"`

@@ -20,10 +20,10 @@ const (
 	VerdictReleasing  Verdict = "releasing"
 )
 
-// Reason says why something is held. The values are listed in docs/safety.md.
+// Reason says why something is held. The values are listed in docs/reference/findings.md.
 type Reason string
 
-// Evidence says why a writer is believed to have stopped. The values are listed in docs/safety.md.
+// Evidence says why a writer is believed to have stopped. The values are listed in docs/reference/findings.md.
 type Evidence string
 
 // Hold is a claim on a volume or, with no AllocID, a detach that is owed.

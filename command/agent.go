@@ -21,21 +21,23 @@ import (
 
 const agentConfigFlag = "csi-config"
 
-const agentHelp = `
+func agentHelp() string {
+	return stockHelp("agent", `
   On a server, a watcher runs beside the agent and acts while that server leads.
   It frees the volume claims of dead nodes and collected allocations. As root on
   Linux, servers and clients also have their calls to a dead server fail at once,
   and a client gets an observer, as with "nomad-csi csi observe".
-
+`, `
   -csi-config=<path>
     The nomad-csi config file. Overrides NOMAD_CSI_CONFIG. Without ACLs, none is
     needed. Default = /etc/nomad-csi/config.hcl
-`
+`, "sudo nomad-csi agent -config /etc/nomad.d")
+}
 
 // runAgent becomes the stock agent, after starting a supervised watcher if it is a server.
 func runAgent(ui *console, args []string) int {
 	if slices.ContainsFunc(args, func(arg string) bool { return slices.Contains(helpFlags, arg) }) {
-		fmt.Fprintln(ui.out, stockHelp("agent", agentHelp))
+		fmt.Fprintln(ui.out, agentHelp())
 		return 0
 	}
 	path, stockArgs, err := cutConfigFlag(args)
@@ -51,7 +53,7 @@ func runAgent(ui *console, args []string) int {
 	if role == supervisor.RoleWatcher {
 		err := agent.Run(supervisor.WhileAlive(role, agentPid), func() (agent.Watch, error) { return watchBeside(path, stockArgs, log) })
 		if err != nil {
-			log.Error(`NO WATCHER RUNS, so a dead node's volumes are left to Nomad. Mend this, and it starts by itself`, "error", hclog.Quote(err.Error()))
+			log.Error(`NO WATCHER RUNS, so a dead node's volumes are left to Nomad. Fix this, and it starts by itself`, "error", hclog.Quote(err.Error()))
 			return 1
 		}
 		return 0

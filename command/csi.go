@@ -10,7 +10,7 @@ import (
 
 type csiCommand struct{}
 
-func (csiCommand) Synopsis() string    { return "Watch and mend Nomad's CSI subsystem" }
+func (csiCommand) Synopsis() string    { return "Protect, watch and repair CSI volumes" }
 func (csiCommand) Run([]string) int    { return cli.RunResultHelp }
 func (csiCommand) flagNames() []string { return nil }
 
@@ -19,12 +19,13 @@ func (csiCommand) Help() string {
 Usage: nomad-csi csi <subcommand> [options]
 
   nomad-csi stands in for nomad, and hands every command that is not its own to
-  the stock binary. To see whether every job writes, and then what is wrong:
+  the stock binary. To see what is wrong, protect this machine, and prove it:
 
-      $ nomad-csi csi status
       $ nomad-csi csi doctor
+      $ sudo --preserve-env=NOMAD_TOKEN nomad-csi csi setup
+      $ nomad-csi csi drill -volume scratch -node worker-3 -fault partition
 
-  Beside the subcommands below, it adds or mends these. Each has its own -help.
+  Beside the subcommands below, it adds or improves these. Each has its own -help.
 
       agent                 The stock agent, with a watcher beside it on servers
       job run               Warns of a job that cannot work with its volumes,
@@ -49,10 +50,12 @@ func (*csiVersion) Synopsis() string    { return "Print the version of nomad-csi
 func (*csiVersion) flagNames() []string { return nil }
 
 func (*csiVersion) Help() string {
-	return "Usage: nomad-csi csi version\n\n  Print the version of nomad-csi. \"nomad-csi version\" prints that of Nomad."
+	return "Usage: nomad-csi csi version\n\n  Print the version and commit of nomad-csi. \"nomad-csi version\" adds Nomad's."
 }
 
 func (c *csiVersion) Run([]string) int {
-	c.ui.say("nomad-csi v%s", version.Version)
+	for _, line := range version.Lines() {
+		c.ui.say("%s", line)
+	}
 	return 0
 }

@@ -24,23 +24,23 @@ func (*csiConfigValidate) Synopsis() string    { return "Check a config file" }
 func (*csiConfigValidate) flagNames() []string { return []string{"-config", "-offline", "-token"} }
 
 func (*csiConfigValidate) Help() string {
-	return `Usage: nomad-csi csi config validate [options] [<path>]
+	return ownHelp(`
+Usage: nomad-csi csi config validate [options] [<path>]
 
   Check a config file, the token and certificates that it names, and its fence
   agents' options. It then tries the watcher's token on the cluster, and names
   each right that it lacks. It changes nothing, and contacts no device. Run it as
   the user that Nomad runs as. Warnings leave the exit code 0; an error makes it 1.
 
-  The path defaults to -config, NOMAD_CSI_CONFIG, or ` + config.Packaged + `.
-
-Validate Options:
-
+  The path defaults to -config, NOMAD_CSI_CONFIG, or `+config.Packaged+`.
+`, `
   -offline
     Do not contact the cluster.
 
   -token=<secret ID>
     The watcher's token, where that is not in token_file. NOMAD_TOKEN is taken to
-    be your own, and is not tried.`
+    be your own, and is not tried.
+`, "sudo nomad-csi csi config validate")
 }
 
 func (c *csiConfigValidate) Run(args []string) int {

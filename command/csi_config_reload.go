@@ -17,11 +17,13 @@ func (*csiConfigReload) Synopsis() string    { return "Have the watcher beside a
 func (*csiConfigReload) flagNames() []string { return nil }
 
 func (*csiConfigReload) Help() string {
-	return `Usage: nomad-csi csi config reload <agent's pid>
+	return ownHelp(`
+Usage: nomad-csi csi config reload <agent's pid>
 
   Have the watcher beside a "nomad-csi agent" load its config again, on Linux.
   The shipped drop-in runs this for "systemctl reload nomad". If the config is
-  bad, the watcher keeps the old one, and the exit code is 1.`
+  bad, the watcher keeps the old one, and the exit code is 1.
+`, "", "sudo systemctl reload nomad")
 }
 
 func (c *csiConfigReload) Run(args []string) int {

@@ -28,7 +28,7 @@ type csiDoctor struct {
 	snapshot           string
 }
 
-func (*csiDoctor) Synopsis() string      { return "Explain every CSI fault, and how to mend it" }
+func (*csiDoctor) Synopsis() string      { return "Explain every CSI fault, and how to fix it" }
 func (c *csiDoctor) flagNames() []string { return namesOf(c.flags()) }
 
 func (*csiDoctor) Help() string {
@@ -36,15 +36,13 @@ func (*csiDoctor) Help() string {
 Usage: nomad-csi csi doctor [options]
 
   List the region's CSI faults, worst first. For each: what is wrong, which jobs
-  wait, why, and the command that mends it.
+  wait, why, and the command that fixes it.
 
   The exit code is 0 if there is no fault (there may be advice), 2 if faults
   remain, and 1 on an error.
 
   When ACLs are enabled, this command shows what the token may read.
 `, `
-Doctor Options:
-
   -fix
     First do what a watcher would do now, and remove stale plugins that need no
     placeholder job. It forces nothing and powers nothing off.
@@ -61,7 +59,7 @@ Doctor Options:
 
   -verbose
     Show every finding, not just the first few of each kind, and advice in full.
-`)
+`, "csi doctor", "csi doctor -fix -dry-run")
 }
 
 func (c *csiDoctor) flags() *flag.FlagSet {
@@ -159,7 +157,7 @@ func (c *csiDoctor) print(report *api.Report) {
 	if hidden > 0 {
 		c.ui.say("%d more of the same kinds: add -verbose to see them.", hidden)
 	} else if len(advice) > 0 {
-		c.ui.say("Add -verbose for the reasons and cures of the advice.")
+		c.ui.say("Add -verbose for the reasons and fixes of the advice.")
 	}
 	if report.Unobserved > 0 {
 		c.ui.paragraph(fmt.Sprintf(`The mounts on %s were not looked at, for want of an observer: see "nomad-csi csi observe -help".`, text.Count(report.Unobserved, "node")))

@@ -44,14 +44,7 @@ Usage: nomad-csi csi drill [options]
 
   The exit code is 0 if the job moved with one writer and lost nothing, 2 if
   not, and 1 if the drill could not run. With ACLs it needs operate.hcl.
-
-Examples:
-
-  $ nomad-csi csi drill -volume scratch -node worker-3 -fault partition
-  $ nomad-csi csi drill -volume-file db.hcl -node worker-3 -fault power
 `, `
-Options:
-
   -volume=<id>
     A volume with no claim and no files.
 
@@ -79,7 +72,7 @@ Options:
 
   -json
     Print the result as JSON.
-`+dryRunHelp)
+`+dryRunHelp, "csi drill -volume scratch -node worker-3 -fault partition", "csi drill -volume-file db.hcl -node worker-3 -fault power")
 }
 
 func (c *csiDrill) flags() *flag.FlagSet {

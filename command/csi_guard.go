@@ -27,17 +27,15 @@ Usage: nomad-csi csi guard [options]
   to another node. If nothing milder can stop their writes, its watchdog RESETS
   THE MACHINE.
 
-  It finds the agent and its certificates in /etc/nomad.d, and writes a mark for
+  It finds the agent and its certificates in /etc/nomad.d, and writes a label for
   the agent's config. Restart Nomad once after the guard has started.
 
-  SIGTERM takes the mark down. The guard then goes on in the background until
+  SIGTERM removes the label. The guard then goes on in the background until
   Nomad has been restarted without it, or a new guard takes over. Never kill it.
 `, `
-Guard Options:
-
   -dry-run
     Check the machine, and log what the guard would do. It opens no watchdog,
-    sends no heartbeat, sets no mark and touches no task.
+    sends no heartbeat, sets no label and touches no task.
 
   -log-json
     Log in JSON.
@@ -49,7 +47,7 @@ Guard Options:
 
   -yes
     Do not ask before a test reset.
-`)
+`, "sudo nomad-csi csi guard -dry-run")
 }
 
 func (c *csiGuard) flags() *flag.FlagSet {

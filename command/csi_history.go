@@ -28,13 +28,11 @@ func (*csiHistory) Help() string {
 Usage: nomad-csi csi history [options]
 
   Tell each outage, release and operator's action, oldest first. An outage is
-  one story, with the time of each step and the whole outage.
+  one entry, with the time of each step and the whole outage.
 
   When ACLs are enabled, a watcher shows what the token may read. Without one,
   the token must read Variables in the nomad-csi namespace.
 `, `
-History Options:
-
   -volume=<id>
     Only this volume: an ID or a prefix.
 
@@ -42,11 +40,11 @@ History Options:
     Only this node: a name, an ID or a prefix.
 
   -since=<duration>
-    Only what went on in this time, such as 12h.
+    Only what went on in this time, such as 7d or 12h.
 
   -json
     Print the history as JSON.
-`)
+`, "csi history -since 7d -node worker-3")
 }
 
 func (c *csiHistory) flags() *flag.FlagSet {
@@ -55,8 +53,8 @@ func (c *csiHistory) flags() *flag.FlagSet {
 	flags.StringVar(&c.filter.Volume, "volume", "", "")
 	flags.StringVar(&c.filter.Node, "node", "", "")
 	flags.Func("since", "", func(value string) (err error) {
-		if c.filter.Since, err = time.ParseDuration(value); err != nil || c.filter.Since <= 0 {
-			return errors.New("give a time in hours, minutes or seconds, such as 12h")
+		if c.filter.Since, err = text.ParseDuration(value); err != nil || c.filter.Since <= 0 {
+			return errors.New("give a time such as 7d, 12h or 30m")
 		}
 		return nil
 	})

@@ -20,7 +20,7 @@ Usage: nomad-csi csi notify [options] [<name>]
 
   When ACLs are enabled, this command needs a token that can write Variables in
   the nomad-csi namespace.
-`, dryRunHelp)
+`, dryRunHelp, "csi notify phone")
 }
 
 func (c *csiNotify) Run(args []string) int { return c.ui.exit(c.run(context.Background(), args)) }

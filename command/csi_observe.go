@@ -27,18 +27,16 @@ func (*csiObserve) Help() string {
 Usage: nomad-csi csi observe [options]
 
   Run an observer on a Nomad client, as root. It tells the watcher when a task's
-  CSI mount has died, and whether anything still uses a volume here. It only
-  looks: it never pauses, stops or unmounts anything, and never resets the machine.
+  CSI mount has died, and whether anything still uses a volume here. It never
+  pauses, stops or unmounts anything. It cuts the node off only for "csi drill".
 
   "nomad-csi agent" and "nomad-csi csi guard" each start one, so this command is
   for a client that runs neither. It finds the agent as the guard does, and needs
   no token.
 `, `
-Observe Options:
-
   -log-json
     Log in JSON.
-`)
+`, "sudo nomad-csi csi observe")
 }
 
 func (c *csiObserve) flags() *flag.FlagSet {

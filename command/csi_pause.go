@@ -29,13 +29,13 @@ Usage: nomad-csi csi pause [options]
   Stop every watcher in the region from releasing, powering off, evaluating or
   recording anything, until "nomad-csi csi resume". Nomad's own releases go on,
   and so does "nomad-csi volume detach".
-`+rights, dryRunHelp)
+`+rights, dryRunHelp, "csi pause")
 	}
 	return help(`
 Usage: nomad-csi csi resume [options]
 
   End a pause. Timers have run on meanwhile, so claims may be released at once.
-`+rights, dryRunHelp)
+`+rights, dryRunHelp, "csi resume")
 }
 
 func (c *csiPause) Run(args []string) int { return c.ui.exit(0, c.run(context.Background(), args)) }

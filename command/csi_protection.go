@@ -39,14 +39,12 @@ Usage: nomad-csi csi protection [options]
   When ACLs are enabled, this command needs to read nodes and plugins, and shows
   the volumes that the token may read.
 `, `
-Protection Options:
-
   -node=<node>
     Only this machine: a name, an ID or a prefix.
 
   -json
     Print every volume's answer as JSON.
-`)
+`, "csi protection -node worker-3")
 }
 
 func (c *csiProtection) flags() *flag.FlagSet {

@@ -34,7 +34,7 @@ func (*csiSetup) Synopsis() string      { return "Protect this machine, or undo 
 func (c *csiSetup) flagNames() []string { return namesOf(c.flags()) }
 
 func (*csiSetup) Help() string {
-	return strings.TrimSpace(`
+	return ownHelp(`
 Usage: nomad-csi csi setup [options]
 
   Take this machine from plain Nomad to protected. Run it as root on each server
@@ -43,14 +43,7 @@ Usage: nomad-csi csi setup [options]
   prints "Nothing to change."
 
   With ACLs, the first run needs a management token, which is never stored.
-
-Examples:
-
-  $ sudo --preserve-env=NOMAD_TOKEN nomad-csi csi setup
-  $ sudo nomad-csi csi setup -proxmox=pve.example.com
-
-Options:
-
+`, `
   -dry-run
     Show the plan and each file's diff, and change nothing.
 
@@ -83,7 +76,7 @@ Options:
 
   -token=<secret ID>
     Overrides NOMAD_TOKEN.
-`)
+`, "sudo --preserve-env=NOMAD_TOKEN nomad-csi csi setup", "sudo nomad-csi csi setup -proxmox=pve.example.com")
 }
 
 func (c *csiSetup) flags() *flag.FlagSet {

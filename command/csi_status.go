@@ -26,18 +26,16 @@ func (*csiStatus) Help() string {
 Usage: nomad-csi csi status [options]
 
   Show each task group that has a CSI volume, worst first: whether it is writing,
-  moving or down, since when, why, and the cure. Nothing is changed.
+  moving or down, since when, why, and the fix. Nothing is changed.
 
   The exit code is 0 if every job writes, 2 if one does not or Nomad cannot be
   read, and 1 on any other error.
 
   When ACLs are enabled, this command shows the jobs that the token may read.
 `, `
-Status Options:
-
   -json
     Print every group's health as JSON.
-`)
+`, "csi status")
 }
 
 func (c *csiStatus) flags() *flag.FlagSet {

@@ -28,14 +28,12 @@ Usage: nomad-csi csi watch [options]
   It waits for a cluster that is down. SIGHUP loads a changed config, and keeps
   the old one if the new one is bad.
 `, `
-Watch Options:
-
   -dry-run
     Log what the watcher would do, and have it change nothing.
 
   -log-json
     Log in JSON.
-`)
+`, "csi watch -dry-run")
 }
 
 func (c *csiWatch) flags() *flag.FlagSet {

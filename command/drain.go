@@ -34,8 +34,8 @@ type drain struct {
 	// deadline is zero for none.
 	deadline time.Time
 	said     string
-	// haunted stays set, since an allocation that comes back after a boot reads as an ordinary one for a moment.
-	haunted bool
+	// sawGhosts stays set, since an allocation that comes back after a boot reads as an ordinary one for a moment.
+	sawGhosts bool
 }
 
 const (
@@ -57,9 +57,17 @@ func (d *drain) run(ctx context.Context, limit time.Duration) (code int, err err
 	if d.before, err = d.session.nomad.DrainState(ctx, d.node); err != nil {
 		return 1, err
 	}
-	d.accepted, d.haunted = d.use.Blockers, d.mayMeetGhosts()
-	for _, step := range []func(context.Context) error{d.closeNode, d.moveControllers, d.awaitBlockers, d.moveJobs, d.awaitClaims} {
-		if err := step(ctx); errors.Is(err, errDrainCancelled) {
+	d.accepted, d.sawGhosts = d.use.Blockers, d.mayMeetGhosts()
+	began, steps := time.Now(), []struct {
+		what string
+		do   func(context.Context) error
+	}{
+		{"Making the node ineligible", d.closeNode}, {"Moving its controllers", d.moveControllers},
+		{"Moving its jobs", d.moveJobs}, {"Waiting until its volumes are released", d.awaitClaims},
+	}
+	for i, step := range steps {
+		d.progress("Step %d of %d: %s.", i+1, len(steps)+1, step.what)
+		if err := step.do(ctx); errors.Is(err, errDrainCancelled) {
 			d.progress("The drain has been cancelled.")
 			return 0, nil
 		} else if err != nil {
@@ -71,13 +79,20 @@ func (d *drain) run(ctx context.Context, limit time.Duration) (code int, err err
 	} else {
 		d.progress("The node holds no volume, so its plugins may stop.")
 	}
+	d.progress("Step %d of %[1]d: Draining the rest.", len(steps)+1)
 	if d.mayMeetGhosts() {
-		return d.finishPastGhosts(ctx)
+		code, err = d.finishPastGhosts(ctx)
+	} else {
+		code, err = d.stockDrain()
 	}
-	return d.stockDrain()
+	if state, unread := d.session.nomad.DrainState(ctx, d.node); code == 0 && err == nil && unread == nil && !state.Draining && !state.CancelledAt.After(d.before.CancelledAt) {
+		d.progress("Node %s is drained, after %s. To use it again, run: %s", text.Quote(d.use.NodeName), time.Since(began).Round(time.Second),
+			text.Command("nomad-csi", "node", "drain", "-disable", cmp.Or(d.use.NodeName, string(d.node))))
+	}
+	return code, err
 }
 
-func (d *drain) mayMeetGhosts() bool { return d.haunted || d.use.Ghosts+d.use.Starting > 0 }
+func (d *drain) mayMeetGhosts() bool { return d.sawGhosts || d.use.Ghosts+d.use.Starting > 0 }
 
 // finishPastGhosts does what Nomad would once the other jobs have gone, if it did not wait for the ghosts too.
 func (d *drain) finishPastGhosts(ctx context.Context) (int, error) {
@@ -88,7 +103,7 @@ func (d *drain) finishPastGhosts(ctx context.Context) (int, error) {
 	code, err := d.stockDrain("-detach")
 	for began := time.Now(); code == 0 && err == nil && time.Since(began) < readPatience; time.Sleep(drainPoll) {
 		if state, err := d.session.nomad.DrainState(ctx, d.node); err == nil && !state.Draining {
-			d.progress(`The node is drained, without waiting for any stopped allocation that still waits for its volume. "nomad-csi csi doctor" names those.`)
+			d.progress(`The drain has not waited for any stopped allocation that still waits for its volume. "nomad-csi csi doctor" names those.`)
 			break
 		}
 	}
@@ -221,6 +236,9 @@ func (d *drain) waiting(news string) {
 
 // moveJobs leaves it to Nomad, which keeps to each job's migrate block, if that can be told to spare the plugins.
 func (d *drain) moveJobs(ctx context.Context) error {
+	if err := d.awaitBlockers(ctx); err != nil {
+		return err
+	}
 	if slices.ContainsFunc(d.use.Allocs, func(alloc api.NodeAlloc) bool { return runsPlugin(alloc) && !alloc.System }) {
 		return nil
 	}
@@ -230,15 +248,15 @@ func (d *drain) moveJobs(ctx context.Context) error {
 
 // drainJobs follows the drain itself where the stock command would wait for a ghost.
 func (d *drain) drainJobs(ctx context.Context) error {
-	flags, haunted := []string{"-ignore-system"}, d.mayMeetGhosts()
-	if haunted {
+	flags, sawGhosts := []string{"-ignore-system"}, d.mayMeetGhosts()
+	if sawGhosts {
 		flags = append(flags, "-detach")
 	}
 	code, err := d.stockDrain(flags...)
 	if err == nil && code != 0 {
 		err = errors.New("the stock drain has failed")
 	}
-	if err != nil || !haunted {
+	if err != nil || !sawGhosts {
 		return err
 	}
 	return d.until(ctx, func() (bool, error) {

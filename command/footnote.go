@@ -1,6 +1,7 @@
 package command
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -18,7 +19,7 @@ var (
 // footnote is what we add to a stock command that prints a version or a list of commands.
 func footnote(ours map[string]command, args []string) (lines []string) {
 	if len(args) == 1 && slices.Contains(versionWords, args[0]) {
-		return []string{"nomad-csi v" + version.Version}
+		return version.Lines()
 	}
 	group := strings.Join(slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return slices.Contains(helpFlags, arg) }), " ")
 	for _, name := range slices.Sorted(maps.Keys(ours)) {
@@ -29,11 +30,16 @@ func footnote(ours map[string]command, args []string) (lines []string) {
 	if len(lines) == 0 {
 		return nil
 	}
-	return append([]string{"", "nomad-csi v" + version.Version + " adds or mends:"}, lines...)
+	return append([]string{"", "nomad-csi v" + version.Version + " adds or improves:"}, lines...)
 }
 
-// runWithFootnote leaves stdout and the exit code as stock has them, for scripts.
+// runWithFootnote leaves stdout and the exit code as stock has them, for scripts. With no stock binary, ours is all the output.
 func runWithFootnote(ui *console, args, lines []string) int {
+	if _, err := stock.Find(); errors.Is(err, stock.ErrMissing) {
+		fmt.Fprintln(ui.out, strings.TrimSpace(strings.Join(lines, "\n")))
+		ui.note("There is %v.", err)
+		return 0
+	}
 	code, err := stock.Run(args, ui.in, ui.out, ui.err)
 	if err == nil {
 		fmt.Fprintln(ui.err, strings.Join(lines, "\n"))

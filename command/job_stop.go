@@ -29,7 +29,7 @@ func (c *jobStop) Help() string {
   With -purge, a job that has CSI volumes is stopped first, and purged once the
   tasks that hold them have ended or their node is down. Nomad by itself frees a
   purged job's volumes while its tasks still write. -detach does not skip this.
-`+dryRunHelp)
+`, dryRunHelp, "job stop -purge db")
 }
 
 func (c *jobStop) Run(args []string) int {

@@ -118,5 +118,19 @@ func parse(flags *flag.FlagSet, args []string, name, usage string, least, most i
 	return nil, fmt.Errorf(`%w. See "nomad-csi %s -help"`, err, name)
 }
 
-// help joins a command's own text, the general options and its own options, in Nomad's order.
-func help(about, options string) string { return strings.TrimSpace(about + generalHelp + options) }
+// help puts what is particular to a command first.
+func help(about, options string, examples ...string) string {
+	return ownHelp(about, options, examples...) + "\n" + strings.TrimRight(generalHelp, "\n")
+}
+
+// ownHelp takes each example without the program's name, unless it begins with sudo.
+func ownHelp(about, options string, examples ...string) string {
+	about += "\nExamples:\n\n"
+	for _, example := range examples {
+		about += "  $ " + map[bool]string{false: "nomad-csi "}[strings.HasPrefix(example, "sudo ")] + example + "\n"
+	}
+	if options != "" {
+		about += "\nOptions:\n" + options
+	}
+	return strings.TrimSpace(about)
+}

@@ -31,7 +31,7 @@ func (*nodeDrain) Help() string {
   last. Ctrl-C and -detach leave that running in the background on this machine,
   and -disable ends it. With -force, or once the deadline is over, the command
   says which volumes stay mounted.
-`+dryRunHelp)
+`, dryRunHelp, "node drain -enable worker-3")
 }
 
 // drainSetting gives the background process the node's ID.

@@ -21,22 +21,20 @@ func (*nodeOutOfService) Help() string {
 	return help(`
 Usage: nomad-csi node out-of-service [options] <node>
 
-  Give your word that a node's machine is off, free all its volumes, and have its
+  Confirm that a node's machine is off, free all its volumes, and have its
   jobs placed again. The node is a name, an ID or a prefix. One that answers is
-  refused, and one that Nomad still counts as ready is marked down. Your word
-  lapses when the node returns. The exit code is 0 once its claims are gone.
+  refused, and one that Nomad still counts as ready is marked down. That
+  ends when the node returns. The exit code is 0 once its claims are gone.
 
   When ACLs are enabled, this command needs a token that can write Variables in
   the nomad-csi namespace. To mark a node down, it must also write nodes.
 `, `
-Out-of-service Options:
-
   -undo
-    Take the mark away. Claims that have gone do not come back.
+    Put it back in service. Claims that have gone do not come back.
 
   -yes
     Answer yes to the question.
-`+dryRunHelp)
+`+dryRunHelp, "node out-of-service worker-3")
 }
 
 func (c *nodeOutOfService) flags() *flag.FlagSet {
@@ -62,9 +60,9 @@ func (c *nodeOutOfService) run(ctx context.Context, args []string) (int, error) 
 	if c.undo {
 		undone, err := s.UndoOutOfService(ctx, args[0])
 		if err == nil && undone.Marked {
-			c.ui.say("Would take the mark from node %q. %s", cmp.Or(undone.NodeName, undone.NodeID), dryRunDone)
+			c.ui.say("Would put node %q back in service. %s", cmp.Or(undone.NodeName, undone.NodeID), dryRunDone)
 		} else if err == nil {
-			c.ui.say("Node %q is not marked out of service.", cmp.Or(undone.NodeName, undone.NodeID))
+			c.ui.say("Node %q is not out of service.", cmp.Or(undone.NodeName, undone.NodeID))
 		}
 		return 0, err
 	}
@@ -93,10 +91,10 @@ func (c *nodeOutOfService) run(ctx context.Context, args []string) (int, error) 
 		return 1, err
 	}
 	if marked.Marked {
-		c.ui.say("Node %q is marked out of service until it returns.", name)
+		c.ui.say("Node %q is out of service until it returns.", name)
 	}
 	if marked.Volatile {
-		c.ui.warn("This release of Nomad has no Variables, so the mark lasts only as long as the process that took it.")
+		c.ui.warn("This release of Nomad has no Variables, so the node is out of service only for as long as the process that was told runs.")
 	}
 	// One request lasts only so long, and slow storage may need several.
 	for c.ui.listReleased(marked.Release); marked.Release.Status == api.StatusUnfinished && len(marked.Release.Released) > 0; c.ui.listReleased(marked.Release) {

@@ -30,11 +30,9 @@ Usage: nomad-csi plugin deregister [options] <id>
 
   When ACLs are enabled, this command needs a management token.
 `, `
-Deregister Options:
-
   -yes
     Answer yes to the question.
-`+dryRunHelp)
+`+dryRunHelp, "plugin deregister old-smb")
 }
 
 func (c *pluginDeregister) flags() *flag.FlagSet {

@@ -24,7 +24,7 @@ func (*pluginStatus) Help() string {
   The output ends with whole plugin IDs, the true counts where Nomad's differ, why
   an instance is unhealthy, and what refers to the plugin. Output with -json or -t
   is Nomad's.
-`)
+`, "", "plugin status smb")
 }
 
 func (c *pluginStatus) Run(args []string) int {

@@ -2,6 +2,7 @@
 package command
 
 import (
+	"fmt"
 	"os"
 	"strings"
 
@@ -57,9 +58,16 @@ func commands(m meta) map[string]command {
 func Run(args []string) int {
 	ui := newConsole()
 	ours := commands(meta{ui: ui})
-	switch {
-	case os.Getenv("COMP_LINE") != "":
+	if os.Getenv("COMP_LINE") != "" {
 		return completeLine(ours, args)
+	}
+	args, err := withNodeID(meta{ui: ui, runsStock: true}, args)
+	switch {
+	case err != nil:
+		return ui.fail(err)
+	case meant(ours, args) != "":
+		ui.fail(fmt.Errorf(`there is no such command. Did you mean "nomad-csi %s"?`, meant(ours, args)))
+		return exitUnknown
 	case len(args) > 0 && args[0] == "agent":
 		return runAgent(ui, args[1:])
 	case len(args) > 0 && ours[args[0]] != nil, len(args) > 1 && ours[strings.Join(args[:2], " ")] != nil:

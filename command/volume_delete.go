@@ -27,7 +27,7 @@ func (*volumeDelete) Help() string {
   A CSI volume whose disk has a claim, also under another ID or namespace, is
   refused before any call reaches the storage. Nomad by itself destroys the data
   first. The command asks if the token cannot see every namespace.
-`+yesHelp+dryRunHelp)
+`, yesHelp+dryRunHelp, "volume delete db")
 }
 
 func (c *volumeDelete) Run(args []string) int {

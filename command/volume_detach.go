@@ -47,10 +47,8 @@ Usage: nomad-csi volume detach [options] <volume> [<node>]
   the volume's namespace, and to read plugins. Unless it goes through a watcher,
   it also needs to read nodes, and 'read-job' in every namespace.
 `, `
-Detach Options:
-
   -force
-    Give your word that the writer has stopped, and skip the timers. If it has
+    Confirm that the writer has stopped, and skip the timers. If it has
     not, the volume can get two writers. Nomad releases every other past claim
     along with it, so the command lists those and asks. If you name a node that
     is still ready and does not answer, all its claims go and it is marked down.
@@ -67,7 +65,7 @@ Detach Options:
 
   -timeout=<duration>
     How long to retry while the storage refuses, or to wait. Default = 3m
-`+dryRunHelp)
+`+dryRunHelp, "volume detach db", "volume detach -force db worker-3")
 }
 
 func (c *volumeDetach) flags() *flag.FlagSet {

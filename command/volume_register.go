@@ -50,11 +50,11 @@ func (c *volumeRegister) Help() string {
   A CSI volume's file is checked first, as by "nomad-csi volume validate", and an
   error stops the command before anything is sent. It asks before it registers a
   disk that is for one writer under a second ID.
-
+`, `
   -attachment-mode=<file-system|block-device>
     Use only the file's capabilities that have this mode. With many controllers,
     Nomad cannot register a volume that has both.
-`+yesHelp+dryRunHelp)
+`+yesHelp+dryRunHelp, c.name()+" db.hcl")
 }
 
 func (c *volumeRegister) Run(args []string) int { return c.ui.exit(c.run(context.Background(), args)) }

@@ -23,7 +23,7 @@ func (*volumeStatus) Help() string {
   The status of one CSI volume ends with its claims, also those whose allocation
   is gone, and what nomad-csi makes of each. The list is followed by a warning
   about the volumes that are stuck. Output with -json or -t is Nomad's.
-`)
+`, "", "volume status db")
 }
 
 func (c *volumeStatus) Run(args []string) int {

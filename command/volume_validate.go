@@ -28,18 +28,16 @@ func (*volumeValidate) Help() string {
 Usage: nomad-csi volume validate [options] <input>
 
   Check a CSI volume file, in HCL or JSON, and list every problem with its line
-  and its cure. If the input is "-", it is read from stdin. Warnings leave the
+  and its fix. If the input is "-", it is read from stdin. Warnings leave the
   exit code 0; an error makes it 1. Nothing is changed.
 
   It also checks that the namespace and the plugin exist, that the plugin is
   healthy, that no other volume is the same disk, and what registering the
   volume again would change or erase.
 `, `
-Validate Options:
-
   -offline
     Check only the file, and contact no cluster.
-`)
+`, "volume validate db.hcl")
 }
 
 func (c *volumeValidate) flags() *flag.FlagSet {

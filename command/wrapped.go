@@ -10,7 +10,7 @@ import (
 )
 
 // stockValueFlags are the flags of the wrapped stock commands that take a value.
-var stockValueFlags = []string{"t", "type", "secret", "id", "node", "node-pool", "filter", "page-token", "per-page", "eval-priority", "deadline", "m", "meta",
+var stockValueFlags = []string{"t", "type", "secret", "id", "node", "node-id", "log-level", "unset", "node-pool", "filter", "page-token", "per-page", "eval-priority", "deadline", "m", "meta",
 	"var", "var-file", "check-index", "consul-token", "consul-namespace", "vault-token", "vault-namespace"}
 
 // stockLine is the command line of a stock command that we wrap. Its flags differ from release to
@@ -90,11 +90,14 @@ func (l stockLine) isCSI() bool {
 	return l.values["type"] == "" || strings.EqualFold(l.values["type"], "csi")
 }
 
-// stockHelp is the stock command's help, then what we add.
-func stockHelp(name, addition string) string {
+// stocksPart heads the stock command's own help.
+const stocksPart = "\n\nNomad's own help:\n\n"
+
+// stockHelp is what we add, and then the stock command's help.
+func stockHelp(name, about, options string, examples ...string) string {
 	var theirs strings.Builder
 	if _, err := stock.Run(append(strings.Fields(name), "-help"), nil, &theirs, &theirs); err != nil {
-		theirs.WriteString("Usage: nomad-csi " + name + " [options] [args]\n\n  The stock options cannot be shown: " + err.Error())
+		theirs.WriteString("  It cannot be shown: " + err.Error())
 	}
-	return strings.TrimSpace(theirs.String()) + "\n\nWith nomad-csi:\n" + strings.TrimRight(addition, "\n")
+	return ownHelp("Usage: nomad-csi "+name+" [options] [args]\n"+about, options, examples...) + stocksPart + strings.TrimRight(theirs.String(), "\n")
 }

@@ -1,4 +1,4 @@
-# nomad-csi's config. Every setting has a default; docs/configuration.md lists them.
+# nomad-csi's config. Every setting has a default; docs/reference/configuration.md lists them.
 # Keep this file out of Nomad's own config directory, where the agent would refuse it.
 
 # nomad {

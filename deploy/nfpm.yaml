@@ -6,7 +6,7 @@ section: admin
 maintainer: The nomad-csi project
 license: MPL-2.0
 description: |
-  stand-in for nomad that mends its CSI subsystem
+  stand-in for nomad that repairs its CSI subsystem
   Frees the volume claims of dead nodes and collected allocations, and explains
   the rest. It needs a stock nomad binary, and changes nothing until it is run.
 suggests: [fence-agents]

@@ -1,5 +1,5 @@
 # Runs two controllers of a CSI driver on different nodes, so that one is left to detach a dead node's disks.
-# Add the driver's credentials in a template block. docs/storage.md says more.
+# Add the driver's credentials in a template block. docs/how-to/cloud-disks.md says more.
 
 variable "plugin_id" {
   description = "The name that volume files give as plugin_id. Use the same in both jobs, and never change it."

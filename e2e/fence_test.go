@@ -63,12 +63,12 @@ func TestUnknownAllocationWaitsForTheOperator(t *testing.T) {
 		c.succeeds(<-marked, "marked out of service", "Released the claim")
 		c.AwaitWriter("db", survivor)
 
-		c.Contains(c.viaWatcher(cluster.Product, "csi", "doctor").Stdout, `Node "worker-2" is marked out of service`)
+		c.Contains(c.viaWatcher(cluster.Product, "csi", "doctor").Stdout, `Node "worker-2" is out of service`)
 		c.succeeds(c.viaWatcher(cluster.Product, "node", "out-of-service", "-undo", victim))
 		c.NotContains(c.viaWatcher(cluster.Product, "csi", "doctor").Stdout, "marked")
 		c.succeeds(c.viaWatcher(cluster.Product, "node", "out-of-service", "-yes", victim))
 		c.PowerOn(victim)
-		c.AwaitLog(watcher, "forgot an out-of-service mark")
+		c.AwaitLog(watcher, "forgot an out-of-service record")
 	})
 }
 

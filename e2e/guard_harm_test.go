@@ -102,7 +102,7 @@ func TestGuardLeavesTheAgentsSigningKeyOnRecord(t *testing.T) {
 		c.StartGuard(node, `window = "10s"`)
 		time.Sleep(quiet)
 		c.Equal(before, key())
-		c.Equal(2, strings.Count(c.GuardLog(node), "the servers have this node's mark"), "the second guard has reached no server")
+		c.Equal(2, strings.Count(c.GuardLog(node), "the servers have this guard's label"), "the second guard has reached no server")
 	})
 }
 

@@ -81,7 +81,7 @@ func (r *rig) awaitMark(mark string) {
 	r.awaitGuest(func(node *nomad.Node) bool { return node.Meta["nomad-csi.guard"] == mark })
 }
 
-// setUp is the set-up of docs/guard.md.
+// setUp is what "Set up by hand" in the manual says.
 func (r *rig) setUp() {
 	r.sh("systemctl enable --now nomad-csi-guard && systemctl restart nomad && sync")
 	r.awaitMark("mode=watchdog window=20s")

@@ -41,7 +41,7 @@ func TestPageFollowsAFailover(t *testing.T) {
 			b.choose(victim)
 			b.sees("Power cut", "Would wait for a person", "Run the guard")
 			b.looks("node")
-			b.choose("Mark out of service…")
+			b.choose("Take out of service…")
 			b.sees("answers, so its machine is on")
 			b.dismiss()
 
@@ -134,10 +134,10 @@ func TestPageActsWithTheVisitorsToken(t *testing.T) {
 				b.sees(step[1])
 			}
 			b.do(chromedp.Navigate("about:blank"), chromedp.Navigate(watcherURL+"/csi/#/node?id="+victim))
-			b.choose("Mark out of service…")
+			b.choose("Take out of service…")
 			b.sees("This would go")
 			b.write(victim + "\r")
-			b.sees("is marked out of service", "Done")
+			b.sees("is out of service", "Done")
 			b.dismiss()
 			c.AwaitWriter("db", survivor)
 			b.choose("Undo out of service…")

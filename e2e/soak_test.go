@@ -33,7 +33,7 @@ func soakSeed() uint64 {
 
 // TestSoak breaks clusters at random under the checker. The even ones have a strict job on a file
 // share, where only the claim keeps a second writer out; the odd ones have disks that attach.
-// Every node has a controller, as strict mode needs: see the limits in docs/safety.md.
+// Every node has a controller, as strict mode needs: see the limits in docs/explanation/limits.md.
 func TestSoak(t *testing.T) {
 	seed := soakSeed()
 	for i := range soakClusters {

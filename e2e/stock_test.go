@@ -18,7 +18,7 @@ import (
 // watchStockFor is many times what the same steps take with a watcher.
 const watchStockFor = 15 * time.Second
 
-// defects are the scenarios with no watcher. Each has the name of its report in docs/upstream, and
+// defects are the scenarios with no watcher. Each has the name of its report in docs/contributing/upstream, and
 // says whether this binary has the defect.
 var defects = map[string]func(c *lab) bool{
 	"detach-always-fails": func(c *lab) bool {

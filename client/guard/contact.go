@@ -212,7 +212,7 @@ func asLease(node *structs.Node) lease.Node {
 func (g *Guard) look(ctx context.Context, server string) {
 	e, pause := errand{what: "look"}, 3*g.machine.Beat()
 	if g.machine.Withdrawn != 0 {
-		e, pause = errand{what: "look for the mark to go"}, g.machine.Beat()
+		e, pause = errand{what: "look for the label to go"}, g.machine.Beat()
 	}
 	g.call(ctx, e, pause, func(ctx context.Context, sent lease.Instant) func(lease.Instant) {
 		node, err := g.Nomad.Node(ctx, server, 0, 0)

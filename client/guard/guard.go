@@ -204,7 +204,7 @@ func (g *Guard) save() error {
 }
 
 func (g *Guard) mark() {
-	if g.marked = !g.complain("cannot set the mark", g.Files.SetMark(g.machine.Terms)); g.marked {
+	if g.marked = !g.complain("cannot write the label", g.Files.SetMark(g.machine.Terms)); g.marked {
 		g.Log.Info("guarding this node", "mode", g.machine.Mode, "window", g.machine.Window, "volumes", len(g.machine.Holdings))
 		g.Marked()
 	}
@@ -222,12 +222,12 @@ func (g *Guard) do(ctx context.Context, work lease.Work) {
 }
 
 func (g *Guard) withdraw(ctx context.Context) {
-	if g.complain("cannot take the mark down", g.Files.RemoveMark()) {
+	if g.complain("cannot remove the label", g.Files.RemoveMark()) {
 		return
 	}
 	g.machine.Withdraw(g.Host.Now())
 	g.askShutdown(ctx, func() {
-		g.Log.Warn("standing down: restart Nomad to take the mark from the servers. The node is guarded until then")
+		g.Log.Warn("standing down: restart Nomad to take the label from the servers. The node is guarded until then")
 		g.Lingers()
 	})
 }

@@ -200,9 +200,9 @@ func (g *Guard) tellMark(mark structs.Guard) {
 		return
 	}
 	if g.told.mark = &mark; mark == g.machine.Guard {
-		g.Log.Info("the servers have this node's mark")
+		g.Log.Info("the servers have this guard's label")
 	} else {
-		g.Log.Warn("the servers lack this guard's mark, so no volume moves on its word: restart Nomad, with the mark among its config files")
+		g.Log.Warn("the servers lack this guard's label, so the node's silence frees no volume: restart Nomad, with the label's file among its config files")
 	}
 }
 

@@ -19,7 +19,7 @@ import (
 func CheckFiles(c *config.Config) (doubts []string, err error) {
 	nomad, err := rpc.New(c.Nomad)
 	if err == nil && c.API.CertFile != "" {
-		_, err = routes.NewDoor(nomad, c.API, c.Nomad)
+		_, err = routes.NewEndpoint(nomad, c.API, c.Nomad)
 	}
 	for fence, its := range evidence.NewFences(fencers(c), c.Rules, state.New()).Doubts() {
 		for _, doubt := range its {

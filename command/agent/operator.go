@@ -15,14 +15,14 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher"
 )
 
-// desk is a loop with its audience, for any number of callers.
-type desk struct {
+// backend is a loop with its audience, for any number of callers.
+type backend struct {
 	nomad    *rpc.Client
 	loop     *volumewatcher.Loop
 	audience *operations.Audience
 }
 
-func newDesk(nomad *rpc.Client, loop *volumewatcher.Loop, endpoints []notify.Endpoint, page string, others events.Sink) desk {
+func newBackend(nomad *rpc.Client, loop *volumewatcher.Loop, endpoints []notify.Endpoint, page string, others events.Sink) backend {
 	recorder := history.New(nomad, loop.Executor)
 	notifier := notify.New(endpoints, page, func(ctx context.Context, name string, fault error) {
 		why := ""
@@ -34,10 +34,10 @@ func newDesk(nomad *rpc.Client, loop *volumewatcher.Loop, endpoints []notify.End
 			others.Fail(events.OpRecord, err, events.Event{})
 		}
 	})
-	return desk{nomad, loop, &operations.Audience{Events: events.All(others, recorder.Hear, notifier.Hear), Recorder: recorder, Notifier: notifier}}
+	return backend{nomad, loop, &operations.Audience{Events: events.All(others, recorder.Hear, notifier.Hear), Recorder: recorder, Notifier: notifier}}
 }
 
-func (d desk) operator(caller *rpc.Client) *operations.Operator {
+func (d backend) operator(caller *rpc.Client) *operations.Operator {
 	return &operations.Operator{Loop: d.loop, Own: d.nomad, Caller: caller, Servers: d.nomad, Credential: executor.With(caller), Audience: d.audience}
 }
 
@@ -45,11 +45,11 @@ func (d desk) operator(caller *rpc.Client) *operations.Operator {
 func OneOff(nomad *rpc.Client, c *config.Config) *operations.Operator {
 	rules := c.Rules
 	rules.OneOff = true
-	return newDesk(nomad, volumewatcher.NewLoop(nomad, rules, fencers(c)), c.Notify, "", events.All()).operator(nomad)
+	return newBackend(nomad, volumewatcher.NewLoop(nomad, rules, fencers(c)), c.Notify, "", events.All()).operator(nomad)
 }
 
 // caller makes an operator who calls a watcher.
-func (d desk) caller(ctx context.Context, token, region string) (*operations.Operator, error) {
+func (d backend) caller(ctx context.Context, token, region string) (*operations.Operator, error) {
 	caller := d.nomad.As(token)
 	own, err := d.nomad.RegionName(ctx)
 	if region != "" && region != own {

@@ -45,7 +45,7 @@ func (w Watch) followServer(ctx context.Context, stillWorks func() bool, end con
 
 // listenBeside lets the agent open its ports first, so that we never take one of them. The watcher works without
 // its API meanwhile. It returns nil if the context ends.
-func (w Watch) listenBeside(ctx context.Context, nomad *rpc.Client, entrance *routes.Door) net.Listener {
+func (w Watch) listenBeside(ctx context.Context, nomad *rpc.Client, endpoint *routes.Endpoint) net.Listener {
 	for ; ctx.Err() == nil; backoff.Sleep(ctx, time.Second/4) {
 		// The HTTP port is the last that the agent opens.
 		if nomad.HTTPIsOpen(ctx) {
@@ -53,7 +53,7 @@ func (w Watch) listenBeside(ctx context.Context, nomad *rpc.Client, entrance *ro
 		}
 	}
 	for ; ctx.Err() == nil; backoff.Sleep(ctx, listenAgainAfter) {
-		listener, err := entrance.Listen(w.Config.API.Listen)
+		listener, err := endpoint.Listen(w.Config.API.Listen)
 		if err == nil {
 			return listener
 		}

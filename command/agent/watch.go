@@ -45,7 +45,7 @@ type Watch struct {
 	Log      hclog.Logger
 }
 
-func (w Watch) prepare() (*rpc.Client, *routes.Door, error) {
+func (w Watch) prepare() (*rpc.Client, *routes.Endpoint, error) {
 	w.Connection.Watcher = true
 	if w.ClientOnly {
 		w.Connection.TokenFile = "" // the same config may serve the servers
@@ -57,8 +57,8 @@ func (w Watch) prepare() (*rpc.Client, *routes.Door, error) {
 	if w.Beside == nil && pointsAt(nomad.URL().Host, w.Config.API.Listen) {
 		return nil, nil, fmt.Errorf("the address of Nomad is %s, where the watcher itself listens: set NOMAD_ADDR, or address in the config, to Nomad's own", nomad.URL().Host)
 	}
-	entrance, err := routes.NewDoor(nomad, w.Config.API, w.Connection)
-	return nomad, entrance, err
+	endpoint, err := routes.NewEndpoint(nomad, w.Config.API, w.Connection)
+	return nomad, endpoint, err
 }
 
 func pointsAt(target, listen string) bool {
@@ -73,7 +73,7 @@ func pointsAt(target, listen string) bool {
 
 // run returns when the context ends, or a changed config is to be loaded.
 func (w Watch) run(ctx context.Context, reloads reloads) error {
-	nomad, entrance, err := w.prepare()
+	nomad, endpoint, err := w.prepare()
 	if err != nil {
 		return err
 	}
@@ -99,32 +99,32 @@ func (w Watch) run(ctx context.Context, reloads reloads) error {
 	}
 	var listener net.Listener
 	if w.Beside == nil {
-		if listener, err = entrance.Listen(w.Config.API.Listen); err != nil {
+		if listener, err = endpoint.Listen(w.Config.API.Listen); err != nil {
 			return err
 		}
 	}
 	metrics := routes.NewMetrics()
 	told := events.All(metrics.Count, events.Log(w.Log))
-	// The desk needs the watcher's loop, so the watcher finds its sink only when it starts.
+	// The backend needs the watcher's loop, so the watcher finds its sink only when it starts.
 	sink := told
 	options := volumewatcher.Options{Config: w.Config.Rules, Fences: fencers(w.Config), Events: func(e events.Event) { sink(e) }, DryRun: w.DryRun}
 	if w.Beside != nil {
 		options.Leads = nomad.Leads
 	}
-	var desk desk
+	var backend backend
 	options.History = func(ctx context.Context) ([]structs.Entry, error) {
-		entries, _, err := desk.audience.Recorder.Read(ctx)
+		entries, _, err := backend.audience.Recorder.Read(ctx)
 		return entries, err
 	}
 	watcher := volumewatcher.NewWatcher(nomad, options)
-	page := cmp.Or(w.Config.API.URL, entrance.URL(w.Config.API.Listen)) + ui.Path
-	desk = newDesk(nomad, watcher.Loop, w.Config.Notify, page, told)
+	page := cmp.Or(w.Config.API.URL, endpoint.URL(w.Config.API.Listen)) + ui.Path
+	backend = newBackend(nomad, watcher.Loop, w.Config.Notify, page, told)
 	if !w.DryRun {
-		sink = desk.audience.Events
+		sink = backend.audience.Events
 	}
-	assess := func(ctx context.Context) (*api.Protection, error) { return desk.operator(nomad).Protection(ctx, "") }
+	assess := func(ctx context.Context) (*api.Protection, error) { return backend.operator(nomad).Protection(ctx, "") }
 	mux := routes.Routes{
-		Operator: desk.caller, Metrics: metrics.Handler(watcher.Status, assess), Proxy: routes.NewProxy(nomad, w.Config.API.MaxProxied),
+		Operator: backend.caller, Metrics: metrics.Handler(watcher.Status, assess), Proxy: routes.NewProxy(nomad, w.Config.API.MaxProxied),
 		Health: func() api.Health {
 			status := watcher.Status()
 			return api.Health{Product: api.Product, Version: version.Version, Acting: status.Leading && !w.DryRun, Paused: status.Paused, DryRuns: true,
@@ -139,15 +139,15 @@ func (w Watch) run(ctx context.Context, reloads reloads) error {
 	defer server.Close()
 	go func() {
 		if listener == nil {
-			listener = w.listenBeside(ctx, nomad, entrance)
+			listener = w.listenBeside(ctx, nomad, endpoint)
 		}
 		if listener != nil {
-			w.Log.Info("serving the API", "address", listener.Addr(), "tls", entrance.UsesTLS(), "version", version.Version, "page", page)
+			w.Log.Info("serving the API", "address", listener.Addr(), "tls", endpoint.UsesTLS(), "version", version.Version, "page", page)
 			fail(server.Serve(listener))
 		}
 	}()
 	beside.Go(func() {
-		w.reload(ctx, reloads, func() error { return errors.Join(nomad.Reload(), entrance.Reload()) })
+		w.reload(ctx, reloads, func() error { return errors.Join(nomad.Reload(), endpoint.Reload()) })
 		// A detach that is cut short holds up its plugin's next one.
 		for watcher.Executor.Detaching() && ctx.Err() == nil {
 			backoff.Sleep(ctx, 50*time.Millisecond)
@@ -156,9 +156,9 @@ func (w Watch) run(ctx context.Context, reloads reloads) error {
 	})
 	go w.followServer(ctx, func() bool { return nomad.HTTPAnswers(ctx) && !watcher.Status().Stale }, fail)
 
-	beside.Go(func() { desk.audience.Notifier.Run(ctx) })
-	beside.Go(func() { desk.audience.Recorder.Run(ctx, watcher.Records, told) })
-	beside.Go(func() { w.attend(ctx, watcher, desk.operator(nomad)) })
+	beside.Go(func() { backend.audience.Notifier.Run(ctx) })
+	beside.Go(func() { backend.audience.Recorder.Run(ctx, watcher.Records, told) })
+	beside.Go(func() { w.attend(ctx, watcher, backend.operator(nomad)) })
 	watcher.Watch(ctx)
 	if err := context.Cause(ctx); errors.As(err, new(*net.OpError)) {
 		return err

@@ -18,6 +18,9 @@ import (
 // Setting names the stock binary outright.
 const Setting = "NOMAD_CSI_STOCK"
 
+// ErrMissing means that none is named, and none was found.
+var ErrMissing = errors.New("no stock nomad binary on PATH or in nomad.service: install Nomad, or set " + Setting + " to its path")
+
 // Find returns the path of the stock binary.
 func Find() (string, error) {
 	if named := os.Getenv(Setting); named != "" {
@@ -41,7 +44,7 @@ func Find() (string, error) {
 			return path, nil
 		}
 	}
-	return "", fmt.Errorf("no stock nomad binary on PATH or in nomad.service: install Nomad, or set %s to its path", Setting)
+	return "", ErrMissing
 }
 
 // IsOurs knows a link, a copy and another release of this program alike. Two of them would

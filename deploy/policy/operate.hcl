@@ -1,4 +1,4 @@
-# For a person who mends: all that look.hcl allows, and detach, out-of-service, drain, pause, drill, and the
+# For an operator: all that look.hcl allows, and detach, out-of-service, drain, pause, drill, and the
 # commands for volumes and jobs. Its holder can take a disk from a running task, and run any job.
 # Needs Nomad 1.4 or later.
 namespace "*" {

@@ -116,7 +116,7 @@ func (e *examination) examineDeployment(deployment structs.FailedDeployment) {
 		Kind: api.KindRolledBack, Severity: api.Warning, Namespace: job.Namespace, JobID: job.ID, VolumeID: volume.ID,
 		What: Sentence(fmt.Sprintf("version %d of %s was rolled back for %s", deployment.Version, named("job", job), volumeName(volume))),
 		Why:  fmt.Sprintf("%s. Allocation %s failed with: %s", deployment.Words, structs.ShortID(alloc.ID), alloc.VolumeError),
-		Cure: "Mend what that names, then run that version again.", Command: revert(job, deployment.Version),
+		Cure: "Fix what that names, then run that version again.", Command: revert(job, deployment.Version),
 	})
 }
 

@@ -62,15 +62,15 @@ func (s Scene) cure(c *decide.Case) (cure, line string) {
 			return "The fence fails for this machine, as it does for one that was deleted. If the machine is off or gone, say so.", s.outOfService(c.Node)
 		}
 	case decide.PartialView, decide.NoRecords:
-		return "Use a token with the rights in docs/security.md.", ""
+		return "Use a token with the policy look.hcl or operate.hcl, or run \"nomad-csi csi setup\" again if it is the watcher's.", ""
 	case decide.Paused:
 		return "Resume the watchers, or release it by hand.", command("csi resume", "")
 	}
 	switch {
 	case c.Claim != nil && c.Claim.Phase == structs.PhaseUnmounting && !c.Outage.Away():
-		return "If it stays so, the unmount hangs: mend the node plugin, or skip the unmount.", detach("-force")
+		return "If it stays so, the unmount hangs: fix the node plugin, or skip the unmount.", detach("-force")
 	case s.failure(c) != "":
-		return "Mend what the storage names. The release is tried again by itself while a watcher runs.", s.controllerLogs(c.Disk().Plugin)
+		return "Fix what the storage names. The release is tried again by itself while a watcher runs.", s.controllerLogs(c.Disk().Plugin)
 	case c.Method == decide.Await || c.Outcome == decide.Releasing && c.Method == decide.Wake:
 		return "It goes on by itself. If it stays so, the controller's log says why the storage refuses.", s.controllerLogs(c.Disk().Plugin)
 	case c.Method != "":

@@ -11,7 +11,7 @@ import (
 )
 
 // guardSetUp is in quotes, which keep a command on one line.
-const guardSetUp = `"systemctl enable --now nomad-csi-guard && systemctl restart nomad"`
+const guardSetUp = `"nomad-csi csi setup -guard=on"`
 
 // examineUsers gives advice on the jobs that write to storage that cannot cut a node off, from a node with no guard.
 func (e *examination) examineUsers() {
@@ -89,26 +89,26 @@ func (e *examination) guardFinding(node *structs.Node, protected map[string]bool
 		}
 	case state != structs.GuardMissing && !node.Duty.Binds() && node.Duty != structs.DutyAlone && e.runsWriter(node):
 		return api.Finding{
-			Severity: api.Warning, What: text.Sprintf("Node %q has a guard's mark and a volume, and no guard is on duty there.", node.Label()),
-			Why:  "The guard stopped while the node had no volume. No volume moves on its word, and a job there can get two writers.",
+			Severity: api.Warning, What: text.Sprintf("Node %q has a guard's label and a volume, and no guard is on duty there.", node.Label()),
+			Why:  "The guard stopped while the node had no volume. The node's silence frees no volume, and a job there can get two writers.",
 			Cure: `Start it (there: "systemctl restart nomad-csi-guard").`,
 		}
 	case state == structs.GuardMissing && node.MarkInMeta && !node.Silent():
 		return api.Finding{
-			Severity: api.Warning, What: text.Sprintf("The guard's mark on node %q does not count.", node.Label()),
+			Severity: api.Warning, What: text.Sprintf("The guard's label on node %q does not count.", node.Label()),
 			Why:  "It is only in the node's meta, which a token can set. It was set by hand, or Nomad has not been restarted since the guard was upgraded.",
 			Cure: fmt.Sprintf("Run the guard (there: %s).", guardSetUp),
 		}
 	case state == structs.GuardPausesOnly:
 		return api.Finding{
 			Severity: api.Advice, What: text.Sprintf("The guard of node %q is unarmed.", node.Label()),
-			Why:  "It has no watchdog, so if it is killed or cannot flush, the node writes on. Its word frees no strict job's volume.",
+			Why:  "It has no watchdog, so if it is killed or cannot flush, the node writes on. It frees no strict job's volume.",
 			Cure: `Take watchdog = "none" out of its config, unless the node is a container, and reboot it.`,
 		}
 	case state == structs.GuardMissing && !node.Silent() && e.sharesUnfenced(node, protected):
 		return api.Finding{
 			Severity: api.Advice, What: text.Sprintf("Node %q has no guard, though other nodes of its storage do.", node.Label()),
-			Why:  "A job that moves there can get two writers. The guard may not be running, or Nomad was not restarted with its mark.",
+			Why:  "A job that moves there can get two writers. The guard may not be running, or Nomad was not restarted with its label.",
 			Cure: fmt.Sprintf("Run the guard (there: %s).", guardSetUp),
 		}
 	}

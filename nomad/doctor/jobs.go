@@ -49,7 +49,7 @@ func (s Scene) jobFinding(job structs.Key, cause health.Cause) api.Finding {
 	allocStatus, retry := command("alloc status", job.Namespace, cause.Alloc.ID), command("job eval -detach -force-reschedule", job.Namespace, job.ID)
 	switch cause.Kind {
 	case health.Unseen:
-		return found(api.KindAccess, Sentence(cmp.Or(s.Unseen(), decide.PartialView.Text())), "Use a token with the rights in docs/security.md.", "")
+		return found(api.KindAccess, Sentence(cmp.Or(s.Unseen(), decide.PartialView.Text())), "Use a token with the policy look.hcl or operate.hcl, or run \"nomad-csi csi setup\" again if it is the watcher's.", "")
 	case health.NodeLost:
 		return s.lostNodeFinding(cause)
 	case health.NoVolume:
@@ -72,7 +72,7 @@ func (s Scene) jobFinding(job structs.Key, cause health.Cause) api.Finding {
 	case health.Unreplaced:
 		return s.unreplacedFinding(cause)
 	case health.VolumeFails:
-		return found(api.KindVolumeFails, fmt.Sprintf("Allocation %s failed with: %s", alloc, cause.Words), "Mend what that names, then have the job placed again without its delay.", retry)
+		return found(api.KindVolumeFails, fmt.Sprintf("Allocation %s failed with: %s", alloc, cause.Words), "Fix what that names, then have the job placed again without its delay.", retry)
 	case health.TaskFails:
 		return found(api.KindTaskFails, fmt.Sprintf("A task of allocation %s has failed (%s). Nothing shows that the volume is the cause.", alloc, cmp.Or(cause.Words, "Nomad has no cause")),
 			"See the task's events and log.", allocStatus)
@@ -186,7 +186,7 @@ func (s Scene) nodePluginCure(cause health.Cause) (cure, line string) {
 	}
 	for _, instance := range cmp.Or(s.View.Plugins[cause.Plugin], &structs.Plugin{}).Nodes {
 		if !instance.Healthy && (cause.Node == nil || cause.Node.ID == instance.NodeID) && s.Viewer.Plugins() {
-			return "Mend the node plugin. Nomad says of it: " + instance.Health + ".", InstanceLogs(instance.AllocID)
+			return "Fix the node plugin. Nomad says of it: " + instance.Health + ".", InstanceLogs(instance.AllocID)
 		}
 	}
 	return "Run the node plugin on the nodes that the job may use.", command("plugin status", "", cause.Plugin)

@@ -39,7 +39,7 @@ func hungFinding(job structs.Key, volume *structs.Volume, node *structs.Node, wo
 		Kind: api.KindHungMount, Severity: api.Critical, Namespace: job.Namespace, JobID: job.ID, VolumeID: volume.ID, PluginID: volume.Disk.Plugin, NodeID: string(node.ID),
 		What: Sentence(fmt.Sprintf("the mount of %s in %s hangs", volumeName(volume.Key), named("job", job))),
 		Why:  text.Sprintf("The observer of node %q says: %s.", node.Label(), words),
-		Cure: "Mend the storage, or the node's way to it. The mount then goes on by itself.",
+		Cure: "Fix the storage, or the node's way to it. The mount then goes on by itself.",
 	}
 }
 

@@ -66,7 +66,7 @@ func noControllerFinding(id string) api.Finding {
 	return api.Finding{
 		Kind: api.KindNoController, Severity: api.Warning, PluginID: id, What: text.Sprintf("Plugin %q has no healthy controller.", id),
 		Why:  "Its volumes cannot be attached, and a claim that Nomad frees now leaves its disk attached.",
-		Cure: "Run the controller's job, or mend it.", Command: command("plugin status", "", id),
+		Cure: "Run the controller's job, or fix it.", Command: command("plugin status", "", id),
 	}
 }
 

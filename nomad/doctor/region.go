@@ -31,7 +31,7 @@ func (e *examination) examineRegion(probes Probes) {
 			Kind: api.KindStorm, Severity: api.Warning, PluginID: storm.Plugin,
 			What:    text.Sprintf("Many nodes of plugin %q fell silent together: %s.", storm.Plugin, text.List(names)),
 			Why:     "The network or the servers may be at fault while the tasks go on writing, so nothing goes on a timer or is powered off until all has been calm for five minutes.",
-			Cure:    "Bring the nodes back, or mark each one that you know to be off.",
+			Cure:    "Bring the nodes back, or run \"nomad-csi node out-of-service\" for each one that you know to be off.",
 			Command: e.outOfService(storm.Nodes[0]),
 		})
 	}
@@ -43,7 +43,7 @@ func (e *examination) examineRegion(probes Probes) {
 
 func (e *examination) examineAccess(probes Probes) {
 	access := func(severity api.Severity, what, why string) {
-		e.add(api.Finding{Kind: api.KindAccess, Severity: severity, What: what, Why: Sentence(why), Cure: "Give the token the policy in docs/security.md."})
+		e.add(api.Finding{Kind: api.KindAccess, Severity: severity, What: what, Why: Sentence(why), Cure: "Give the token the rights that it lacks. For the watcher's, \"nomad-csi csi setup\" does that."})
 	}
 	// These name namespaces and Variables, which not every caller may know of.
 	detail := func(words string) string {
@@ -67,7 +67,7 @@ func (e *examination) examineFences(probes Probes) {
 	for fence, doubts := range probes.FenceDoubts {
 		for _, doubt := range doubts {
 			e.add(api.Finding{Kind: api.KindFence, Severity: api.Warning, What: text.Sprintf("The options of fence %q look wrong.", fence),
-				Why: doubt + ".", Cure: "Mend its options, and restart the watcher."})
+				Why: doubt + ".", Cure: "Fix its options, and restart the watcher."})
 		}
 	}
 	for _, node := range e.View.SortedNodes() {
@@ -76,10 +76,10 @@ func (e *examination) examineFences(probes Probes) {
 		switch answer := probes.Fences[node.ID]; {
 		case errors.Is(answer.Err, evidence.ErrIgnoresPlug):
 			finding.Severity, finding.What = api.Critical, text.Sprintf("Fence %q is refused for node %q.", machine.Fence, node.Name)
-			finding.Why, finding.Cure = answer.Err.Error(), "Mend the fence. Until then, this node's claims wait for an operator if it dies."
+			finding.Why, finding.Cure = answer.Err.Error(), "Fix the fence. Until then, this node's claims wait for an operator if it dies."
 		case answer.Err != nil:
 			finding.Severity, finding.What = api.Warning, text.Sprintf("Fence %q does not answer for node %q.", machine.Fence, node.Name)
-			finding.Why, finding.Cure = answer.Err.Error(), "Mend the fence's command and options. Until then, this node's claims wait for an operator if it dies."
+			finding.Why, finding.Cure = answer.Err.Error(), "Fix the fence's command and options. Until then, this node's claims wait for an operator if it dies."
 		case answer.Off:
 			finding.Severity, finding.What = api.Critical, text.Sprintf("Fence %q says that node %q is off, but it is ready.", machine.Fence, node.Name)
 			finding.Why = text.Sprintf("The plug %q must be another machine. The fence is not believed until it says on.", machine.Plug)
@@ -102,9 +102,9 @@ func (e *examination) examineSwitches() {
 	for _, mark := range e.Plan.Marks {
 		node := e.View.Node(mark.NodeID)
 		e.add(api.Finding{
-			Kind: api.KindOutOfService, Severity: api.Advice, NodeID: string(node.ID), What: text.Sprintf("Node %q is marked out of service.", node.Label()),
-			Why:  "An operator said at " + mark.Since.Format(time.RFC3339) + " that the machine is off. The mark lapses when the node returns.",
-			Cure: "None is needed while the machine is off. If it may be on, take the mark away with " + text.Quote(command("node out-of-service -undo", "", e.nodeArgument(node))) + ".",
+			Kind: api.KindOutOfService, Severity: api.Advice, NodeID: string(node.ID), What: text.Sprintf("Node %q is out of service.", node.Label()),
+			Why:  "An operator said at " + mark.Since.Format(time.RFC3339) + " that the machine is off. That ends when the node returns.",
+			Cure: "None is needed while the machine is off. If it may be on, take that back with " + text.Quote(command("node out-of-service -undo", "", e.nodeArgument(node))) + ".",
 		})
 	}
 	for _, path := range e.View.Memory.Unreadable {

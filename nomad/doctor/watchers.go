@@ -43,7 +43,7 @@ func (e *examination) examineWatchers(probes Probes) {
 		e.add(api.Finding{
 			Kind: api.KindNotify, Severity: api.Warning, What: text.Sprintf("Notifications do not reach endpoint %q.", failure.Name),
 			Why:  fmt.Sprintf("Since %s, %s.", failure.Since.Format(time.RFC3339), failure.Why),
-			Cure: "Mend its url or headers and restart the watcher. Then send a test message through that watcher.", Command: command("csi notify", "", failure.Name),
+			Cure: "Fix its url or headers and restart the watcher. Then send a test message through that watcher.", Command: command("csi notify", "", failure.Name),
 		})
 	}
 	blocks := slices.Collect(maps.Keys(e.Config.Plugins))

@@ -113,7 +113,7 @@ func (f *fields) addCase(e Event) (noun string) {
 			first := e.Blockers[0]
 			*f = append(*f, "blockers", len(e.Blockers), "blocker", hclog.Quote(first.Key().Namespace+"/"+first.Key().ID), "blocker_reason", first.Reason)
 			if f.quoted("blocker_node", first.Node.Label()); first.Outage.Away() {
-				f.quoted("cure", "if that machine is off, run nomad-csi node out-of-service for it. A guard or a fence avoids this wait")
+				f.quoted("fix", "if that machine is off, run nomad-csi node out-of-service for it. A guard or a fence avoids this wait")
 			}
 		}
 	}
@@ -178,7 +178,7 @@ func (f *fields) addRecord(record structs.Record) (noun string) {
 		return "a node's eligibility"
 	case structs.Mark:
 		f.quoted("node", r.Name)
-		return "an out-of-service mark"
+		return "an out-of-service record"
 	}
 	f.quoted("path", record.Path())
 	return "a record"

@@ -88,7 +88,7 @@ func (e *Executor) detach(ctx context.Context, a *Actor, plan *decide.Plan, c *d
 		if lost := rpc.MayBeUnderWay(err); err != nil {
 			// With no answer it may still be in a leader's lock, so its slot stays taken.
 			e.noteFlight(slot, map[bool]structs.FlightStage{true: structs.FlightUnknown, false: structs.FlightOver}[lost])
-			e.land(ctx, f, !lost)
+			e.endFlight(ctx, f, !lost)
 		}
 		a.end(c, err)
 	})
@@ -154,8 +154,8 @@ func (e *Executor) noteAnswer(ctx context.Context, f *flight, c *decide.Case) er
 	return nil
 }
 
-// land ends a flight, unless the next has taken its place.
-func (e *Executor) land(ctx context.Context, f *flight, freeSlot bool) {
+// endFlight ends a flight, unless the next has taken its place.
+func (e *Executor) endFlight(ctx context.Context, f *flight, freeSlot bool) {
 	if view := e.mirror.Store().View(); freeSlot && view.Memory.Slots[f.slot.Plugin].Since.Equal(f.slot.Since) {
 		_ = e.keepOrHold(ctx, f.actor, view, structs.DetachSlot{Plugin: f.slot.Plugin}) // else it lapses
 	}
@@ -179,7 +179,7 @@ func (e *Executor) abandonFlights(plan *decide.Plan) {
 func (e *Executor) freeSlots(ctx context.Context, a *Actor, acted *state.View) {
 	for _, f := range e.flightsWhere(func(f *flight) bool { return f.actor == a && f.answered }) {
 		if answered, _ := acted.Answered(f.slot.Attachment()); answered.SentAt.Equal(f.slot.Since) {
-			e.land(ctx, f, true)
+			e.endFlight(ctx, f, true)
 		}
 	}
 }

@@ -60,7 +60,7 @@ func clause(e structs.Entry) string {
 	case structs.EntryNodeBack:
 		return "the node is back"
 	case structs.EntryNeedsPerson:
-		return "called for a person, for " + volumes + ": " + e.Detail
+		return "asked for an operator, for " + volumes + ": " + e.Detail
 	case structs.EntryPluginRemoved:
 		return text.Sprintf("removed the stale plugin %q", e.Detail)
 	case structs.EntryDrill:

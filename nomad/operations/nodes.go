@@ -123,32 +123,32 @@ func (o *Operator) UndoOutOfService(ctx context.Context, word string) (*api.OutO
 		view, node, err := r.nodeToMark(word, true)
 		for try := range undoTries {
 			if err == nil {
-				err = r.seesRecords(view, "a mark")
+				err = r.seesRecords(view, "an out-of-service node")
 			}
 			if err != nil {
 				return nil, err
 			}
 			// A detach that is still owed on the operator's word must not go ahead either.
-			onTheirWord := slices.DeleteFunc(slices.Clone(view.Memory.Owed), func(owed structs.OwedDetach) bool {
+			confirmed := slices.DeleteFunc(slices.Clone(view.Memory.Owed), func(owed structs.OwedDetach) bool {
 				return owed.NodeID != node.ID || owed.Evidence != structs.EvidenceOperator
 			})
-			if stands := isStored(view, structs.Mark{NodeID: node.ID}) || len(onTheirWord) > 0; !stands || r.DryRun {
+			if stands := isStored(view, structs.Mark{NodeID: node.ID}) || len(confirmed) > 0; !stands || r.DryRun {
 				if try > 0 {
-					r.did("took back the word that the machine is off", node)
+					r.did("took back the confirmation that the machine is off", node)
 				}
 				return r.describeMark(node, stands), nil
 			}
-			if err = r.withdraw(view, node, onTheirWord); err == nil || errors.Is(err, rpc.ErrConflict) {
+			if err = r.withdraw(view, node, confirmed); err == nil || errors.Is(err, rpc.ErrConflict) {
 				view, err = r.Loop.Mirror.Read(r.ctx, mirror.Records)
 			}
 		}
-		return nil, refuse(http.StatusConflict, "the mark on node %q may still stand, since someone keeps writing it: try again", word)
+		return nil, refuse(http.StatusConflict, "node %q may still be out of service, since someone keeps setting that: try again", word)
 	})
 }
 
-func (r *request) withdraw(view *state.View, node *structs.Node, onTheirWord []structs.OwedDetach) error {
+func (r *request) withdraw(view *state.View, node *structs.Node, confirmed []structs.OwedDetach) error {
 	err := r.Loop.Executor.Forget(r.ctx, r.Credential, view, structs.Mark{NodeID: node.ID})
-	for _, owed := range onTheirWord {
+	for _, owed := range confirmed {
 		if owed.Evidence = ""; err == nil {
 			_, err = r.Loop.Executor.Save(r.ctx, r.Credential, view, owed)
 		}

@@ -6,8 +6,8 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
-// wordLead is how long before the calls that a node leaves unanswered a word about it may be given.
-const wordLead = 5 * time.Second
+// confirmationLead is how long before the calls that a node leaves unanswered a word about it may be given.
+const confirmationLead = 5 * time.Second
 
 // prove finds the strongest evidence that belongs to the outage, and since when a machine is known to be off.
 func (r *Region) prove(o *Outage) (structs.Evidence, time.Time) {
@@ -17,7 +17,7 @@ func (r *Region) prove(o *Outage) (structs.Evidence, time.Time) {
 		return structs.EvidenceOperator, time.Time{}
 	// Once Nomad has the node silent, only a stored word is about the whole machine.
 	case o.Told && o.Phase == Unanswered:
-		return structs.EvidenceOperator, structs.Latest(r.terms.Word.At, o.Since)
+		return structs.EvidenceOperator, structs.Latest(r.terms.Confirmation.At, o.Since)
 	case power.Off && o.Fence == Believed && r.now.Sub(power.AskedAt) < PowerLifetime:
 		return structs.EvidencePower, structs.Latest(power.Since, o.Since)
 	// A guard has connections of its own, so a failed probe says nothing of its lease.
@@ -35,8 +35,8 @@ func (r *Region) marked(node *structs.Node) bool {
 // told lets the word lapse when the node falls silent or registers again, unless Nomad has only
 // caught up with the outage that the word was about.
 func (r *Region) told(node *structs.Node) bool {
-	word, unanswered := r.terms.Word, node.Seen.UnansweredSince
-	caughtUp := node.Silent() && !unanswered.IsZero() && unanswered.Sub(word.At) < wordLead
+	word, unanswered := r.terms.Confirmation, node.Seen.UnansweredSince
+	caughtUp := node.Silent() && !unanswered.IsZero() && unanswered.Sub(word.At) < confirmationLead
 	return word.Node == node.ID && (caughtUp || !node.Seen.Since.After(word.At))
 }
 

@@ -15,12 +15,12 @@ type Terms struct {
 	Fences Fences
 	// OneOff is for a command, which has not been watching.
 	OneOff bool
-	// Word is that of the present order, if it has one.
-	Word Word
+	// Confirmation is that of the present order, if it has one.
+	Confirmation Confirmation
 }
 
-// Word is an operator's, that a node's machine is off.
-type Word struct {
+// Confirmation is an operator's, that a node's machine is off.
+type Confirmation struct {
 	Node structs.NodeID
 	At   time.Time
 	// AsStored has it count as the mark that it is about to become, for a dry run.
@@ -65,7 +65,7 @@ func (r *Region) assess(node *structs.Node) *Outage {
 	o := &Outage{Node: node, Guard: node.Guard.State(r.view.Windows), Fence: r.trust(node), Told: r.told(node)}
 	switch {
 	case node.Silent():
-		o.Phase, o.GuardEnds, o.Marked = Silent, r.guardEnds(node), r.marked(node) || o.Told && r.terms.Word.AsStored
+		o.Phase, o.GuardEnds, o.Marked = Silent, r.guardEnds(node), r.marked(node) || o.Told && r.terms.Confirmation.AsStored
 		o.Since, o.Dated = r.silentSince(node)
 	case r.now.Sub(node.Seen.UnansweredAt) < structs.ProbeLifetime:
 		o.Phase, o.Since = Unanswered, node.Seen.UnansweredSince

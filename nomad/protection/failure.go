@@ -9,7 +9,7 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
-// Nomad's own times, as docs/benchmarks.md has them. All are counted from the fault.
+// Nomad's own times, as docs/explanation/benchmarks.md has them. All are counted from the fault.
 const (
 	// probeTime is how long a watcher takes to miss a node and ask its fence.
 	probeTime    = 2 * time.Second

@@ -118,10 +118,10 @@ var (
 		structs.EvidenceTimer:        "release_after would run out",
 	}
 	wouldStayFor = map[decide.Reason]string{
-		decide.Strict:        "the allocation would be unknown, and only an armed guard, a power-off or an operator's word would free its claim",
+		decide.Strict:        "the allocation would be unknown, and only an armed guard, a power-off or your confirmation would free its claim",
 		decide.NoEvidence:    "nothing would show that the writer had stopped",
 		decide.AwaitsFence:   "the fence would not confirm that the machine is off",
-		decide.FenceUnproven: "the fence would not be believed, since it has yet to call that machine on",
+		decide.FenceUnproven: "the fence would not be believed, since it has yet to report that machine as on",
 		decide.InStorm:       "with the nodes that are silent now it would make a storm, in which no timer runs and no machine is powered off",
 		decide.NoController:  "the plugin would have no controller",
 		decide.Blocked:       "its release would make Nomad release another claim that must stay",

@@ -102,7 +102,7 @@ func (a *assessment) stuck() []api.VolumeProtection {
 			forecast := api.Forecast{Outcome: api.OutcomeWaits, Reason: api.Reason(reason), Why: why}
 			told[key], all = true, append(all, api.VolumeProtection{
 				Namespace: key.Namespace, VolumeID: key.ID, PluginID: volume.Disk.Plugin, JobID: job, NodeID: string(node.ID), NodeName: node.Name,
-				PowerCut: forecast, Partition: forecast, Stuck: true, Change: `Mend that first: "nomad-csi csi doctor" says how.`,
+				PowerCut: forecast, Partition: forecast, Stuck: true, Change: `Fix that first: "nomad-csi csi doctor" says how.`,
 			})
 		}
 	}

@@ -128,7 +128,7 @@ var changes = []change{
 	{`Set failover_heartbeat_ttl = "60s" on every server.`, func(s *situation) {
 		s.heartbeats.FailoverHeartbeatTTL = min(s.heartbeats.FailoverTTL(), time.Minute)
 	}},
-	{"Give the node a fence that the watcher has heard say on, and let it power the machine off.", func(s *situation) {
+	{"Give the node a fence that has reported it as on, and let it power the machine off.", func(s *situation) {
 		s.fence = fence{true, true, cmp.Or(s.fence.reach, structs.PowersOffDown)}
 	}},
 	{"Set include_disconnected in the node's fence.", func(s *situation) {
@@ -178,7 +178,7 @@ func (a *assessment) advise(node *structs.Node, uses []use, present situation) m
 			}
 			// Nothing else helps much until a watcher acts.
 			if !present.watched {
-				now.change = `Run the watcher: "nomad-csi agent" on the servers, or "nomad-csi csi watch".`
+				now.change = `Run the watcher: "nomad-csi csi setup" on each machine starts it.`
 			} else if present.paused {
 				now.change = `Resume the watchers with "nomad-csi csi resume".`
 			}

@@ -1,5 +1,5 @@
 // Package records turns what we remember into Nomad's Variables and back. It is a stored format:
-// see docs/storage-format.md before changing it.
+// see docs/contributing/records.md before changing it.
 package records
 
 import (

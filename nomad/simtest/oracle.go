@@ -10,7 +10,7 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
-// This file judges our writes by what is true. The numbers are those of the invariants in docs/safety.md.
+// This file judges our writes by what is true. The numbers are those of the invariants in docs/contributing/rules.md.
 
 // verdict is what we did, and what of it was wrong.
 type verdict struct {

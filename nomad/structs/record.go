@@ -7,7 +7,7 @@ import (
 )
 
 // Record is something that we remember in Nomad's Variables. Its JSON form is a stored format:
-// see docs/storage-format.md before changing it.
+// see docs/contributing/records.md before changing it.
 type Record interface {
 	// Path is the record's place in our namespace.
 	Path() string

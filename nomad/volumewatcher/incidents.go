@@ -12,9 +12,9 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
 )
 
-// reckoning is one comparison of what has been seen with what the history has. Its news are the difference.
-type reckoning struct {
-	*spells
+// comparison is one comparison of what has been seen with what the history has. Its news are the difference.
+type comparison struct {
+	*downtimes
 	ledger history.Ledger
 	now    time.Time
 	// batch gathers the jobs of one occasion, so that 200 on a dead node are one message.
@@ -29,9 +29,9 @@ type occasion struct {
 	at   time.Time
 }
 
-// reckon enters its news in the ledger.
-func reckon(seen *spells, ledger history.Ledger, now time.Time) []events.Event {
-	r := &reckoning{spells: seen, ledger: ledger, now: now, batch: map[occasion]*events.Event{}}
+// compareWithHistory enters its news in the ledger.
+func compareWithHistory(seen *downtimes, ledger history.Ledger, now time.Time) []events.Event {
+	r := &comparison{downtimes: seen, ledger: ledger, now: now, batch: map[occasion]*events.Event{}}
 	ended := r.ended
 	r.ended = nil
 	for _, its := range ended {
@@ -44,8 +44,8 @@ func reckon(seen *spells, ledger history.Ledger, now time.Time) []events.Event {
 		r.end(its)
 	}
 	for job, incident := range ledger.Open {
-		if r.open[job] == nil && !slices.ContainsFunc(ended, func(its *spell) bool { return its.job == job }) {
-			unseen := &spell{job: job, volumes: r.volumesOf(job)}
+		if r.open[job] == nil && !slices.ContainsFunc(ended, func(its *downtime) bool { return its.job == job }) {
+			unseen := &downtime{job: job, volumes: r.volumesOf(job)}
 			unseen.ended, unseen.stopped = r.endOf(job, incident.Since)
 			// A watcher that has just started has yet to find that a ready node does not answer.
 			if unseen.stopped || unseen.ended.Before(r.plan.Now) || r.plan.Now.Sub(r.began) >= structs.ProbeLifetime {
@@ -73,7 +73,7 @@ func reckon(seen *spells, ledger history.Ledger, now time.Time) []events.Event {
 	return r.news
 }
 
-func (r *reckoning) volumesOf(job structs.Key) (volumes []structs.Key) {
+func (r *comparison) volumesOf(job structs.Key) (volumes []structs.Key) {
 	for _, row := range r.rows {
 		if history.AsStored(row.Job) == job {
 			volumes = append(volumes, row.Volumes...)
@@ -83,7 +83,7 @@ func (r *reckoning) volumesOf(job structs.Key) (volumes []structs.Key) {
 }
 
 // begin tells at once of a node that is away, and of anything else once it has lasted.
-func (r *reckoning) begin(its *spell) {
+func (r *comparison) begin(its *downtime) {
 	switch _, told := r.ledger.Open[its.job]; {
 	case told || !its.away && its.lasted(r.now) < health.TooLong:
 	case its.node != nil:
@@ -93,7 +93,7 @@ func (r *reckoning) begin(its *spell) {
 	}
 }
 
-func (r *reckoning) end(its *spell) {
+func (r *comparison) end(its *downtime) {
 	incident, told := r.ledger.Open[its.job]
 	if !told || its.ended.IsZero() || its.ended.Before(incident.Since) {
 		return
@@ -106,7 +106,7 @@ func (r *reckoning) end(its *spell) {
 	r.note(events.Event{Kind: kind, Node: incident.Node, At: at, Since: incident.Since, Took: at.Sub(incident.Since)}, its)
 }
 
-func (r *reckoning) note(e events.Event, its *spell) {
+func (r *comparison) note(e events.Event, its *downtime) {
 	key := occasion{e.Kind, cmp.Or(e.Node, &structs.Node{}).ID, e.Why, e.At.Truncate(2 * time.Second)}
 	gathered := r.batch[key]
 	if gathered == nil {
@@ -119,7 +119,7 @@ func (r *reckoning) note(e events.Event, its *spell) {
 	gathered.Jobs, gathered.Volumes = append(gathered.Jobs, events.JobVolumes{Job: its.job, Volumes: its.volumes}), append(gathered.Volumes, its.volumes...)
 }
 
-func (r *reckoning) flush() {
+func (r *comparison) flush() {
 	byTime := func(a, b *events.Event) int { return cmp.Or(a.At.Compare(b.At), cmp.Compare(a.Kind, b.Kind)) }
 	for _, e := range slices.SortedFunc(maps.Values(r.batch), byTime) {
 		slices.SortFunc(e.Jobs, func(a, b events.JobVolumes) int { return a.Job.Compare(b.Job) })
@@ -131,12 +131,12 @@ func (r *reckoning) flush() {
 	clear(r.batch)
 }
 
-func (r *reckoning) tell(e events.Event) {
+func (r *comparison) tell(e events.Event) {
 	r.ledger.Hear(e, r.now)
 	r.news = append(r.news, e)
 }
 
-func (r *reckoning) hasJobsDown(node *structs.Node) bool {
+func (r *comparison) hasJobsDown(node *structs.Node) bool {
 	for _, incident := range r.ledger.Open {
 		if incident.Node != nil && incident.Node.ID == node.ID {
 			return true
@@ -146,7 +146,7 @@ func (r *reckoning) hasJobsDown(node *structs.Node) bool {
 }
 
 // findReturns leaves a watcher that has just started the time to find that a ready node does not answer.
-func (r *reckoning) findReturns() {
+func (r *comparison) findReturns() {
 	for id, silence := range r.ledger.Silent {
 		o := r.plan.Outages.Of(id)
 		registered := o.Node.StatusTime.After(silence.Since)

@@ -41,7 +41,7 @@ type Status struct {
 // Status reports on the watcher.
 func (w *Watcher) Status() Status {
 	status := w.journal.report()
-	w.vigil.count(&status)
+	w.jobMonitor.count(&status)
 	return status
 }
 

@@ -115,7 +115,7 @@ const mostMissing = 4
 // holdersToProbe adds the ready nodes that hold a claim to those that the plan wants called, so that a job on a dead one is not taken for well.
 func (w *Watcher) holdersToProbe(plan *decide.Plan, needed []*structs.Node) []*structs.Node {
 	holders, missing := map[*structs.Node]bool{}, 0
-	for _, node := range w.vigil.unclaimed() {
+	for _, node := range w.jobMonitor.unclaimed() {
 		holders[plan.View.Node(node.ID)] = true
 	}
 	for _, volume := range plan.View.Volumes {

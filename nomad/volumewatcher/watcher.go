@@ -42,14 +42,14 @@ type Options struct {
 // Watcher runs the loop until it is stopped, with feeds, fences and listings to inform it.
 type Watcher struct {
 	*Loop
-	cluster Cluster
-	options Options
-	journal *journal
-	vigil   *vigil
-	events  events.Sink
-	actor   *executor.Actor
-	tasks   sync.WaitGroup
-	leading atomic.Bool
+	cluster    Cluster
+	options    Options
+	journal    *journal
+	jobMonitor *jobMonitor
+	events     events.Sink
+	actor      *executor.Actor
+	tasks      sync.WaitGroup
+	leading    atomic.Bool
 	// unhalted is from the last plan.
 	unhalted atomic.Bool
 	power    powerWork
@@ -69,7 +69,7 @@ type Watcher struct {
 func NewWatcher(cluster Cluster, options Options) *Watcher {
 	w := &Watcher{
 		Loop: NewLoop(cluster, options.Config, options.Fences), cluster: cluster, options: options, events: options.Events,
-		journal: newJournal(options), vigil: newVigil(), holds: holds{called: map[structs.NodeID]bool{}}, schedules: map[string]*listingSchedule{}, probes: newProbeWork(),
+		journal: newJournal(options), jobMonitor: newJobMonitor(), holds: holds{called: map[structs.NodeID]bool{}}, schedules: map[string]*listingSchedule{}, probes: newProbeWork(),
 		power: powerWork{suspicions: rate.NewLimiter(rate.Every(suspicionEvery), suspicionBurst)},
 	}
 	w.actor = &executor.Actor{Credential: executor.With(cluster), Events: events.All(w.journal.noteStep, w.NoteRelease, options.Events)}
@@ -166,7 +166,7 @@ func (w *Watcher) mayWrite() bool { return w.leading.Load() && !w.options.DryRun
 func (w *Watcher) review(ctx context.Context, plan *decide.Plan) Next {
 	w.unhalted.Store(decide.Halted(plan.View) == "")
 	w.note(plan)
-	w.vigil.observe(plan)
+	w.jobMonitor.observe(plan)
 	w.journal.review(plan, w.leading.Load())
 	for _, e := range w.holds.review(plan) {
 		if w.leading.Load() {

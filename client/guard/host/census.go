@@ -77,10 +77,10 @@ func listProcesses() (all []process, fault error) {
 
 // fault is nil for a process that went while it was read. The kernel has several errors for that.
 func (p process) fault(err error) error {
-	if err == nil || procs.HasEnded(err) || loner(p.pid).hasEnded() {
+	if err == nil || procs.HasEnded(err) || soleProcess(p.pid).hasEnded() {
 		return nil
 	}
-	return fmt.Errorf("cannot account for %s: %w", loner(p.pid), err)
+	return fmt.Errorf("cannot account for %s: %w", soleProcess(p.pid), err)
 }
 
 // search is one step's question to a census.
@@ -277,7 +277,7 @@ func (c *census) usersIn(g group, members []member, all map[group][]member) (use
 	whole := user{holder: g}
 	for _, m := range members {
 		if len(m.paths) > 0 {
-			users = append(users, user{loner(m.pid), m.paths, m.reaches, []int{m.thread}})
+			users = append(users, user{soleProcess(m.pid), m.paths, m.reaches, []int{m.thread}})
 			whole.paths, whole.reaches, whole.pids = append(whole.paths, m.paths...), append(whole.reaches, m.reaches...), append(whole.pids, m.thread)
 		}
 	}

@@ -51,7 +51,7 @@ type Host struct {
 	// Only the steps that act on processes use these, and one of those runs at a time.
 	gates      map[string]*gate
 	identities map[process]identity
-	dying      []loner
+	dying      []soleProcess
 }
 
 // New watches the mounts for as long as the process lives.

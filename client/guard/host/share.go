@@ -61,11 +61,11 @@ func abortConnections(server string) error {
 // whileDying waits a moment, and reports whether more calls may come. A task that dies closes its files one by one, and the last close outlasts it.
 func whileDying(users []user) func() bool {
 	const longest, afterwards = time.Minute, 500 * time.Millisecond
-	dying, start := lonersOf(users), time.Now()
+	dying, start := processesOf(users), time.Now()
 	lastSeen := start
 	return func() bool {
 		time.Sleep(20 * time.Millisecond)
-		if dying = slices.DeleteFunc(dying, loner.hasEnded); len(dying) > 0 {
+		if dying = slices.DeleteFunc(dying, soleProcess.hasEnded); len(dying) > 0 {
 			lastSeen = time.Now()
 		}
 		return time.Since(lastSeen) < afterwards && time.Since(start) < longest

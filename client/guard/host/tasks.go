@@ -62,10 +62,10 @@ func occupied(users []user) (found lease.Survey) {
 	return found
 }
 
-func lonersOf(users []user) (all []loner) {
+func processesOf(users []user) (all []soleProcess) {
 	for _, u := range users {
 		for _, pid := range u.pids {
-			all = append(all, loner(pid))
+			all = append(all, soleProcess(pid))
 		}
 	}
 	return all
@@ -79,7 +79,7 @@ func freeze(users []user, log hclog.Logger) (lease.Survey, error) {
 	running = slices.DeleteFunc(running, func(u user) bool { return len(u.reaches) == 0 })
 	for _, u := range running {
 		found.Stirring = append(found.Stirring, u.reaches...)
-		if _, alone := u.holder.(loner); alone {
+		if _, alone := u.holder.(soleProcess); alone {
 			log.Warn("stopping a process that is no task's and has a volume open", "what", hclog.Quote(u.String()))
 			// It may have forked since the search, which only the next one shows.
 			found.Loose = append(found.Loose, u.reaches...)
@@ -98,7 +98,7 @@ func freeze(users []user, log hclog.Logger) (lease.Survey, error) {
 // thaw also reaches the processes that were stopped one by one, while their cgroup seemed to be shared.
 func thaw(users []user) error {
 	err := each(users, holder.thaw)
-	for _, l := range lonersOf(users) {
+	for _, l := range processesOf(users) {
 		if status, _ := readStatus(int(l)); strings.HasPrefix(status["State"], "T") { // one that has ended has none
 			err = errors.Join(err, l.thaw())
 		}
@@ -158,7 +158,7 @@ func (h *Host) endStrays(work lease.Work) (found lease.Survey, err error) {
 	}
 	// The last process to leave an unmounted volume writes it back, when it has left its cgroup and its namespace already.
 	if !eventually(func() bool {
-		h.dying = slices.DeleteFunc(h.dying, loner.hasEnded)
+		h.dying = slices.DeleteFunc(h.dying, soleProcess.hasEnded)
 		return len(h.dying) == 0
 	}) {
 		err = errors.Join(err, fmt.Errorf("%s has yet to end", h.dying[0]))
@@ -176,7 +176,7 @@ func (h *Host) killByAlloc(strays []lease.Holding) (lease.Survey, error) {
 	if err != nil {
 		return lease.Survey{}, err
 	}
-	h.dying = append(h.dying, lonersOf(users)...)
+	h.dying = append(h.dying, processesOf(users)...)
 	err = kill(users)
 	for _, stray := range strays {
 		go h.writeBack(stray) //nolint:errcheck // only one that is still mounted needs it

@@ -72,7 +72,7 @@ func carryOn(saved guard.Saved, wanted lease.Terms, lingers bool, log hclog.Logg
 		saved.Terms = shorter
 	}
 	if saved.Terms.Guard != wanted.Guard {
-		log.Warn("keeping to the mark that is up: to change it, take the guard off and put it on again, or reboot", "mark", saved.Terms.Guard, "wanted", wanted.Guard)
+		log.Warn("keeping to the label that the servers have: to change it, take the guard off and put it on again, or reboot", "label", saved.Terms.Guard, "wanted", wanted.Guard)
 	}
 	return saved
 }

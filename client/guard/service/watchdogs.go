@@ -22,7 +22,7 @@ func (f *files) tryWatchdogs(setting string, needed time.Duration) (device, spar
 		return "", "", 0, err
 	}
 	if !f.endWithBoot() {
-		return "", "", 0, fmt.Errorf("the mark %s would outlast a boot, and the guard may not: set mark to a file under /run", f.mark)
+		return "", "", 0, fmt.Errorf("the label's file %s would outlast a boot, and the guard may not: set mark to a file under /run", f.mark)
 	}
 	choice, err := chooseWatchdogs(setting, f.trial.result())
 	if err != nil {

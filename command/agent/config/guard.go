@@ -70,7 +70,7 @@ func (g Guard) SettingsFor(agentArgs []string) (service.Settings, error) {
 		settings.Connection, err = agent.Connection()
 	}
 	if err != nil {
-		return settings, fmt.Errorf("reading the Nomad agent's config: %w. Mend it, or set agent_config in the guard block", err)
+		return settings, fmt.Errorf("reading the Nomad agent's config: %w. Fix it, or set agent_config in the guard block", err)
 	}
 	settings.Connection.RPCAddress = "" // the guard speaks to every server
 	settings.AgentWindow, settings.AgentIsServer = agent.window(), agent.IsServer()

@@ -19,9 +19,9 @@ import (
 // recheckAfter is how long an answer to "does Nomad ask for a certificate?" is trusted.
 const recheckAfter = 10 * time.Second
 
-// Door keeps our listener at least as hard to enter as Nomad's own. Requests go on to Nomad with
+// Endpoint keeps our listener at least as hard to enter as Nomad's own. Requests go on to Nomad with
 // our certificate, so we must ask for one wherever it does.
-type Door struct {
+type Endpoint struct {
 	nomad             *rpc.Client
 	certFile, keyFile string
 	cert              atomic.Pointer[tls.Certificate]
@@ -31,9 +31,9 @@ type Door struct {
 	open      bool
 }
 
-// NewDoor uses the certificate that we show to Nomad, unless the API has its own.
-func NewDoor(nomad *rpc.Client, listener config.API, connection rpc.Config) (*Door, error) {
-	d := &Door{nomad: nomad, certFile: listener.CertFile, keyFile: listener.KeyFile}
+// NewEndpoint uses the certificate that we show to Nomad, unless the API has its own.
+func NewEndpoint(nomad *rpc.Client, listener config.API, connection rpc.Config) (*Endpoint, error) {
+	d := &Endpoint{nomad: nomad, certFile: listener.CertFile, keyFile: listener.KeyFile}
 	if nomad.ServesTLS() {
 		d.certFile, d.keyFile = cmp.Or(d.certFile, connection.CertFile), cmp.Or(d.keyFile, connection.KeyFile)
 		if d.certFile == "" {
@@ -44,7 +44,7 @@ func NewDoor(nomad *rpc.Client, listener config.API, connection rpc.Config) (*Do
 }
 
 // Reload reads the certificate again.
-func (d *Door) Reload() error {
+func (d *Endpoint) Reload() error {
 	if d.certFile == "" {
 		return nil
 	}
@@ -57,10 +57,10 @@ func (d *Door) Reload() error {
 }
 
 // UsesTLS reports whether callers must.
-func (d *Door) UsesTLS() bool { return d.certFile != "" }
+func (d *Endpoint) UsesTLS() bool { return d.certFile != "" }
 
 // URL is the best guess at how people reach the API at this address.
-func (d *Door) URL(address string) string {
+func (d *Endpoint) URL(address string) string {
 	host, port, _ := net.SplitHostPort(address) // the config has checked it
 	if host == "" || net.ParseIP(host).IsUnspecified() {
 		host, _ = os.Hostname() // it is only for a link
@@ -69,7 +69,7 @@ func (d *Door) URL(address string) string {
 }
 
 // Listen opens the port.
-func (d *Door) Listen(address string) (net.Listener, error) {
+func (d *Endpoint) Listen(address string) (net.Listener, error) {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("the API cannot listen (%w): stop the watcher that has the port, or set another in the config's api block", err)
@@ -80,7 +80,7 @@ func (d *Door) Listen(address string) (net.Listener, error) {
 	return tls.NewListener(listener, &tls.Config{MinVersion: tls.VersionTLS12, GetConfigForClient: d.terms}), nil
 }
 
-func (d *Door) terms(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+func (d *Endpoint) terms(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 	terms := &tls.Config{MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{*d.cert.Load()}, SessionTicketsDisabled: true}
 	if !d.nomad.ServesTLS() || d.admitsStrangers(hello.Context()) {
 		return terms, nil
@@ -93,7 +93,7 @@ func (d *Door) terms(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 	return terms, nil
 }
 
-func (d *Door) admitsStrangers(ctx context.Context) bool {
+func (d *Endpoint) admitsStrangers(ctx context.Context) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if time.Since(d.checkedAt) > recheckAfter {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/nomad-csi/nomad-csi/api"
+	"github.com/nomad-csi/nomad-csi/helper/text"
 	"github.com/nomad-csi/nomad-csi/nomad/operations"
 	"github.com/nomad-csi/nomad-csi/ui"
 )
@@ -161,9 +162,9 @@ func protectionOf(o *operations.Operator, r *http.Request) (*api.Protection, err
 
 func history(o *operations.Operator, r *http.Request) (*api.History, error) {
 	query := r.URL.Query()
-	since, err := time.ParseDuration(cmp.Or(query.Get("since"), "0"))
+	since, err := text.ParseDuration(cmp.Or(query.Get("since"), "0"))
 	if err != nil || since < 0 {
-		return nil, badRequest("since is %q: give a time such as 12h", query.Get("since"))
+		return nil, badRequest("since is %q: give a time such as 7d or 12h", query.Get("since"))
 	}
 	return o.History(r.Context(), api.HistoryFilter{Volume: query.Get("volume"), Node: query.Get("node"), Since: since})
 }

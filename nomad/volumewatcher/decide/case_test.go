@@ -175,7 +175,7 @@ func TestWhatACommandTimesFrom(t *testing.T) {
 		r.claim("db", "n1", structs.AllocGone)
 		r.config.OneOff = true
 		r.forces("n1")
-	}, "an operator's word"}})
+	}, "an operator confirmed that the writer has stopped"}})
 }
 
 func TestGate(t *testing.T) {

@@ -49,7 +49,7 @@ func newDecider(plan *Plan, order *Order) *decider {
 
 // Decide makes the watcher's plan or, given an order, the plan for that order.
 func Decide(view *state.View, config Config, now time.Time, order *Order) *Plan {
-	outages := outage.Assess(view, outage.Terms{Fences: config.Fences, OneOff: config.OneOff, Word: order.word()}, now)
+	outages := outage.Assess(view, outage.Terms{Fences: config.Fences, OneOff: config.OneOff, Confirmation: order.confirmation()}, now)
 	d := newDecider(&Plan{View: view, Now: now, Outages: outages, Inspect: slices.Clone(outages.Inspect), config: config}, order)
 	for _, volume := range view.Volumes {
 		for i := range volume.Claims {

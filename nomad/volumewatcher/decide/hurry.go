@@ -31,7 +31,7 @@ func (d *decider) writers() map[structs.NodeID]bool {
 // orderProbes takes the nodes whose silence would change a verdict, or lead to a fence. It goes on with one
 // that has stopped answering, which may have yet to be marked down.
 func (d *decider) orderProbes() {
-	writers, wanted := sync.OnceValue(d.writers), map[structs.NodeID]bool{d.order.word().Node: true}
+	writers, wanted := sync.OnceValue(d.writers), map[structs.NodeID]bool{d.order.confirmation().Node: true}
 	for _, c := range d.plan.Cases {
 		restsOnTime := c.Reason == StopTime || c.Evidence == structs.EvidenceStopTime
 		wanted[c.Node.ID] = wanted[c.Node.ID] || restsOnTime || c.Ordered && c.Evidence == ""

@@ -229,11 +229,11 @@ func (o *Order) covers(volume structs.Key, node structs.NodeID) bool {
 	return o != nil && (o.Volume == volume || o.Volume == structs.Key{}) && (o.Node == node || o.Node == "")
 }
 
-func (o *Order) word() outage.Word {
+func (o *Order) confirmation() outage.Confirmation {
 	if o == nil || !o.Off {
-		return outage.Word{}
+		return outage.Confirmation{}
 	}
-	return outage.Word{Node: o.Node, At: o.Since, AsStored: o.Preview}
+	return outage.Confirmation{Node: o.Node, At: o.Since, AsStored: o.Preview}
 }
 
 // Attachment is a disk on a host.

@@ -69,10 +69,10 @@ var explanations = map[Reason]string{
 	Timer:         "nothing shows that the writer has stopped, so release_after is running",
 	NoEvidence:    "nothing shows that the writer has stopped, and no timer runs",
 	AwaitsFence:   "the node's fence has not confirmed that the machine is off",
-	FenceUnproven: "the node's fence says off, but is not believed until it has called that machine on",
+	FenceUnproven: "the node's fence says off, but is not believed until it has once reported that machine as on",
 	GuardWindow:   "the node's guard may still be stopping its writes",
-	InStorm:       "many nodes fell silent together, so only a guard, power-off or an operator's word counts",
-	Strict:        "the allocation is unknown, so only an armed guard, power-off or an operator's word counts",
+	InStorm:       "many nodes fell silent together, so only a guard, a power-off or your confirmation frees the volume",
+	Strict:        "the node may still be writing, so the volume stays locked until an armed guard, a fence or you confirm that it has stopped",
 	Unsettled:     "the allocation and its node disagree, and Nomad has yet to settle it",
 	NoController:  "the plugin has no healthy controller, or one on a machine that is off, so the disk would stay attached",
 	NoNodePlugin:  "the node is ready but its plugin has not registered, and Nomad needs that to detach",
@@ -91,7 +91,7 @@ var explanations = map[Reason]string{
 }
 
 var grounds = map[structs.Evidence]string{
-	structs.EvidenceOperator:     "an operator's word",
+	structs.EvidenceOperator:     "an operator confirmed that the writer has stopped",
 	structs.EvidencePower:        "the machine is off",
 	structs.EvidenceGuard:        "the node's guard has stopped its writes",
 	structs.EvidenceDetachFences: "the detach cuts the node off",

@@ -86,7 +86,7 @@ export function Dialog({ action, onClose }: { action: Action; onClose: () => voi
         {run && action.machine !== undefined && (
           <label class="word">
             <span>
-              If the machine is only cut off, this can give two writers. To give your word that it is off, type{" "}
+              If the machine is only cut off, this can give two writers. To confirm that it is off, type{" "}
               <strong>{action.machine}</strong>
             </span>
             <input

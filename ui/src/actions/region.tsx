@@ -22,7 +22,7 @@ export const fix: Action = {
   async dryRun() {
     const { WouldFix, NotFixed, Consent = [] } = await preview<Report>("PUT", "/v1/csi/fix");
     if (!WouldFix)
-      return { body: <p>{NotFixed?.join(" ") ?? "Nothing can be fixed without force. Each finding has its own cure."}</p> };
+      return { body: <p>{NotFixed?.join(" ") ?? "Nothing can be fixed without force. Each finding says how to fix it."}</p> };
     return {
       body: <Sentences all={WouldFix} />,
       async run() {

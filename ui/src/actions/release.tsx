@@ -40,18 +40,18 @@ function markPath(node: NodeSummary): string {
 
 export function markOutOfService(node: NodeSummary): Action {
   return {
-    title: `Mark ${node.Name} out of service`,
+    title: `Take ${node.Name} out of service`,
     command: commandLine(["node", "out-of-service"], node.ID),
     machine: node.Name,
     progress: <Remaining node={node.ID} />,
     async dryRun() {
       const { Release: plan } = await preview<OutOfService>("PUT", markPath(node));
       return {
-        body: plan?.Left?.length ? <WouldGo plan={plan} /> : <p>The node holds no claim. The mark lapses when it returns.</p>,
+        body: plan?.Left?.length ? <WouldGo plan={plan} /> : <p>The node holds no claim. It is back in service when it returns.</p>,
         async run() {
           const { Marked, Release: release } = await call<OutOfService>("PUT", `${markPath(node)}?${accept(plan)}`);
           const result = release ? resultOf(release) : { done: true, message: "" };
-          return Marked ? { ...result, message: `${node.Name} is marked out of service. ${result.message}` } : result;
+          return Marked ? { ...result, message: `${node.Name} is out of service. ${result.message}` } : result;
         },
       };
     },
@@ -60,16 +60,16 @@ export function markOutOfService(node: NodeSummary): Action {
 
 export function undoOutOfService(node: NodeSummary): Action {
   return {
-    title: `Take the mark from ${node.Name}`,
+    title: `Put ${node.Name} back in service`,
     command: commandLine(["node", "out-of-service", "-undo"], node.ID),
     async dryRun() {
       const { Marked } = await preview<OutOfService>("DELETE", markPath(node));
-      if (!Marked) return { body: <p>The node has no mark.</p> };
+      if (!Marked) return { body: <p>The node is not out of service.</p> };
       return {
-        body: <p>Nothing more would be released on the word that the machine is off. What has been released stays so.</p>,
+        body: <p>Nothing more would be released on your confirmation that the machine is off. What has been released stays so.</p>,
         async run() {
           await call<OutOfService>("DELETE", markPath(node));
-          return { done: true, message: "The mark is gone." };
+          return { done: true, message: "The node is back in service." };
         },
       };
     },

@@ -37,7 +37,7 @@ function FindingCard({ finding }: { finding: Finding }): VNode {
         )}
         <dt>Why</dt>
         <dd>{finding.Why}</dd>
-        <dt>Cure</dt>
+        <dt>Fix</dt>
         <dd>
           {finding.Cure}
           {finding.Command && <code>{finding.Command}</code>}

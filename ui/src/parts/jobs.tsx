@@ -77,7 +77,7 @@ function Row({ job, at, byGroup }: { job: JobHealth; at: string; byGroup: boolea
                 {job.SecondsLeft && `It should write again in about ${duration(job.SecondsLeft)}. `}
                 {job.NodeID && <a href={href("node", { id: job.NodeID })}>See the node</a>}
               </dd>
-              <dt>Cure</dt>
+              <dt>Fix</dt>
               <dd>
                 {job.Cure}
                 {job.Command && <code>{job.Command}</code>}

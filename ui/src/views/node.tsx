@@ -51,7 +51,7 @@ function Present({ node, overview }: { node: NodeSummary; overview: Overview }):
           {node.OutOfService ? (
             <ActionButton action={undoOutOfService(node)}>Undo out of service…</ActionButton>
           ) : (
-            <ActionButton action={markOutOfService(node)}>Mark out of service…</ActionButton>
+            <ActionButton action={markOutOfService(node)}>Take out of service…</ActionButton>
           )}
         </div>
         <Traits node={node} leader={overview.Leader} />

@@ -122,7 +122,7 @@ function Claim({ hold, at }: { hold: Hold; at: number }): VNode {
         <dd>{sentence(hold.Why)}</dd>
         {hold.Cure && (
           <>
-            <dt>{healthy ? "To free it" : "Cure"}</dt>
+            <dt>{healthy ? "To free it" : "Fix"}</dt>
             <dd>
               {hold.Cure}
               {hold.Command && <code>{hold.Command}</code>}

@@ -11,29 +11,29 @@ import (
 	"github.com/nomad-csi/nomad-csi/client/procs"
 )
 
-// loner is a process whose cgroup it shares with others, such as an operator's shell. It is stopped by signal.
-type loner int
+// soleProcess is a process whose cgroup it shares with others, such as an operator's shell. It is stopped by signal.
+type soleProcess int
 
-func (l loner) String() string {
+func (l soleProcess) String() string {
 	status, _ := readStatus(int(l)) // one that has ended has no name
 	return fmt.Sprintf("process %d (%s)", l, status["Name"])
 }
 
-func (l loner) freeze() error {
+func (l soleProcess) freeze() error {
 	_, err := l.signal(syscall.SIGSTOP)
 	return err
 }
 
-func (l loner) thaw() error {
+func (l soleProcess) thaw() error {
 	_, err := l.signal(syscall.SIGCONT)
 	return err
 }
 
-func (l loner) frozen() bool { return l.allThreads("TtZX") }
+func (l soleProcess) frozen() bool { return l.allThreads("TtZX") }
 
-func (l loner) hasEnded() bool { return l.allThreads("ZX") }
+func (l soleProcess) hasEnded() bool { return l.allThreads("ZX") }
 
-func (l loner) signal(signal syscall.Signal) (bool, error) {
+func (l soleProcess) signal(signal syscall.Signal) (bool, error) {
 	if l.hasEnded() {
 		return false, nil
 	}
@@ -41,7 +41,7 @@ func (l loner) signal(signal syscall.Signal) (bool, error) {
 }
 
 // allThreads reports whether each is in one of the states.
-func (l loner) allThreads(states string) bool {
+func (l soleProcess) allThreads(states string) bool {
 	threads, err := procs.Threads(int(l))
 	for _, thread := range threads {
 		if status, err := readStatus(thread); !procs.HasEnded(err) && strings.IndexAny(status["State"], states) != 0 {

@@ -26,17 +26,17 @@ const (
 	restFactor = 10
 )
 
-// vigil is the watcher's work on the health of the jobs. None of its reads holds up a release.
-type vigil struct {
+// jobMonitor is the watcher's work on the health of the jobs. None of its reads holds up a release.
+type jobMonitor struct {
 	mu        sync.Mutex
-	spells    spells
+	downtimes downtimes
 	restUntil time.Time
 	// toTell and toInspect wake their goroutines.
 	toTell, toInspect chan struct{}
 }
 
-func newVigil() *vigil {
-	return &vigil{spells: spells{open: map[structs.Key]*spell{}}, toTell: make(chan struct{}, 1), toInspect: make(chan struct{}, 1)}
+func newJobMonitor() *jobMonitor {
+	return &jobMonitor{downtimes: downtimes{open: map[structs.Key]*downtime{}}, toTell: make(chan struct{}, 1), toInspect: make(chan struct{}, 1)}
 }
 
 func wake(sleeper chan struct{}) {
@@ -57,14 +57,14 @@ func await(ctx context.Context, woken chan struct{}, timeout <-chan time.Time) b
 }
 
 // observe takes each plan, since a failover with a fence is over in a moment.
-func (v *vigil) observe(plan *decide.Plan) {
+func (v *jobMonitor) observe(plan *decide.Plan) {
 	began := time.Now()
 	if began.Before(v.restUntil) {
 		return
 	}
 	rows := health.Assess(plan)
 	v.mu.Lock()
-	v.spells.observe(plan, rows)
+	v.downtimes.observe(plan, rows)
 	v.mu.Unlock()
 	if cost := time.Since(began); cost > cheapWork {
 		v.restUntil = time.Now().Add(restFactor * cost)
@@ -73,22 +73,22 @@ func (v *vigil) observe(plan *decide.Plan) {
 	wake(v.toInspect)
 }
 
-func (v *vigil) unclaimed() []*structs.Node {
+func (v *jobMonitor) unclaimed() []*structs.Node {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return health.Unclaimed(v.spells.rows)
+	return health.Unclaimed(v.downtimes.rows)
 }
 
 // outdated lists the jobs whose allocations are due to be read, and says whether any will be.
-func (v *vigil) outdated() (jobs []structs.Key, some bool) {
+func (v *jobMonitor) outdated() (jobs []structs.Key, some bool) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	for _, job := range health.Inspect(v.spells.rows) {
+	for _, job := range health.Inspect(v.downtimes.rows) {
 		every := inspectWellEvery
-		if v.spells.open[history.AsStored(job)] != nil {
+		if v.downtimes.open[history.AsStored(job)] != nil {
 			every = inspectEvery
 		}
-		if some = true; time.Since(v.spells.plan.View.JobAllocs(job).ReadAt) >= every {
+		if some = true; time.Since(v.downtimes.plan.View.JobAllocs(job).ReadAt) >= every {
 			jobs = append(jobs, job)
 		}
 	}
@@ -96,9 +96,9 @@ func (v *vigil) outdated() (jobs []structs.Key, some bool) {
 }
 
 func (w *Watcher) keepInspecting(ctx context.Context) {
-	for again := (<-chan time.Time)(nil); await(ctx, w.vigil.toInspect, again); {
+	for again := (<-chan time.Time)(nil); await(ctx, w.jobMonitor.toInspect, again); {
 		began := time.Now()
-		jobs, some := w.vigil.outdated()
+		jobs, some := w.jobMonitor.outdated()
 		if again = nil; some {
 			again = time.After(inspectEvery)
 		}
@@ -129,11 +129,11 @@ func (w *Watcher) keepTelling(ctx context.Context) {
 	var recallAt, blindSince time.Time
 	recalled, tick := false, time.NewTicker(time.Second)
 	defer tick.Stop()
-	for await(ctx, w.vigil.toTell, tick.C) {
+	for await(ctx, w.jobMonitor.toTell, tick.C) {
 		status, now := w.journal.report(), time.Now()
 		if blindSince = w.tellSight(status, blindSince); !w.leading.Load() {
 			ledger, recalled, recallAt = history.Ledger{}, false, time.Time{}
-			w.vigil.standBy(now)
+			w.jobMonitor.standBy(now)
 			continue
 		} else if status.Stale {
 			continue
@@ -144,7 +144,7 @@ func (w *Watcher) keepTelling(ctx context.Context) {
 				ledger = history.NewLedger(entries)
 			}
 		}
-		for _, e := range w.vigil.reckon(ledger) {
+		for _, e := range w.jobMonitor.compareWithHistory(ledger) {
 			w.events(e)
 		}
 	}
@@ -172,32 +172,32 @@ func (w *Watcher) tellSight(status Status, told time.Time) time.Time {
 	return told
 }
 
-func (v *vigil) standBy(now time.Time) {
+func (v *jobMonitor) standBy(now time.Time) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.spells.ended = slices.DeleteFunc(v.spells.ended, func(its *spell) bool { return now.Sub(its.ended) > keepEnded })
+	v.downtimes.ended = slices.DeleteFunc(v.downtimes.ended, func(its *downtime) bool { return now.Sub(its.ended) > keepEnded })
 }
 
-func (v *vigil) reckon(ledger history.Ledger) []events.Event {
+func (v *jobMonitor) compareWithHistory(ledger history.Ledger) []events.Event {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if v.spells.plan == nil {
+	if v.downtimes.plan == nil {
 		return nil
 	}
-	return reckon(&v.spells, ledger, time.Now())
+	return compareWithHistory(&v.downtimes, ledger, time.Now())
 }
 
 // count adds the jobs to a status. What a stale watcher has of them is not known.
-func (v *vigil) count(status *Status) {
+func (v *jobMonitor) count(status *Status) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	status.Jobs = map[health.State]int{}
 	if status.Stale {
-		status.Jobs[health.Unknown] = len(v.spells.rows)
+		status.Jobs[health.Unknown] = len(v.downtimes.rows)
 		return
 	}
-	for _, row := range v.spells.rows {
+	for _, row := range v.downtimes.rows {
 		status.Jobs[row.State]++
 	}
-	status.LongestOutage = v.spells.longest(time.Now())
+	status.LongestOutage = v.downtimes.longest(time.Now())
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
-// spell is a stretch in which this process has seen a job out of the state "writing".
-type spell struct {
+// downtime is a stretch in which this process has seen a job out of the state "writing".
+type downtime struct {
 	job   structs.Key
 	since time.Time
 	// floor is the last time at which it was seen well, or not wanted.
@@ -28,20 +28,20 @@ type spell struct {
 	stopped bool
 }
 
-// spells follows the rows from plan to plan. A watcher that stands by does so too, for the day that it leads.
-type spells struct {
+// downtimes follows the rows from plan to plan. A watcher that stands by does so too, for the day that it leads.
+type downtimes struct {
 	// began is the time of the first plan.
 	began time.Time
 	plan  *decide.Plan
 	rows  []health.Row
-	open  map[structs.Key]*spell
-	ended []*spell
+	open  map[structs.Key]*downtime
+	ended []*downtime
 }
 
-// keepEnded is how long a watcher that stands by could still tell of a spell, if the leader has died first.
+// keepEnded is how long a watcher that stands by could still tell of a downtime, if the leader has died first.
 const keepEnded = time.Minute
 
-func (s *spells) observe(plan *decide.Plan, rows []health.Row) {
+func (s *downtimes) observe(plan *decide.Plan, rows []health.Row) {
 	scene, before, out := doctor.Scene{View: plan.View, Plan: plan}, s.plan, map[structs.Key]bool{}
 	s.began, s.plan, s.rows = cmp.Or(s.began, plan.Now), plan, rows
 	for _, row := range rows {
@@ -52,7 +52,7 @@ func (s *spells) observe(plan *decide.Plan, rows []health.Row) {
 		}
 		its := s.open[job]
 		if its == nil {
-			if its = (&spell{job: job, since: plan.Now}); before != nil && !before.View.JobsReadAt.IsZero() {
+			if its = (&downtime{job: job, since: plan.Now}); before != nil && !before.View.JobsReadAt.IsZero() {
 				its.floor = before.Now
 			}
 			s.open[job] = its
@@ -73,7 +73,7 @@ func (s *spells) observe(plan *decide.Plan, rows []health.Row) {
 	}
 }
 
-func (its *spell) follow(row health.Row, before, plan *decide.Plan) {
+func (its *downtime) follow(row health.Row, before, plan *decide.Plan) {
 	its.volumes = slices.Compact(slices.SortedFunc(slices.Values(slices.Concat(its.volumes, row.Volumes)), structs.Key.Compare))
 	// A node that was away while the job wrote elsewhere is not why it has stopped, and nor is one that is lost much later.
 	if fallen := row.Fallen; its.node == nil && fallen != nil {
@@ -89,7 +89,7 @@ func (its *spell) follow(row health.Row, before, plan *decide.Plan) {
 }
 
 // endOf is when a job that has been down since then came to write, or was found to be unwanted. It is zero if neither is known.
-func (s *spells) endOf(job structs.Key, since time.Time) (at time.Time, stopped bool) {
+func (s *downtimes) endOf(job structs.Key, since time.Time) (at time.Time, stopped bool) {
 	wanted := false
 	for _, row := range s.rows {
 		if history.AsStored(row.Job) != job {
@@ -108,12 +108,14 @@ func (s *spells) endOf(job structs.Key, since time.Time) (at time.Time, stopped 
 	return at, !wanted
 }
 
-// longest is the age of the oldest spell.
-func (s *spells) longest(now time.Time) (age time.Duration) {
+// longest is the age of the oldest downtime.
+func (s *downtimes) longest(now time.Time) (age time.Duration) {
 	for _, its := range s.open {
 		age = max(age, now.Sub(its.since))
 	}
 	return age
 }
 
-func (its *spell) lasted(now time.Time) time.Duration { return cmp.Or(its.ended, now).Sub(its.since) }
+func (its *downtime) lasted(now time.Time) time.Duration {
+	return cmp.Or(its.ended, now).Sub(its.since)
+}
