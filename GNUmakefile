@@ -59,12 +59,16 @@ test-package:
 	@$(MAKE) --no-print-directory dist
 	$(E2E) -tags packages -timeout 20m -run TestPackages
 
-# Release 0.1.0 is built from the repository's own history.
-test-upgrade:
-	rm -rf bin/first && mkdir -p bin/first && git archive c96d486 | tar -x -C bin/first
-	cd bin/first && CGO_ENABLED=0 go build -o ../nomad-csi-0.1.0 .
-	rm -rf bin/first
-	FIRST_RELEASE=$(CURDIR)/bin/nomad-csi-0.1.0 $(E2E) -tags upgrade -run FirstRelease
+# The earlier packages are built from the repository's own history, each by its own script, for this machine alone.
+bin/%.deb:
+	rm -rf bin/$* && mkdir -p bin/$* && git archive $* | tar -x -C bin/$*
+	cd bin/$* && sed -i "/^for target/,/; do/c for target in linux/$$(go env GOARCH)/here/$$(go env GOARCH); do" deploy/package.sh && deploy/package.sh >/dev/null
+	mv bin/$*/dist/*.deb $@ && rm -rf bin/$*
+
+test-upgrade: PARALLEL = 2
+test-upgrade: bin/c96d486.deb bin/3093baf.deb
+	@scripts/setup.sh test && scripts/setup.sh test-bed
+	$(E2E) -tags bed,upgrade -timeout 30m -run 'TestUpgrade/$(RUN)'
 
 lint: lint-ui
 	go vet ./...

@@ -54,7 +54,7 @@ func TestCommands(t *testing.T) {
 		s.Dies(s.Victim)
 		expect(t, s, "node out-of-service -yes "+s.Victim.NodeID(), 0, "not confirmed")
 		s.Equal(12, s.Detaches)
-		expect(t, s, "node out-of-service -undo "+s.Victim.NodeID(), 0, "not marked")
+		expect(t, s, "node out-of-service -undo "+s.Victim.NodeID(), 0, "is not out of service")
 	})
 	sim.Tell(t, "detach waits for a stopped task, and gives up on storage that refuses", sim.Options{}, func(s *sim.Story) {
 		job := s.Start(1, sim.Job{Plugin: &sim.Plugin{Kind: sim.SAN, Refuses: true}})

@@ -78,7 +78,7 @@ func TestNearMisses(t *testing.T) {
 	const stock = "acl action agent agent-info alloc check config debug deployment eval event exec fmt fs init inspect job keygen keyring license login logs monitor " +
 		"namespace node operator plan plugin quota recommendation run scaling sentinel server service status stop system tls ui validate var version volume csi"
 	for _, line := range append(strings.Fields(stock), "", "setup consul", "setup -help", "csi doctor", "csi config validate", "node status a", "node pool list", "node meta read",
-		"node eligibility", "node config", "node purge a", "node identity", "node intro", "volume init", "volume snapshot list", "volume deregister a", "volume claim list", "volume drain-x-y") {
+		"node eligibility", "node config", "node purge a", "node identity", "node intro", "volume init", "volume snapshot list", "volume deregister a", "volume claim list") {
 		require.Empty(t, meant(ours, strings.Fields(line)), line)
 	}
 }

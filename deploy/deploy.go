@@ -6,7 +6,7 @@ import (
 	"io/fs"
 )
 
-//go:embed config.hcl nomad-csi-guard.service nomad-csi-guard.conf nomad.d policy plugin-*.nomad.hcl
+//go:embed config.hcl nomad-csi.conf nomad-csi-guard.service nomad-csi-guard.conf nomad.d policy plugin-*.nomad.hcl
 var files embed.FS
 
 // Text gives one of the files. It panics for a name that is not among them.

@@ -25,7 +25,7 @@ contents:
   - { src: deploy/alerts.yml, dst: /usr/share/nomad-csi/ }
   - { src: deploy/policy/*.hcl, dst: /usr/share/nomad-csi/policy/ }
   - { src: deploy/nomad.d/*.hcl, dst: /usr/share/nomad-csi/nomad.d/ }
-  - { src: docs/*.md, dst: /usr/share/doc/nomad-csi/ }
+  - { src: docs, dst: /usr/share/doc/nomad-csi/docs, type: tree }
   - { src: ./*.md, dst: /usr/share/doc/nomad-csi/ }
   - { src: LICENSE, dst: /usr/share/doc/nomad-csi/ }
 scripts:

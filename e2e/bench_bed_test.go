@@ -64,12 +64,23 @@ var (
 
 func (f bedFault) prepare(b ward, job jobs.Writer) *bed.Machine {
 	b.RunPlugins(f.kinds...)
-	victim := b.Others(b.Leader())[rand.N(2)]
-	if f.leader {
-		victim = b.Leader()
-	}
+	victim := f.pick(b)
 	b.RunJobs(victim, job, f.kinds...)
 	return victim
+}
+
+func (f bedFault) pick(b ward) *bed.Machine {
+	if f.leader {
+		return b.Leader()
+	}
+	return b.Others(b.Leader())[rand.N(2)]
+}
+
+func (f bedFault) stage(b ward, victim *bed.Machine, stock bool) {
+	b.Equal(f.leader, b.Leader() == victim, "the leader has changed")
+	at := time.Now()
+	map[bool]func(){false: victim.PowerOff, true: victim.CutOff}[f.cutOff]()
+	f.report(b, victim, at, stock)
 }
 
 func (f bedFault) trial(b *testing.B, options bed.Options) trial {
@@ -84,10 +95,7 @@ func (f bedFault) trial(b *testing.B, options bed.Options) trial {
 				turn()
 				time.Sleep(time.Second + rand.N(time.Second))
 			}
-			b.Equal(f.leader, b.Leader() == victim, "the leader has changed")
-			at := time.Now()
-			map[bool]func(){false: victim.PowerOff, true: victim.CutOff}[f.cutOff]()
-			f.report(b, victim, at, options.Stock)
+			f.stage(b, victim, options.Stock)
 		}
 	})
 }
@@ -253,4 +261,31 @@ func (b ward) elect(failoverTTL time.Duration) {
 	report("allocations lost by healthy nodes, in each election", lost)
 	old.Heal()
 	b.AwaitWell()
+}
+
+// BenchmarkBedSetup runs setup on one plain machine after another, under running jobs, and then loses a machine.
+func BenchmarkBedSetup(b *testing.B) {
+	var trials []trial
+	for _, f := range bedFaults {
+		trials = append(trials, bedTrial(b, f.name, 2, bed.Options{Plain: true}, func(b ward) func(func()) {
+			b.RunPlugins(f.kinds...)
+			b.Register(cluster.Volume{ID: "during", Plugin: string(bed.Share)})
+			b.Submit(jobs.Writer{Name: "during", Volume: "during", Docker: true})
+			b.AwaitAlloc("during", nomad.AllocClientStatusRunning)
+			return func(func()) {
+				began := time.Now()
+				for _, m := range b.Machines {
+					b.Zero(m.Administer(setUp).Code)
+				}
+				b.Zero(b.Machines[0].Operate(b.Looker, "nomad-csi csi protection").Code)
+				reportTime("setup", time.Since(began))
+				reportTime("the longest gap in a job's writes", b.LongestGap("during"))
+				victim := f.pick(b)
+				b.RunJobs(victim, jobs.Writer{}, f.kinds...)
+				time.Sleep(2*time.Second + rand.N(10*time.Second))
+				f.stage(b, victim, false)
+			}
+		}))
+	}
+	measure(b, 2, trials...)
 }

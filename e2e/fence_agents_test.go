@@ -24,9 +24,7 @@ import (
 // The real agents run against devices of our own, with the examples of the docs as their config.
 
 func docExamples(t *testing.T) (examples []string) {
-	pages, err := filepath.Glob("../docs/*.md")
-	require.NoError(t, err)
-	for _, page := range append(pages, "../README.md") {
+	for _, page := range pagesIn(t, "..") {
 		text, err := os.ReadFile(page)
 		require.NoError(t, err)
 		for _, match := range regexp.MustCompile("(?s)```hcl\n(.*?)```").FindAllStringSubmatch(string(text), -1) {

@@ -53,7 +53,7 @@ func TestADrainGetsPastAGhostThatMayNotBeEnded(t *testing.T) {
 		c.bootIntoGhost(func() { c.succeeds(c.Ours("node", "out-of-service", "-yes", victim)) })
 		c.Equal(c.NodeID(victim), c.finding(api.KindGhost).NodeID)
 		c.Contains(kinds(c.doctor("-fix")), api.KindGhost, "a client's certificate may not")
-		c.succeeds(c.Ours(c.drainLine("-yes")...), "The node is drained")
+		c.succeeds(c.Ours(c.drainLine("-yes")...), "has not waited", "is drained, after")
 	})
 }
 

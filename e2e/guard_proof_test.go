@@ -112,7 +112,7 @@ func TestAForgedMarkIsNoEvidence(t *testing.T) {
 		c.RestartAgent(victim)
 		c.Await("the forgery", func() bool {
 			c.Stock("node", "meta", "apply", "-node-id", c.NodeID(victim), "nomad-csi.guard=mode=watchdog window=10s")
-			return strings.Contains(c.Ours("csi", "doctor").Output(), `mark on node "`+victim+`" does not count`)
+			return strings.Contains(c.Ours("csi", "doctor").Output(), `label on node "`+victim+`" does not count`)
 		})
 		watcher := c.Watch("")
 		c.Partition(victim)

@@ -63,6 +63,12 @@ func TestPackageArmsNothingAndLeavesNoLink(t *testing.T) {
 			require.EqualValues(t, 0o640, info.Mode(), "an upgrade closes the config of an earlier release")
 			require.Equal(t, "disable --now nomad-csi-guard.service\ndaemon-reload\n", calls("prerm", words.remove)+calls("postrm", words.remove))
 			require.NoFileExists(t, link)
+
+			dropIn := root + "/etc/systemd/system/nomad.service.d/nomad-csi.conf"
+			put(t, root+"/lib/systemd/system/nomad.service", "[Service]\nExecStart=/opt/nomad agent\n")
+			put(t, dropIn, "ExecStart=\nExecStart=/usr/bin/nomad-csi agent -csi-config /c.hcl -config /x\nExecReload=/usr/bin/nomad-csi csi config reload $MAINPID\n")
+			require.Contains(t, calls("postrm", words.remove), "now starts plain Nomad")
+			require.Equal(t, "ExecStart=\nExecStart=/opt/nomad agent -config /x\n", textOf(t, dropIn))
 		}
 	})
 }

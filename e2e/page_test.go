@@ -142,7 +142,7 @@ func TestPageActsWithTheVisitorsToken(t *testing.T) {
 			c.AwaitWriter("db", survivor)
 			b.choose("Undo out of service…")
 			b.choose("Go ahead")
-			b.sees("The mark is gone")
+			b.sees("is back in service")
 			b.dismiss()
 			b.sees(`An operator with token "Bootstrap Token" said that the machine is off`)
 

@@ -48,7 +48,7 @@ func (b ward) failoverTTL(m *bed.Machine) time.Duration {
 			Server struct{ FailoverHeartbeatTTL time.Duration }
 		}
 	}
-	b.NoError(json.Unmarshal([]byte(m.Do("nomad operator api /v1/agent/self", bed.OperatorEnv(b.Manager)...)), &self))
+	b.NoError(json.Unmarshal([]byte(m.Do("nomad operator api -X GET /v1/agent/self", bed.OperatorEnv(b.Manager)...)), &self))
 	return self.Config.Server.FailoverHeartbeatTTL
 }
 

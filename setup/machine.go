@@ -19,6 +19,7 @@ import (
 
 	guard "github.com/nomad-csi/nomad-csi/client/guard/service"
 	"github.com/nomad-csi/nomad-csi/command/agent/config"
+	"github.com/nomad-csi/nomad-csi/command/agent/supervisor"
 )
 
 // machine is what setup finds out without asking the cluster.
@@ -32,8 +33,8 @@ type machine struct {
 	agent   config.Stock
 	wrapped bool
 	release *version.Version
-	// upgrades means that the agent's binary has been replaced since its start.
-	upgrades bool
+	// upgrades means that the agent's binary has been replaced since its start, and outdated that ours has.
+	upgrades, outdated bool
 	// config has setup's files, and envToken is one that the unit gives the agent.
 	config   *config.Config
 	envToken string
@@ -87,6 +88,9 @@ func ownBinary() (string, error) {
 	return self, err
 }
 
+// replaced ends the name of a program whose file is another by now.
+const replaced = " (deleted)"
+
 func (m *machine) readAgent(d *disk) error {
 	process, err := procfs.NewProc(m.service.pid)
 	if err != nil {
@@ -101,10 +105,15 @@ func (m *machine) readAgent(d *disk) error {
 		return err
 	}
 	m.owner, m.envToken = int(status.UIDs[0]), settingIn(environment, "NOMAD_TOKEN")
-	program, m.upgrades = strings.CutSuffix(program, " (deleted)")
+	program, m.upgrades = strings.CutSuffix(program, replaced)
 	if m.args = m.service.agentArgs(); len(m.args) > 0 && m.args[0] == "-config="+settingsDir {
 		m.args, m.wrapped = m.args[1:], true
 	}
+	helpers, _ := supervisor.Helpers(m.service.pid) // with none, the restart is due anyway
+	m.outdated = slices.ContainsFunc(helpers, func(h supervisor.Helper) bool {
+		path, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", h.Pid))
+		return strings.HasSuffix(path, replaced)
+	})
 	if m.unit, err = readUnit(d, m.service, program); err != nil {
 		return err
 	}

@@ -32,6 +32,8 @@ type plan struct {
 	// wraps and guarded are what Nomad must come back with.
 	wraps, guarded bool
 	stage          structs.SetupStage
+	// needsGuards is about every client.
+	needsGuards bool
 }
 
 func (p *plan) files() (all []File) {
@@ -77,7 +79,7 @@ func (p *planner) protect(fence *Step) (*plan, error) {
 	}
 	p.advise(fence != nil)
 	unmarked := p.guarded && p.c.node.Guard.Mode == ""
-	p.restarts = p.restarts || unmarked || !p.m.wrapped || p.m.journal != nil
+	p.restarts = p.restarts || unmarked || !p.m.wrapped || p.m.outdated || p.m.journal != nil
 	err := p.planRestart()
 	p.planFinisher()
 	return &p.plan, cmp.Or(err, p.d.err)
@@ -201,9 +203,7 @@ func (p *planner) advise(addsFence bool) {
 	if len(p.c.plugins(rules, func(*structs.Plugin, decide.Storage) bool { return true })) == 0 && !p.guarded {
 		p.leave("No CSI plugin runs yet. Run setup again once one does, so that it can see whether your storage needs the guard.")
 	}
-	if others := p.c.unguarded(); len(others) > 0 && p.wantsGuards() {
-		p.leave("Run setup on %s.", text.List(others))
-	}
+	p.needsGuards = p.wantsGuards()
 	if addsFence || len(rules.Fences) > 0 || !p.m.agent.IsServer() {
 		return
 	}

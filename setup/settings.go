@@ -3,6 +3,8 @@
 package setup
 
 import (
+	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -50,8 +52,8 @@ func (p *planner) planSettings() (restarts bool) {
 		what, why = append(what, "a keep-alive of 2 s"), append(why, "A connection to a dead server is given up after 5 s, and not 40 s.")
 	}
 	if ttl := p.failoverTTL(unset("server.failover_heartbeat_ttl")); ttl > 0 {
-		file.Body().AppendNewBlock("server", nil).Body().SetAttributeValue("failover_heartbeat_ttl", cty.StringVal(ttl.String()))
-		what, why = append(what, "failover_heartbeat_ttl = "+ttl.String()), append(why, "A node that dies with the leader is found after that time, and not 5 minutes.")
+		file.Body().AppendNewBlock("server", nil).Body().SetAttributeValue("failover_heartbeat_ttl", cty.StringVal(fmt.Sprintf("%.0fs", math.Ceil(ttl.Seconds()))))
+		what, why = append(what, fmt.Sprintf("a failover_heartbeat_ttl of %.0f s", math.Ceil(ttl.Seconds()))), append(why, "A node that dies with the leader is found after that time, and not 5 minutes.")
 	}
 	if p.m.agent.IsClient() {
 		volume := file.Body().AppendNewBlock("client", nil).Body().AppendNewBlock("host_volume", []string{structs.ProgramVolume}).Body()

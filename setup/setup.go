@@ -54,10 +54,17 @@ func Run(ctx context.Context, options Options, console Console) (Outcome, error)
 	if err != nil {
 		return Outcome{}, err
 	}
-	if !r.Undo && !r.DryRun && !Finishes() {
-		r.awaitOtherServers(ctx)
+	var others []string
+	if !r.Undo && !Finishes() {
+		if others = r.c.unguarded(); !r.DryRun {
+			others = r.awaitOtherServers(ctx)
+		}
 	}
-	return Outcome{Changed: changed, Partial: len(r.c.unguarded()) > 0, Left: r.plan.left, Token: r.c.rpc.Token()}, nil
+	partial := len(others) > 0 && r.plan.needsGuards
+	if partial {
+		r.plan.left = slices.Insert(r.plan.left, 0, "Run setup on "+text.List(others)+".")
+	}
+	return Outcome{Changed: changed, Partial: partial, Left: r.plan.left, Token: r.c.rpc.Token()}, nil
 }
 
 func (r *run) waiting(news string) {
@@ -178,24 +185,27 @@ func (r *run) awaitGuards(ctx context.Context) error {
 		return err
 	}
 	nodes := mirror.New(r.c.rpc)
-	return backoff.Until(ctx, finisherPatience, 2*time.Second, func() error { return r.checkAllGuarded(ctx, nodes) })
+	return backoff.Until(ctx, finisherPatience, 2*time.Second, func() error {
+		names, err := unguardedNow(ctx, nodes)
+		if len(names) > 0 {
+			return fmt.Errorf("%s has no guard", text.List(names))
+		}
+		return err
+	})
 }
 
-func (r *run) checkAllGuarded(ctx context.Context, nodes *mirror.Mirror) error {
+func unguardedNow(ctx context.Context, nodes *mirror.Mirror) ([]string, error) {
 	view, err := nodes.Read(ctx, mirror.Nodes)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if names := (&cluster{view: view}).unguarded(); len(names) > 0 {
-		return fmt.Errorf("%s has no guard", text.List(names))
-	}
-	return nil
+	return (&cluster{view: view}).unguarded(), nil
 }
 
-// awaitOtherServers lets the last machine's report show the cluster as it is going to stay.
-func (r *run) awaitOtherServers(ctx context.Context) {
-	if r.checkAllGuarded(ctx, mirror.New(r.c.rpc)) != nil {
-		return
+// awaitOtherServers lets the last machine's report show the cluster as it is going to stay. It names the clients that have no guard.
+func (r *run) awaitOtherServers(ctx context.Context) (unguarded []string) {
+	if patiently(ctx, func() (err error) { unguarded, err = unguardedNow(ctx, mirror.New(r.c.rpc)); return err }) != nil || len(unguarded) > 0 {
+		return unguarded
 	}
 	var waiting []string
 	err := backoff.Until(ctx, 2*time.Minute, poll, func() error {
@@ -212,4 +222,5 @@ func (r *run) awaitOtherServers(ctx context.Context) {
 	if err != nil && len(waiting) > 0 {
 		r.plan.leave("Run setup again on %s, to shorten failover_heartbeat_ttl there.", text.List(waiting))
 	}
+	return nil
 }

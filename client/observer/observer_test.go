@@ -95,3 +95,36 @@ func TestTheReportIsWrittenOnlyWhenItIsNotTrue(t *testing.T) {
 		expect("the servers forget its task", func() { w.listed = nil }, answered, 6)
 	})
 }
+
+type cutter struct {
+	*world
+	accepted map[string]bool
+	cuts     []time.Duration
+}
+
+func (c *cutter) Accept(order structs.CutOrder) bool {
+	defer func() { c.accepted[order.Alloc] = true }()
+	return !c.accepted[order.Alloc]
+}
+
+func (c *cutter) Cut(_ context.Context, length time.Duration) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.cuts = append(c.cuts, length)
+	return errors.New("no nftables")
+}
+
+func TestACutIsMadeOnceAndOnlyForATaskOfThisNode(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := &world{node: structs.Node{Status: structs.NodeReady}, listed: []string{"a"}}
+		c := &cutter{world: w, accepted: map[string]bool{}}
+		go (&Observer{Machine: w, Nomad: w, Cutter: c, Log: hclog.NewNullLogger()}).Run(t.Context())
+		for _, order := range []string{"elsewhere 30", "a 601", "a -1"} {
+			report, _ := w.after(func() { w.node.Cut = structs.ParseCutOrder(order) })
+			require.Zero(t, report.Cut)
+		}
+		report, _ := w.after(func() { w.node.Cut = structs.ParseCutOrder("a 30") })
+		require.Equal(t, structs.CutReport{Alloc: "a", Failure: "no nftables"}, report.Cut)
+		require.Equal(t, []time.Duration{30 * time.Second}, c.cuts)
+	})
+}

@@ -161,6 +161,19 @@ func (b *Bed) serve(address string, handler http.Handler) {
 	go func() { _ = http.Serve(listener, handler) }() // it ends with the sandbox
 }
 
+// name has the machines know the sandbox by a host name.
+func (b *Bed) name(host string) {
+	for _, m := range b.Machines {
+		m.Do("echo " + hub + " " + host + " >>/etc/hosts")
+	}
+}
+
+// ServeAs answers the machines' plain HTTP to a host name.
+func (b *Bed) ServeAs(host string, handler http.Handler) {
+	b.name(host)
+	b.serve(hub+":80", handler)
+}
+
 // servePowerSwitch answers fence_dev.
 func (b *Bed) servePowerSwitch() {
 	mux := http.NewServeMux()

@@ -72,6 +72,7 @@ if [ ! -e /etc/bed ]; then
   ln -s /dev/null /etc/systemd/system/systemd-remount-fs.service
   tr -d - </proc/sys/kernel/random/uuid >/etc/machine-id
   rm -f /etc/hostname && echo "$NAME" >/etc/hostname
+  rm -f /etc/hosts && echo "127.0.0.1 localhost $NAME" >/etc/hosts
   touch /etc/bed
 fi
 exec env -i container=bed setpriv --bounding-set -sys_module,-sys_time,-sys_rawio,-syslog /lib/systemd/systemd --unit=multi-user.target

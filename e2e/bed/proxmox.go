@@ -59,8 +59,8 @@ func (b *Bed) ServeProxmox(renamed bool) {
 		serve("GET "+path+"status/current", func() any { return object{"status": status(m)} })
 		serve("POST "+path+"status/stop", func() any { m.PowerOff(); return "task" })
 		serve("POST "+path+"status/start", func() any { m.PowerOn(); return "task" })
-		m.Do("echo " + hub + " " + ProxmoxHost + " >/etc/hosts.new && echo 127.0.0.1 localhost >>/etc/hosts.new && mv /etc/hosts.new /etc/hosts")
 	}
+	b.name(ProxmoxHost)
 	server := httptest.NewUnstartedServer(mux)
 	var err error
 	server.Listener, err = net.Listen("tcp", hub+":8006")

@@ -36,6 +36,8 @@ func TestFormat1(t *testing.T) {
 			structs.Presence{ID: "n1", Host: "pi", Since: since, PluginBlocks: []string{"san"}}},
 		{"notify/7eb9f876c2b4eacaba4f55c3f6b99bee", `{"name":"n1","why":"it does not answer","since":"2030-01-02T03:04:05Z"}`,
 			structs.NotifyFailure{Name: "n1", Why: "it does not answer", Since: since}},
+		{"drill/22ba0ff04611f88823baac7ba54b9161", `{"plugin":"san","fault":"power","at":"2030-01-02T03:04:05Z","moved":true,"outage_seconds":2.5,"overlap_seconds":0,"lost_writes":1,"detach":"not-measured"}`,
+			structs.DrillResult{Plugin: "san", Fault: "power", At: since, Moved: true, OutageSeconds: 2.5, LostWrites: 1, Detach: "not-measured"}},
 		{"pause", `{"since":"2030-01-02T03:04:05Z"}`, structs.Pause{Since: since}},
 	} {
 		read, err := decode(row.path, "1", row.text)
