@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"os"
 	"slices"
 
 	"github.com/hashicorp/go-version"
@@ -62,6 +63,9 @@ func (d *Drill) checkNode(ctx context.Context) error {
 		return errors.New("a partition needs Nomad 1.5 or later on the node: use -fault power")
 	}
 	if power := d.SwitchFor(d.node.Name); power != nil && d.Fault == api.FaultPower {
+		if host, _ := os.Hostname(); host == d.node.Attributes["unique.hostname"] { // with no name, it is another
+			return fmt.Errorf("node %q is this machine, which the drill would power off: run it on another", d.node.Name)
+		}
 		if off, err := power.IsOff(ctx); err != nil {
 			return err
 		} else if off {

@@ -5,6 +5,7 @@ package e2e
 import (
 	"encoding/json"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -77,8 +78,10 @@ func TestBedDrillMeasuresADetachAndOutlastsAKill(t *testing.T) {
 
 		result := here.Operate(b.Operator, line+" -timeout 100s -json")
 		b.Contains(result.Stderr, "An earlier drill")
-		report := b.drill(2, result)
-		b.False(report.Moved, "nothing but the drill has released the volume")
+		// If the replacement's claim happens to go to the server that is cut off, that write has Nomad free the volume.
+		forced := strings.Contains(result.Stderr, "the drill forces its detach")
+		report := b.drill(map[bool]int{true: 2}[forced], result)
+		b.Equal(!forced, report.Moved)
 		b.Zero(report.OverlapSeconds)
 		b.Zero(report.LostWrites)
 		b.Equal(api.DetachStopsWriter, report.Detach)

@@ -145,7 +145,8 @@ func TestGuestIsResetBySoftdogIfItsGuardIsStopped(t *testing.T) {
 
 func TestGuestProvesItsWatchdog(t *testing.T) {
 	inGuest(t, guest.Options{}, func(r *rig) {
-		r.setUp()
+		r.Contains(r.sh("nomad-csi csi setup -yes && sync"), "RESETS THE")
+		r.awaitMark("mode=watchdog window=20s")
 		r.runOn(false, "smb")
 		refused, _ := r.Try("nomad-csi csi guard -test-reset -yes")
 		r.Contains(refused, `smb" is mounted here`)

@@ -40,7 +40,7 @@ func filesOf(m *bed.Machine) string {
 
 func agentPid(m *bed.Machine) string { return m.Do("systemctl show -p MainPID nomad") }
 
-func runsOurs(m *bed.Machine) bool { return m.Try("pgrep -f '^nomad-csi-'").Code == 0 }
+func runsOurs(m *bed.Machine) bool { return m.Try("pgrep -f '^nomad-csi-watcher'").Code == 0 }
 
 func (b ward) failoverTTL(m *bed.Machine) time.Duration {
 	var self struct {
@@ -212,6 +212,7 @@ func TestBedSetupFindsProxmoxAndTheDrillCutsPower(t *testing.T) {
 		const fenced = setUp + " -guard=off -proxmox=" + bed.ProxmoxHost + " -proxmox-password-file=/root/password"
 		for _, m := range b.Machines {
 			m.Put("/root/password", 0o600, "\ufeff"+bed.ProxmoxPassword+"\r\n")
+			m.Put("/root/db.hcl", 0o644, bed.VolumeFile("db", bed.Disk))
 		}
 		says(t, 1, m1.Administer(fenced), "not trusted", "-proxmox-insecure")
 		says(t, 1, m1.Administer(strings.Replace(fenced, "/root/password", "/etc/hostname", 1)+" -proxmox-insecure"), "password of fence@pve is wrong")
@@ -227,7 +228,6 @@ func TestBedSetupFindsProxmoxAndTheDrillCutsPower(t *testing.T) {
 
 		victim := b.Leader()
 		here, third := b.Others(victim)[0], b.Others(victim)[1]
-		here.Put("/root/db.hcl", 0o644, bed.VolumeFile("db", bed.Disk))
 		line := "nomad-csi csi drill -volume-file /root/db.hcl -fault power -node " + victim.Name
 		says(t, 1, victim.Administer(line+" -yes"), "run it on another machine")
 		third.Do("systemctl stop nomad")
@@ -255,4 +255,36 @@ func (b ward) requireNoDrill(disks ...string) {
 	stored, err := b.Storage.Disks()
 	b.NoError(err)
 	b.ElementsMatch(disks, stored)
+}
+
+// A server that is no client runs as a user of its own, and a client has neither the package nor a config directory.
+func TestBedSetupFindsOtherLayouts(t *testing.T) {
+	onBed(t, bed.Options{Plain: true}, func(b ward) {
+		server, client := b.Machines[0], b.Machines[1]
+		for _, m := range b.Machines {
+			m.Do("systemctl disable --now nomad && mkdir -p /srv/conf /srv/data && mv /etc/nomad.d/0-loopback.hcl /srv/conf && rm -r /etc/nomad.d")
+		}
+		says(t, 1, server.Try(setUp), "no service runs a Nomad agent")
+		addresses := func(m *bed.Machine) string {
+			return "data_dir = \"/srv/data\"\nbind_addr = \"0.0.0.0\"\nports { http = 5656 }\nadvertise {\nhttp = \"" + m.Address + "\"\nrpc = \"" + m.Address + "\"\nserf = \"" + m.Address + "\"\n}\n"
+		}
+		server.Put("/srv/conf/nomad.hcl", 0o644, addresses(server)+"server {\nenabled = true\nbootstrap_expect = 1\n}\n")
+		server.Put("/etc/systemd/system/brain.service", 0o644, "[Service]\nUser=nobody\nWorkingDirectory=/srv\nEnvironment=WHERE=conf\nExecStart=/opt/stock/bin/nomad agent \\\n  -config $WHERE\n")
+		server.Do("chown nobody /srv/data && chgrp nogroup " + bed.ConfigPath + " && systemctl daemon-reload && systemctl start brain")
+		client.Put("/srv/conf/nomad.hcl", 0o644, addresses(client)+"client {\nenabled = true\ncpu_total_compute = 1000\nservers = [\""+server.Address+"\"]\n}\n")
+		client.Put("/etc/systemd/system/worker.service", 0o644, "[Service]\nExecStart=/usr/bin/nomad agent -config=/srv/conf/0-loopback.hcl -config=/srv/conf/nomad.hcl\n")
+		client.Do("cp /usr/bin/nomad-csi /tmp/ && cp /usr/bin/nomad-csi /usr/local/bin/ && dpkg -P nomad-csi && systemctl start worker")
+		b.Await("the client", func() bool { return client.Try("nomad node status -address http://127.0.0.1:5656 | grep ready").Code == 0 })
+
+		says(t, 1, client.Try("/tmp/"+setUp), "only root can change")
+		for m, line := range map[*bed.Machine]string{server: setUp, client: "/usr/local/bin/" + setUp + " -guard=on"} {
+			plain := filesOf(m)
+			says(t, 0, m.Administer(line), "ACLs are off", "Nomad is back", "0 volumes in use")
+			says(t, 0, m.Administer(line), "Nothing to change")
+			says(t, 0, m.Administer(line+" -undo"), "runs plain Nomad")
+			b.Equal(plain, filesOf(m))
+		}
+		b.Contains(server.Log(), "watching the region")
+		b.Contains(client.Log(), "the servers have this guard's label")
+	})
 }

@@ -55,8 +55,10 @@ const electionPatience = time.Minute
 
 // patiently waits out an election, and no other fault.
 func patiently(ctx context.Context, try func() error) (err error) {
+	began := time.Now()
 	_ = backoff.Until(ctx, electionPatience, time.Second, func() error {
-		if err = try(); errors.Is(err, rpc.ErrNoLeader) || errors.Is(err, rpc.ErrUnreachable) || rpc.HasStatus(err, 500) {
+		err = try()
+		if errors.Is(err, rpc.ErrNoLeader) || errors.Is(err, rpc.ErrUnreachable) || errors.As(err, new(nomad.UnexpectedResponseError)) && !rpc.IsDeniedFor(err, time.Since(began)) {
 			return err
 		}
 		return nil

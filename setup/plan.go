@@ -177,21 +177,23 @@ func (p *planner) planGuard() {
 		if unfenced := p.unfenced(); len(unfenced) > 0 {
 			step.Why = "With " + text.List(unfenced) + ", a detach does not stop a node that is only cut off from writing. The guard stops it from inside."
 		}
-		step.Price = "If this node loses the servers for 12 s, its tasks with volumes are paused until they are back. "
-		switch setting := cmp.Or(p.m.config.Guard.Watchdog, p.m.watchdog); {
-		case setting == guard.NoWatchdog:
-			step.Price += "It cannot reset the machine, so a guard that hangs stops nothing"
-		default:
-			step.Price += "If that fails, or the guard is killed, the watchdog RESETS THE MACHINE"
-		}
-		if p.m.config.Guard.Watchdog == "" {
-			step.Price += ": " + p.m.watchdogWhy
-		}
-		if step.Price += "."; p.m.config.Guard.Watchdog == "" && p.m.watchdog != "" {
+		step.Price = "If this node loses the servers for 12 s, its tasks with volumes are paused until they are back. " + p.watchdogPrice()
+		if p.m.config.Guard.Watchdog == "" && p.m.watchdog != "" {
 			step.Files = append(step.Files, p.ownConfig(guardPath, "guard", "watchdog", cty.StringVal(p.m.watchdog)))
 		}
 	}
 	p.restarts = p.add(p.startsGuard, step) || p.restarts
+}
+
+func (p *planner) watchdogPrice() string {
+	price := "If that fails, or the guard is killed, the watchdog RESETS THE MACHINE"
+	if cmp.Or(p.m.config.Guard.Watchdog, p.m.watchdog) == guard.NoWatchdog {
+		price = "It cannot reset the machine, so a guard that hangs stops nothing"
+	}
+	if p.m.config.Guard.Watchdog != "" {
+		return price + "."
+	}
+	return price + ": " + p.m.watchdogWhy + "."
 }
 
 // advise adds what setup cannot do for the operator.

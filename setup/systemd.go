@@ -30,7 +30,7 @@ var errNoSystemd = errors.New(`this machine does not run systemd, so nothing was
 func command(argv ...string) (string, error) {
 	output, err := exec.Command(argv[0], argv[1:]...).CombinedOutput()
 	if err != nil {
-		return "", fmt.Errorf("%s: %w: %s", text.Command(argv...), err, strings.Join(strings.Fields(string(output)), " "))
+		return "", fmt.Errorf("%s: %w: %s", text.Command(argv...), err, strings.TrimSuffix(strings.Join(strings.Fields(string(output)), " "), "."))
 	}
 	return strings.TrimSpace(string(output)), nil
 }

@@ -11,8 +11,10 @@ const (
 	Dir = "/volume"
 	// Every is the time between writes.
 	Every = 100 * time.Millisecond
-	// ReadSignal has it stop writing and tell what is stored. RemoveSignal has it take the drill's files away.
-	ReadSignal, RemoveSignal = "SIGUSR1", "SIGUSR2"
+	// ReadSignal has it stop writing and tell what is stored.
+	ReadSignal = "SIGUSR1"
+	// RemoveSignal has it take the drill's files away.
+	RemoveSignal = "SIGUSR2"
 )
 
 // Kind is what a line tells of.

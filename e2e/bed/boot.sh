@@ -44,6 +44,7 @@ share() { mkdir -p ".$2" && mount --bind "$1" ".$2"; }
 # It has no watchdog, no sysrq, and no way to change the kernel's settings.
 mount -t tmpfs -o mode=755 tmpfs ./dev
 for device in null zero full random urandom tty; do cp -a "/dev/$device" ./dev/; done
+mkdir ./dev/pts && mount -t devpts -o newinstance,ptmxmode=666 devpts ./dev/pts && ln -s pts/ptmx ./dev/ptmx
 mount -t proc proc ./proc
 mount --bind -o ro ./proc/sys ./proc/sys
 [ ! -e ./proc/sysrq-trigger ] || mount --bind /dev/null ./proc/sysrq-trigger

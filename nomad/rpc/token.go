@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 	"time"
 )
@@ -66,6 +67,14 @@ func (c *Client) CheckToken(ctx context.Context) error {
 		fault = tokenDeleted
 	}
 	return &TokenError{Watchers: c.isWatchers(), fault: fault}
+}
+
+// replayTime is how long a server that has restarted and leads at once may take to learn the tokens.
+const replayTime = 10 * time.Second
+
+// IsDeniedFor reports whether Nomad's HTTP API denies a call for good, that has been tried for so long.
+func IsDeniedFor(err error, tried time.Duration) bool {
+	return HasStatus(err, http.StatusForbidden) && tried > replayTime
 }
 
 // lack says whose token needs a right.

@@ -3,7 +3,6 @@ package varstore
 import (
 	"context"
 	"errors"
-	"net/http"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -33,7 +32,7 @@ func (s Store) TakeTurn(ctx context.Context, holder string, busy func(holder str
 		case err != nil:
 			seenAt = time.Now() // nor could the holder have written
 		case index == 0 || turn.Holder == holder || index == seen && time.Since(seenAt) > lapsesAfter:
-			if _, err = s.swap(ctx, structs.Turn{Holder: holder}, index); err == nil {
+			if err = s.swap(ctx, structs.Turn{Holder: holder}, index); err == nil {
 				return s.keepTurn(holder), nil
 			}
 		case index != seen:
@@ -46,7 +45,7 @@ func (s Store) TakeTurn(ctx context.Context, holder string, busy func(holder str
 		}
 		if err == nil || errors.As(err, new(nomad.ErrCASConflict)) {
 			answeredAt = time.Now()
-		} else if rpc.HasStatus(err, http.StatusForbidden) || time.Since(answeredAt) > patience {
+		} else if rpc.IsDeniedFor(err, time.Since(answeredAt)) || time.Since(answeredAt) > patience {
 			return nil, err
 		}
 	}
@@ -69,7 +68,7 @@ func (s Store) keepTurn(holder string) (release func()) {
 		for backoff.Sleep(ctx, renewEvery); ctx.Err() == nil; backoff.Sleep(ctx, renewEvery) {
 			whileOurs(func(ctx context.Context, turn structs.Turn, index uint64) {
 				turn.Renewals++
-				_, _ = s.swap(ctx, turn, index)
+				_ = s.swap(ctx, turn, index)
 			})
 		}
 		whileOurs(func(ctx context.Context, turn structs.Turn, index uint64) {

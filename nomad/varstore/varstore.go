@@ -74,16 +74,13 @@ func (s Store) Write(ctx context.Context, record structs.Record) error {
 	return err
 }
 
-// swap writes only over the Variable with that index, and returns the new one.
-func (s Store) swap(ctx context.Context, record structs.Record, index uint64) (uint64, error) {
+// swap writes only over the Variable with that index.
+func (s Store) swap(ctx context.Context, record structs.Record, index uint64) error {
 	variable, err := variableOf(record, index)
-	if err != nil {
-		return 0, err
+	if err == nil {
+		_, _, err = s.API.Variables().CheckedUpdate(variable, writing(ctx))
 	}
-	if variable, _, err = s.API.Variables().CheckedUpdate(variable, writing(ctx)); err != nil {
-		return 0, err
-	}
-	return variable.ModifyIndex, nil
+	return err
 }
 
 // Delete takes a record away, if it is there.

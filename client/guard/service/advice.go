@@ -19,7 +19,7 @@ func AdviseWatchdog(stateDir string) (setting, why string) {
 	choice, err := machine.Choose(watchdog.Default, readTrial(stateDir).result())
 	device := choice.Spare
 	if errors.Is(err, watchdog.ErrNeedsSoftdog) {
-		device, err = choice.Device, exec.Command("modprobe", "--dry-run", watchdog.Soft).Run()
+		device, err = choice.Device, exec.Command("modprobe", "-n", watchdog.Soft).Run()
 		if err != nil && device != "" && !machine.IsRunning(device) {
 			return "", "the kernel has no softdog, so it rests on " + device + ` alone: prove that with "nomad-csi csi guard -test-reset"`
 		}

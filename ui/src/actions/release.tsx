@@ -47,7 +47,11 @@ export function markOutOfService(node: NodeSummary): Action {
     async dryRun() {
       const { Release: plan } = await preview<OutOfService>("PUT", markPath(node));
       return {
-        body: plan?.Left?.length ? <WouldGo plan={plan} /> : <p>The node holds no claim. It is back in service when it returns.</p>,
+        body: plan?.Left?.length ? (
+          <WouldGo plan={plan} />
+        ) : (
+          <p>The node holds no claim. It is back in service when it returns.</p>
+        ),
         async run() {
           const { Marked, Release: release } = await call<OutOfService>("PUT", `${markPath(node)}?${accept(plan)}`);
           const result = release ? resultOf(release) : { done: true, message: "" };
@@ -66,7 +70,9 @@ export function undoOutOfService(node: NodeSummary): Action {
       const { Marked } = await preview<OutOfService>("DELETE", markPath(node));
       if (!Marked) return { body: <p>The node is not out of service.</p> };
       return {
-        body: <p>Nothing more would be released on your confirmation that the machine is off. What has been released stays so.</p>,
+        body: (
+          <p>Nothing more would be released on your confirmation that the machine is off. What has been released stays so.</p>
+        ),
         async run() {
           await call<OutOfService>("DELETE", markPath(node));
           return { done: true, message: "The node is back in service." };
