@@ -277,14 +277,14 @@ func TestBedSetupFindsOtherLayouts(t *testing.T) {
 		b.Await("the client", func() bool { return client.Try("nomad node status -address http://127.0.0.1:5656 | grep ready").Code == 0 })
 
 		says(t, 1, client.Try("/tmp/"+setUp), "only root can change")
+		working := map[*bed.Machine]string{server: "watching the region", client: "the servers have this guard's label"}
 		for m, line := range map[*bed.Machine]string{server: setUp, client: "/usr/local/bin/" + setUp + " -guard=on"} {
 			plain := filesOf(m)
 			says(t, 0, m.Administer(line), "ACLs are off", "Nomad is back", "0 volumes in use")
 			says(t, 0, m.Administer(line), "Nothing to change")
+			b.Await(working[m], func() bool { return strings.Contains(m.Log(), working[m]) })
 			says(t, 0, m.Administer(line+" -undo"), "runs plain Nomad")
 			b.Equal(plain, filesOf(m))
 		}
-		b.Contains(server.Log(), "watching the region")
-		b.Contains(client.Log(), "the servers have this guard's label")
 	})
 }
