@@ -90,6 +90,13 @@ linters:
           files: ["${base-path}/nomad/operations/*.go", "!$test"]
           deny:
             - pkg: github.com/nomad-csi/nomad-csi/command
+        setup-and-drill:
+          list-mode: lax
+          files: ["${base-path}/setup/*.go", "${base-path}/drill/**", "!$test"]
+          deny:
+            - pkg: github.com/nomad-csi/nomad-csi/nomad/executor
+            - pkg: github.com/nomad-csi/nomad-csi/nomad/volumewatcher$
+            - pkg: github.com/nomad-csi/nomad-csi/command$
         commands:
           list-mode: lax
           files: ["${base-path}/command/*.go", "!$test"]

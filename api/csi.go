@@ -129,7 +129,7 @@ type Finding struct {
 	State JobState `json:",omitempty"`
 	// Waiting are the IDs of the jobs that wait because of it.
 	Waiting []string `json:",omitempty"`
-	// Cure says what mends it, and Command is a shell line for that.
+	// Cure says what fixes it, and Command is a shell line for that.
 	Cure    string
 	Command string `json:",omitempty"`
 }

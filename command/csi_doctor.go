@@ -150,7 +150,7 @@ func (c *csiDoctor) print(report *api.Report) {
 			c.ui.field(c.ui.out, "Waits", text.List(finding.Waiting))
 		}
 		c.ui.field(c.ui.out, "Why", finding.Why)
-		c.ui.cure(c.ui.out, finding.Cure, finding.Command)
+		c.ui.fix(c.ui.out, finding.Cure, finding.Command)
 		c.ui.say("")
 	}
 	c.fold(advice)

@@ -105,8 +105,8 @@ func (c *csiStatus) print(status *api.JobsStatus) {
 // printFaults tells each cause once, with all its jobs.
 func (c *csiStatus) printFaults(status *api.JobsStatus) {
 	type cause struct {
-		state        api.JobState
-		clause, cure string
+		state       api.JobState
+		clause, fix string
 	}
 	var order []api.JobHealth
 	jobs := map[cause][]string{}
@@ -126,7 +126,7 @@ func (c *csiStatus) printFaults(status *api.JobsStatus) {
 			first.Why = "For " + text.Quote(names[0]) + ": " + first.Why
 		}
 		c.ui.field(c.ui.out, "Why", first.Why)
-		c.ui.cure(c.ui.out, first.Cure, first.Command)
+		c.ui.fix(c.ui.out, first.Cure, first.Command)
 		c.ui.say("")
 	}
 }

@@ -65,7 +65,7 @@ func (c *console) reportRelease(release *api.Release) int {
 		for _, hold := range release.Left {
 			fmt.Fprintln(c.err, c.paint(c.err, red, "Not released:"), text.Printable(doctor.Phrase(hold)+"."))
 			c.field(c.err, "Why", doctor.Sentence(hold.Why))
-			c.cure(c.err, hold.Cure, hold.Command)
+			c.fix(c.err, hold.Cure, hold.Command)
 		}
 		if len(release.Blockers) > 0 {
 			c.note("Blocked by:")
@@ -78,7 +78,7 @@ func (c *console) reportRelease(release *api.Release) int {
 		c.warn("%s", release.Message)
 		for _, hold := range release.Left[:min(1, len(release.Left))] {
 			if hold.Verdict == api.VerdictReleasing {
-				c.cure(c.err, hold.Cure, hold.Command)
+				c.fix(c.err, hold.Cure, hold.Command)
 			}
 		}
 	}

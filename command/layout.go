@@ -66,9 +66,9 @@ func (c *console) field(to *os.File, label, words string) {
 	}
 }
 
-// cure prints what helps. The command is never wrapped, so that it can be pasted.
-func (c *console) cure(to *os.File, cure, line string) {
-	c.field(to, "Fix", cure)
+// fix prints what helps. The command is never wrapped, so that it can be pasted.
+func (c *console) fix(to *os.File, fix, line string) {
+	c.field(to, "Fix", fix)
 	if line != "" {
 		fmt.Fprintf(to, "  %-7s%s\n", "Run", c.paint(to, cyan, text.Printable(line)))
 	}

@@ -83,7 +83,7 @@ func (c *pluginDeregister) run(ctx context.Context, args []string) error {
 	return nil
 }
 
-// explain lists references, with the cure for the first of each sort.
+// explain lists references, with the fix for the first of each sort.
 func (c *pluginDeregister) explain(references []api.PluginReference, onlyLive bool) {
 	sorts := map[string]int{}
 	for _, ref := range references {
@@ -92,7 +92,7 @@ func (c *pluginDeregister) explain(references []api.PluginReference, onlyLive bo
 		}
 		c.ui.note("%s", doctor.Sentence(doctor.ReferencePhrase(ref)+" "+ref.Why))
 		if sorts[ref.Why] == 1 {
-			c.ui.cure(c.ui.err, ref.Cure, ref.Command)
+			c.ui.fix(c.ui.err, ref.Cure, ref.Command)
 		}
 	}
 }

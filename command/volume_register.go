@@ -114,7 +114,7 @@ func (c *volumeRegister) send(line stockLine, spec volumespec.Spec, s *session, 
 	code, err := stock.Run(line.with(c.name(), "-"), strings.NewReader(spec.HCL()), c.ui.out, &complaint)
 	slow.Stop()
 	said := rpc.Tidy(complaint.String())
-	cure := rpc.CureFor(said)
+	fix := rpc.FixFor(said)
 	for _, secret := range spec.Sensitive() {
 		if len(secret) >= shortestSecret {
 			said = strings.ReplaceAll(said, secret, "<hidden>")
@@ -124,7 +124,7 @@ func (c *volumeRegister) send(line stockLine, spec volumespec.Spec, s *session, 
 		c.ui.note("%s", strings.TrimRight(complaintLine, "\n"))
 	}
 	if code != 0 {
-		c.ui.cure(c.ui.err, cure, "")
+		c.ui.fix(c.ui.err, fix, "")
 	}
 	return code, err
 }
@@ -141,7 +141,7 @@ func (c *volumeRegister) explainWait(s *session, plugin *nomad.CSIPlugin) {
 	c.ui.field(c.ui.err, "Why", "Most often it cannot reach the provider's API: it lacks HTTPS_PROXY or NO_PROXY, its credentials are missing or wrong, or its node has no route there.")
 	for _, nodeID := range slices.Sorted(maps.Keys(plugin.Controllers)) {
 		if info := plugin.Controllers[nodeID]; info.Healthy {
-			c.ui.cure(c.ui.err, fmt.Sprintf("Read the log of allocation %s on node %s.", structs.ShortID(info.AllocID), nodeName(s, nodeID)), doctor.InstanceLogs(info.AllocID))
+			c.ui.fix(c.ui.err, fmt.Sprintf("Read the log of allocation %s on node %s.", structs.ShortID(info.AllocID), nodeName(s, nodeID)), doctor.InstanceLogs(info.AllocID))
 		}
 	}
 }

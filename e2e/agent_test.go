@@ -9,6 +9,7 @@ import (
 
 	"github.com/nomad-csi/nomad-csi/e2e/cluster"
 	"github.com/nomad-csi/nomad-csi/e2e/sandbox"
+	"github.com/nomad-csi/nomad-csi/version"
 )
 
 func TestDropInAgent(t *testing.T) {
@@ -108,7 +109,9 @@ func TestMistakesGetOneClearMessage(t *testing.T) {
 		with := func(setting string, args ...string) cluster.Result {
 			return c.Run(cluster.Command{Argv: append([]string{cluster.Product}, args...), Env: []string{setting}})
 		}
-		oneLine(with("PATH=/nowhere", "version"), "no stock nomad binary", "NOMAD_CSI_STOCK")
+		oneLine(with("PATH=/nowhere", "job", "status"), "no stock nomad binary", "NOMAD_CSI_STOCK")
+		c.succeeds(with("PATH=/nowhere", "version"), "nomad-csi v"+version.Version, "no stock nomad binary")
+		c.succeeds(with("PATH=/nowhere", "-help"), "csi doctor")
 		oneLine(with("NOMAD_CSI_STOCK="+cluster.Product, "version"), "nomad-csi itself")
 		oneLine(with("NOMAD_CSI_RPC_ADDR=127.0.0.1:1", "csi", "doctor"), "RPC port", "127.0.0.1:1", "rpc_address")
 		oneLine(with("NOMAD_CSI_RPC_ADDR=127.0.0.1:4646", "csi", "doctor"), "this is Nomad's RPC port")

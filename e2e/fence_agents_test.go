@@ -113,7 +113,7 @@ func TestRealFenceAgents(t *testing.T) {
 				fence := func(password, more string) string {
 					return strings.Replace(example, `"..."`, fmt.Sprintf(`%q, ssl_insecure = "1"%s`, password, more), 1)
 				}
-				report := c.Ours("csi", "doctor", "-verbose", "-config", c.WriteFile("slips.hcl", fence("wrong-"+plantedSecret, `, verbos = "1", quiet = "0"`)))
+				report := c.Ours("csi", "doctor", "-verbose", "-config", c.WriteFile("mistakes.hcl", fence("wrong-"+plantedSecret, `, verbos = "1", quiet = "0"`)))
 				c.exits(2, report, cause, `has no option "verbos"`, `The nearest is "verbose"`, `can take the switch "quiet" for set`)
 				c.NotContains(report.Output(), "'-h'")
 				c.NotContains(kinds(c.doctor("-config", c.WriteFile("sound.hcl", fence(plantedSecret, "")))), api.KindFence)

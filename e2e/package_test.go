@@ -34,7 +34,7 @@ func TestSystemdTakesTheUnits(t *testing.T) {
 		return string(output)
 	}
 	require.Empty(t, verify())
-	put(t, units+"nomad.service.d/slip.conf", "[Service]\nExecStrat=\n")
+	put(t, units+"nomad.service.d/mistake.conf", "[Service]\nExecStrat=\n")
 	require.Contains(t, verify(), "ExecStrat", "the drop-ins are not read")
 }
 

@@ -64,7 +64,7 @@ func aWriterThatTheServersHaveForgottenKeepsItsDisk(t *testing.T) {
 				}
 				c.Await("the forgotten task to end", func() bool { return !cluster.Within(time.Second, c.writesDB(survivor, time.Now())) })
 				if !options.Observed {
-					c.Await("the cure to work", func() bool { time.Sleep(time.Second); return c.shell(confirmed(held.Command)).Code == 0 })
+					c.Await("the fix to work", func() bool { time.Sleep(time.Second); return c.shell(confirmed(held.Command)).Code == 0 })
 				}
 				c.AwaitWriter("db", victim)
 			})
@@ -134,7 +134,7 @@ func TestADiskThatNothingListsIsNamedAndForcedOff(t *testing.T) {
 	})
 }
 
-func TestNoCureHarmsANodeThatIsCutOff(t *testing.T) {
+func TestNoFixHarmsANodeThatIsCutOff(t *testing.T) {
 	scenario(t, patient, func(c *lab) {
 		c.start(strictDB)
 		c.Submit(jobs.Writer{Name: "rival", Volume: "db", Only: survivor})
@@ -145,14 +145,14 @@ func TestNoCureHarmsANodeThatIsCutOff(t *testing.T) {
 		c.fails(refused, "does not answer", "node out-of-service")
 		c.succeeds(c.Ours("volume", "status", "db"), "does not answer")
 		c.fails(c.Ours("node", "drain", "-enable", c.NodeID(victim)), "does not answer", "Add -yes")
-		cures := []string{refused.Stderr[strings.LastIndex(refused.Stderr, "nomad-csi "):]}
+		fixes := []string{refused.Stderr[strings.LastIndex(refused.Stderr, "nomad-csi "):]}
 		for _, finding := range c.doctor().Findings {
-			cures = append(cures, finding.Command)
+			fixes = append(fixes, finding.Command)
 		}
-		for _, cure := range cures {
-			c.shell(cure) // each that could do harm asks first, and gets no answer
+		for _, fix := range fixes {
+			c.shell(fix) // each that could do harm asks first, and gets no answer
 		}
-		c.Equal("run", c.AwaitAlloc("db", "running").DesiredStatus, "one of %q has stopped it", cures)
+		c.Equal("run", c.AwaitAlloc("db", "running").DesiredStatus, "one of %q has stopped it", fixes)
 		c.Empty(c.Calls(storage.Detach, "db"))
 		c.AwaitWriter("db", victim)
 	})

@@ -138,11 +138,11 @@ func TestBedSetupThatFailsOrIsKilled(t *testing.T) {
 		m, other := b.Others(b.Leader())[0], b.Others(b.Leader())[1]
 		b.RunJobs(m, jobs.Writer{}, bed.Share)
 
-		m.Put("/etc/nomad.d/slip.hcl", 0o644, "clinet {}\n")
+		m.Put("/etc/nomad.d/mistake.hcl", 0o644, "clinet {}\n")
 		pid := agentPid(m)
 		says(t, 1, m.Administer(setUp), "would not start again", "clinet")
 		b.Equal(pid, agentPid(m))
-		m.Do("rm /etc/nomad.d/slip.hcl")
+		m.Do("rm /etc/nomad.d/mistake.hcl")
 
 		const trap = "/etc/systemd/system/nomad.service.d/trap.conf"
 		m.Put(trap, 0o644, "[Service]\nExecStartPre=/bin/sh -c '! test -e /etc/nomad-csi/nomad.d/setup.hcl'\n")
@@ -154,7 +154,7 @@ func TestBedSetupThatFailsOrIsKilled(t *testing.T) {
 		b.False(runsOurs(m))
 
 		// This run dies with Nomad down, and unable to start.
-		m.Put(trap, 0o644, "[Service]\nRestart=no\nExecStartPre=/bin/sh -c '! test -e /etc/nomad-csi/nomad.d/setup.hcl || test -e /run/mended || { pkill -9 -f \"^nomad-csi csi setup\"; false; }'\n")
+		m.Put(trap, 0o644, "[Service]\nRestart=no\nExecStartPre=/bin/sh -c '! test -e /etc/nomad-csi/nomad.d/setup.hcl || test -e /run/fixed || { pkill -9 -f \"^nomad-csi csi setup\"; false; }'\n")
 		m.Do("systemctl daemon-reload")
 		b.NotZero(m.Administer(setUp).Code)
 		b.NotZero(m.Try("systemctl is-active nomad").Code)
@@ -166,7 +166,7 @@ func TestBedSetupThatFailsOrIsKilled(t *testing.T) {
 		b.Await("the other run to wait", func() bool { return other.Try("grep -q 'can spare this server: 1 of 3' /run/said").Code == 0 })
 		b.Equal(pid, agentPid(other))
 
-		m.Do("touch /run/mended")
+		m.Do("touch /run/fixed")
 		says(t, 0, m.Administer(setUp), "Put this machine back", "Nomad is back")
 		says(t, 0, <-waiting)
 		b.True(runsOurs(m) && runsOurs(other))
@@ -274,7 +274,9 @@ func TestBedSetupFindsOtherLayouts(t *testing.T) {
 		client.Put("/srv/conf/nomad.hcl", 0o644, addresses(client)+"client {\nenabled = true\ncpu_total_compute = 1000\nservers = [\""+server.Address+"\"]\n}\n")
 		client.Put("/etc/systemd/system/worker.service", 0o644, "[Service]\nExecStart=/usr/bin/nomad agent -config=/srv/conf/0-loopback.hcl -config=/srv/conf/nomad.hcl\n")
 		client.Do("cp /usr/bin/nomad-csi /tmp/ && cp /usr/bin/nomad-csi /usr/local/bin/ && dpkg -P nomad-csi && systemctl start worker")
-		b.Await("the client", func() bool { return client.Try("nomad node status -address http://127.0.0.1:5656 | grep ready").Code == 0 })
+		b.Await("the client", func() bool {
+			return client.Try("nomad node status -address http://127.0.0.1:5656 | grep ready").Code == 0
+		})
 
 		says(t, 1, client.Try("/tmp/"+setUp), "only root can change")
 		working := map[*bed.Machine]string{server: "watching the region", client: "the servers have this guard's label"}

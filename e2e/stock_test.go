@@ -111,7 +111,7 @@ func (c *lab) suffers(harm checker.Harm) bool {
 	return found
 }
 
-// TestStock fails on a binary that lacks a defect, since the scenario for our cure then proves
+// TestStock fails on a binary that lacks a defect, since the scenario for our fix then proves
 // nothing. With STOCK_REPORT set, it prints what it finds instead.
 func TestStock(t *testing.T) {
 	t.Parallel()
@@ -132,8 +132,8 @@ func TestStock(t *testing.T) {
 					fmt.Printf("%s%-34s %s\n", reportMark, name, map[bool]string{true: "has the defect", false: "does not have it"}[present])
 					return
 				}
-				mended := name == "stale-plugin-stays" && c.AtLeast("1.8.0") && !c.AtLeast("1.10.0")
-				c.Equal(!mended, present, "whether this binary has the defect")
+				fixed := name == "stale-plugin-stays" && c.AtLeast("1.8.0") && !c.AtLeast("1.10.0")
+				c.Equal(!fixed, present, "whether this binary has the defect")
 			})
 		})
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/nomad-csi/nomad-csi/e2e/storage"
 )
 
-func TestTheDoctorsCuresGetWaitingJobsRunning(t *testing.T) {
+func TestTheDoctorsFixesGetWaitingJobsRunning(t *testing.T) {
 	scenario(t, twoWorkers, func(c *lab) {
 		c.start(db)
 		c.Submit(jobs.Writer{Name: "rival", Volume: "db", Only: survivor})

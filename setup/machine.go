@@ -172,7 +172,7 @@ func (m *machine) configPaths() (paths []string, others int) {
 	return paths, others
 }
 
-// checkConfig finds a fault that has come in since the agent's start. No putting back would cure that.
+// checkConfig finds a fault that has come in since the agent's start. No putting back would fix that.
 func (m *machine) checkConfig() error {
 	paths, others := m.configPaths()
 	output, err := exec.Command(m.unit.start.program, append([]string{"config", "validate"}, paths...)...).CombinedOutput()

@@ -8,7 +8,7 @@ import (
 	"github.com/agext/levenshtein"
 )
 
-// Nearest returns the choice that word is most likely a slip for, or "".
+// Nearest returns the choice that word is most likely a typo for, or "".
 func Nearest(word string, choices []string) string {
 	if sorted := ByLikeness(word, choices); len(sorted) > 0 && distance(word, sorted[0]) <= max(1, min(len(word)/4, 3)) {
 		return sorted[0]

@@ -142,12 +142,12 @@ func (e *examination) soleWriter(volume *structs.Volume) *structs.Claim {
 	return nil
 }
 
-func (e *examination) addTwoWriters(volume *structs.Volume, job structs.Key, alloc, other, cure, line string) {
+func (e *examination) addTwoWriters(volume *structs.Volume, job structs.Key, alloc, other, fix, line string) {
 	e.named[job] = true
 	e.add(e.unlessCutOff(job, api.Finding{
 		Kind: api.KindTwoWriters, Severity: api.Critical, Namespace: volume.Namespace, VolumeID: volume.ID, JobID: job.ID, PluginID: volume.Disk.Plugin,
 		What: Sentence(volumeName(volume.Key) + " has two writers, and is meant for one"),
 		Why:  text.Sprintf("Allocation %s of job %q runs with its disk, and so does allocation %s.", structs.ShortID(alloc), job.ID, structs.ShortID(other)),
-		Cure: cure, Command: line,
+		Cure: fix, Command: line,
 	}))
 }

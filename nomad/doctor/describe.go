@@ -77,7 +77,7 @@ func (s Scene) Hold(c *decide.Case) api.Hold {
 	}
 	hold.Namespace, hold.VolumeID, hold.NodeID, hold.NodeName = c.Key().Namespace, c.Key().ID, string(c.Node.ID), c.Node.Name
 	hold.Evidence, hold.Forceable, hold.State = api.Evidence(c.Evidence), c.Forceable(), "owed"
-	hold.Cure, hold.Command = s.cure(c)
+	hold.Cure, hold.Command = s.fix(c)
 	if c.StrictEnded() {
 		hold.Why += "; strict mode has ended, by an update or a stop of the job or by lost_after, so Nomad may free the claim at any write"
 	}

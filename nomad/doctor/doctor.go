@@ -1,4 +1,4 @@
-// Package doctor puts a plan into words: what is wrong, who waits, why, and what mends it. It does no I/O.
+// Package doctor puts a plan into words: what is wrong, who waits, why, and what fixes it. It does no I/O.
 package doctor
 
 import (
@@ -73,12 +73,12 @@ func (e *examination) add(finding api.Finding) {
 	}
 }
 
-// unlessCutOff is for a cure that stops a job's allocations. One on a node that does not answer would not
+// unlessCutOff is for a fix that stops a job's allocations. One on a node that does not answer would not
 // hear of that, and Nomad would free its claim while it writes on.
 func (s Scene) unlessCutOff(job structs.Key, finding api.Finding) api.Finding {
 	for _, c := range s.Plan.Cases {
 		if c.Claim != nil && !c.Claim.Ended() && c.Claim.Alloc.Job == job && !c.Outage.Answers() && c.Evidence == "" {
-			finding.Cure, finding.Command = text.Sprintf("Stop nothing of job %q while node %q is not heard. ", job.ID, c.Node.Label())+cutOffCure, s.outOfService(c.Node)
+			finding.Cure, finding.Command = text.Sprintf("Stop nothing of job %q while node %q is not heard. ", job.ID, c.Node.Label())+cutOffFix, s.outOfService(c.Node)
 		}
 	}
 	return finding

@@ -14,7 +14,7 @@ import (
 	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
-// causeFinding says why a row does not write, and what mends that. A cause that is a fault also where no job waits has that finding.
+// causeFinding says why a row does not write, and what fixes that. A cause that is a fault also where no job waits has that finding.
 func (s Scene) causeFinding(row health.Row) api.Finding {
 	cause := row.Cause
 	switch cause.Kind {
@@ -43,8 +43,8 @@ func (s Scene) causeFinding(row health.Row) api.Finding {
 
 func (s Scene) jobFinding(job structs.Key, cause health.Cause) api.Finding {
 	alloc := structs.ShortID(cause.Alloc.ID)
-	found := func(kind api.Kind, why, cure, line string) api.Finding {
-		return api.Finding{Kind: kind, Why: why, Cure: cure, Command: line}
+	found := func(kind api.Kind, why, fix, line string) api.Finding {
+		return api.Finding{Kind: kind, Why: why, Cure: fix, Command: line}
 	}
 	allocStatus, retry := command("alloc status", job.Namespace, cause.Alloc.ID), command("job eval -detach -force-reschedule", job.Namespace, job.ID)
 	switch cause.Kind {
@@ -60,8 +60,8 @@ func (s Scene) jobFinding(job structs.Key, cause health.Cause) api.Finding {
 	case health.NotWoken:
 		return s.notWokenFinding(job)
 	case health.NoNodePlugin:
-		cure, line := s.nodePluginCure(cause)
-		return found(api.KindNoNodePlugin, text.Sprintf("The volume can be mounted only where a node plugin of %q is healthy.", cause.Plugin), cure, line)
+		fix, line := s.nodePluginFix(cause)
+		return found(api.KindNoNodePlugin, text.Sprintf("The volume can be mounted only where a node plugin of %q is healthy.", cause.Plugin), fix, line)
 	case health.Topology:
 		return found(api.KindTopology, text.Sprintf("The volume is in the topology %q, and no node that the job may use is.", s.View.Volume(cause.Volume).Topologies),
 			"Add a node there, or make the volume again where the nodes are. Then evaluate the job.", evaluate(job))
@@ -93,7 +93,7 @@ func (s Scene) jobFinding(job structs.Key, cause health.Cause) api.Finding {
 }
 
 func (s Scene) lostNodeFinding(cause health.Cause) api.Finding {
-	finding := api.Finding{Kind: api.KindUnanswered, Cure: cutOffCure, Command: s.outOfService(cause.Node),
+	finding := api.Finding{Kind: api.KindUnanswered, Cure: cutOffFix, Command: s.outOfService(cause.Node),
 		Why: "The node reads ready. Nomad notices its loss after 20 to 30 s, and after 5 minutes if the leader has changed."}
 	if cause.UnderWay() {
 		finding.Why, finding.Cure, finding.Command = "Nomad is about to place the job elsewhere.", "Wait.", ""
@@ -175,7 +175,7 @@ func (s Scene) unreplacedFinding(cause health.Cause) api.Finding {
 	return finding
 }
 
-func (s Scene) nodePluginCure(cause health.Cause) (cure, line string) {
+func (s Scene) nodePluginFix(cause health.Cause) (fix, line string) {
 	serves := func(g structs.Group) bool {
 		return slices.ContainsFunc(g.Plugins, func(t structs.PluginTask) bool { return t.Plugin == cause.Plugin && t.Node })
 	}

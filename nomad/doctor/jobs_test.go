@@ -12,8 +12,8 @@ import (
 
 var db = structs.Key{Namespace: "default", ID: "db"}
 
-func TestCureForAnUnreplacedAllocationDependsOnItsNode(t *testing.T) {
-	for status, cure := range map[structs.NodeStatus]string{
+func TestFixForAnUnreplacedAllocationDependsOnItsNode(t *testing.T) {
+	for status, fix := range map[structs.NodeStatus]string{
 		structs.NodeDisconnected: "node out-of-service pi",
 		structs.NodeGone:         "alloc stop -detach -namespace default a-db",
 	} {
@@ -21,7 +21,7 @@ func TestCureForAnUnreplacedAllocationDependsOnItsNode(t *testing.T) {
 		h.node.Status, h.volume.Claims, h.allocs[db][0].Status = status, nil, structs.AllocUnknown
 		found := h.findings()[0]
 		require.Equal(t, api.KindUnreplacedAlloc, found.Kind)
-		require.Contains(t, found.Command, cure)
+		require.Contains(t, found.Command, fix)
 	}
 }
 
@@ -63,7 +63,7 @@ func TestACanaryIsNamedBeforeAndAfterItsDeployment(t *testing.T) {
 	}
 }
 
-func TestNoCureStopsARival(t *testing.T) {
+func TestNoFixStopsARival(t *testing.T) {
 	h := newHealthy()
 	h.blocked = []*structs.BlockedJob{{Job: structs.Key{Namespace: "default", ID: `the "other"`}, EvalID: "e", OnVolume: true, Groups: h.job.Groups}}
 	findings := h.findings()

@@ -28,7 +28,7 @@ func (e *examination) examineMounts() {
 				Kind: api.KindForgottenTask, Severity: api.Critical, Namespace: t.Volume.Namespace, VolumeID: t.Volume.ID, PluginID: t.Volume.Disk.Plugin, NodeID: string(t.Node.ID),
 				What: text.Sprintf("A task on node %q uses %s with no claim.", t.Node.Label(), volumeName(t.Volume.Key)),
 				Why:  fmt.Sprintf("The servers do not know its allocation %s, as after a snapshot is restored. Nothing keeps a second writer out.", structs.ShortID(t.Alloc)),
-				Cure: "End that task. " + forgottenCure,
+				Cure: "End that task. " + forgottenFix,
 			})
 		}
 	}

@@ -59,7 +59,7 @@ func (s Scene) References(references []state.Reference) []api.PluginReference {
 		described := api.PluginReference{Kind: string(ref.Kind), Live: ref.Standing.Live(), Why: string(ref.Standing)}
 		if described.Hidden = !s.maySee(ref); !described.Hidden {
 			described.Namespace, described.ID = ref.Key.Namespace, ref.Key.ID
-			described.Cure, described.Command = referenceCure(ref)
+			described.Cure, described.Command = referenceFix(ref)
 			if ref.Kind == state.RefNode {
 				described.Name = s.View.Node(structs.NodeID(ref.Key.ID)).Name
 			}
@@ -80,7 +80,7 @@ func (s Scene) maySee(ref state.Reference) bool {
 	}
 }
 
-func referenceCure(ref state.Reference) (cure, line string) {
+func referenceFix(ref state.Reference) (fix, line string) {
 	switch ref.Standing {
 	case state.Registered:
 		return "Deregister the volume if it is no longer wanted.", command("volume deregister", ref.Key.Namespace, ref.Key.ID)

@@ -21,7 +21,7 @@ func (e *examination) examineServers(probes Probes) {
 	if len(servers) < 2 || len(exposed) == 0 {
 		return
 	}
-	advise := func(applies func(structs.Server) bool, what, why, cure string) {
+	advise := func(applies func(structs.Server) bool, what, why, fix string) {
 		var names []string
 		for _, server := range servers {
 			if applies(server) {
@@ -29,21 +29,21 @@ func (e *examination) examineServers(probes Probes) {
 			}
 		}
 		if len(names) > 0 {
-			e.add(api.Finding{Kind: api.KindFailover, Severity: api.Advice, What: fmt.Sprintf("%s: %s.", what, text.List(names)), Why: why, Cure: cure})
+			e.add(api.Finding{Kind: api.KindFailover, Severity: api.Advice, What: fmt.Sprintf("%s: %s.", what, text.List(names)), Why: why, Cure: fix})
 		}
 	}
 	safe := structs.SafeFailoverTTL
 	if !slices.ContainsFunc(e.View.SortedNodes(), func(n *structs.Node) bool { return !n.Silent() && n.Guard.Mode == "" }) {
 		safe = structs.GuardedFailoverTTL
 	}
-	cure := fmt.Sprintf(`Set failover_heartbeat_ttl = "%.0fs" in the server block of each.`, safe.Seconds())
+	fix := fmt.Sprintf(`Set failover_heartbeat_ttl = "%.0fs" in the server block of each.`, safe.Seconds())
 	if why := e.whyNotHurried(exposed, probes); why != "" {
 		advise(func(s structs.Server) bool { return s.FailoverTTL() > safe },
-			"If the leader's machine dies, its jobs wait for failover_heartbeat_ttl, which is long on these servers", why, cure)
+			"If the leader's machine dies, its jobs wait for failover_heartbeat_ttl, which is long on these servers", why, fix)
 	}
 	advise(func(s structs.Server) bool { return s.FailoverTTL() < safe },
 		"A healthy node can lose its allocations in an election, since failover_heartbeat_ttl is short on these servers",
-		"A client with no guard can hang on a dead leader for 40 s.", cure)
+		"A client with no guard can hang on a dead leader for 40 s.", fix)
 	advise(func(s structs.Server) bool { return s.KeepAlive > quickKeepAlive },
 		"A failover can take 40 s longer when a server loses power, since these check their connections seldom",
 		"Clients and servers wait on a connection to a dead server until its keep-alive fails.",

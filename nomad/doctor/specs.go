@@ -45,7 +45,7 @@ func (e *examination) examineCanary(job *structs.Job, canary structs.AllocStub) 
 			Kind: api.KindCanaryDeadlock, Namespace: job.Namespace, JobID: job.ID, VolumeID: volume.ID,
 			What:    Sentence(text.Sprintf("canary %s of %s can never start", structs.ShortID(canary.ID), named("job", job.Key))),
 			Why:     text.Sprintf("It needs %s, which allocation %s keeps until the canary is promoted.", volumeName(volume.Key), structs.ShortID(volume.Claims[old].AllocID)),
-			Cure:    jobcheck.CanaryCure + " To get past this deployment, stop the job and start its new version.",
+			Cure:    jobcheck.CanaryFix + " To get past this deployment, stop the job and start its new version.",
 			Command: command("job stop -yes", job.Namespace, job.ID) + "; " + revert(job.Key, job.Version),
 		}), []structs.Key{job.Key})
 	}
@@ -67,7 +67,7 @@ func (e *examination) examineFailedCanaries(job *structs.Job, deployment structs
 			Kind: api.KindCanaryDeadlock, Severity: api.Warning, Namespace: job.Namespace, JobID: job.ID, VolumeID: group.Volumes[i].Source,
 			What: Sentence(text.Sprintf("the update of %s to version %d %s for its canary", named("job", job.Key), deployment.Version, outcome)),
 			Why:  text.Sprintf("A canary needs volume %q, which the old allocation keeps until the canary is promoted.", group.Volumes[i].Source),
-			Cure: jobcheck.CanaryCure + " Then run the job again.",
+			Cure: jobcheck.CanaryFix + " Then run the job again.",
 		})
 	}
 }

@@ -70,15 +70,15 @@ func (h *healthy) report(fault structs.MountFault, alloc string) {
 	h.node.Report = &structs.Report{Troubles: []structs.Trouble{{Alloc: alloc, Volume: db.ID, Fault: fault, Words: "so the kernel says"}}}
 }
 
-func TestNoCureStopsAJobWhoseNodeIsCutOff(t *testing.T) {
+func TestNoFixStopsAJobWhoseNodeIsCutOff(t *testing.T) {
 	h := newHealthy()
 	h.add(structs.AllocStub{Status: structs.AllocRunning, JobVersion: 2})
 	h.cutOff = true
-	cures := map[api.Kind]string{}
+	fixes := map[api.Kind]string{}
 	for _, found := range h.findings() {
-		cures[found.Kind] = found.Command
+		fixes[found.Kind] = found.Command
 	}
-	require.Equal(t, map[api.Kind]string{api.KindTwoWriters: "nomad-csi node out-of-service pi", api.KindUnanswered: "nomad-csi node out-of-service pi"}, cures)
+	require.Equal(t, map[api.Kind]string{api.KindTwoWriters: "nomad-csi node out-of-service pi", api.KindUnanswered: "nomad-csi node out-of-service pi"}, fixes)
 }
 
 func TestAForgottenTaskIsCriticalAndNothingIsStoppedForIt(t *testing.T) {

@@ -46,15 +46,15 @@ type Facts struct {
 // usualShutdown is what four tasks have by default.
 const usualShutdown = 20 * time.Second
 
-// CanaryCure is what lets a group with an exclusive volume be updated.
-const CanaryCure = "Set canary = 0 in the job's update block."
+// CanaryFix is what lets a group with an exclusive volume be updated.
+const CanaryFix = "Set canary = 0 in the job's update block."
 
 // Check gives each kind of problem once for each group.
 func Check(job *structs.Job, facts Facts) (problems []Problem) {
 	for _, group := range job.Groups {
-		add := func(kind Kind, volume structs.Key, cure, format string, args ...any) {
+		add := func(kind Kind, volume structs.Key, fix, format string, args ...any) {
 			if !slices.ContainsFunc(problems, func(p Problem) bool { return p.Kind == kind && p.Group == group.Name }) {
-				problems = append(problems, Problem{kind, group.Name, volume, text.Sprintf("Group %q ", group.Name) + text.Sprintf(format, args...) + ".", cure})
+				problems = append(problems, Problem{kind, group.Name, volume, text.Sprintf("Group %q ", group.Name) + text.Sprintf(format, args...) + ".", fix})
 			}
 		}
 		if group.Count == 0 && !job.OnEveryNode {
@@ -63,7 +63,7 @@ func Check(job *structs.Job, facts Facts) (problems []Problem) {
 		for _, need := range slices.Concat(decide.NeedsOf(job.Key, []structs.Group{group})...) {
 			key, request := need.Volume, need.Request
 			if request.Exclusive() && group.Canaries > 0 && job.Service {
-				add(Canary, key, CanaryCure, "has canaries, and volume %q is %s: a canary can never start beside the old allocation", key.ID, request.AccessMode)
+				add(Canary, key, CanaryFix, "has canaries, and volume %q is %s: a canary can never start beside the old allocation", key.ID, request.AccessMode)
 			}
 			if request.Exclusive() && group.Count > 1 && !request.PerAlloc {
 				add(Count, key, "Set count = 1, or set per_alloc = true and register a volume for each allocation.",

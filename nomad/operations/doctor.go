@@ -134,7 +134,7 @@ func (r *request) learnFailures(plan *decide.Plan) {
 	}
 	causes := r.Own.ReleaseErrors(r.ctx, retried)
 	if len(ours) > 0 && r.Audience != nil && r.Loop.Config.OneOff {
-		entries, _, _ := r.Recorder.Read(r.ctx) // without them, the cure points to the controller's log
+		entries, _, _ := r.Recorder.Read(r.ctx) // without them, the fix points to the controller's log
 		maps.Copy(causes, history.LastFailures(entries, ours, plan.Now))
 	}
 	r.Loop.Mirror.Store().Update(time.Now(), func(txn *state.Txn) {

@@ -44,7 +44,7 @@ func (r *request) claims(id string, byPrefix bool) (*api.VolumeClaims, error) {
 	return r.scene(plan).Claims(volume), nil
 }
 
-// report calls the nodes of the claims that it is about, since no cure is right for one that is cut off.
+// report calls the nodes of the claims that it is about, since no fix is right for one that is cut off.
 func (r *request) report(about func(*structs.Volume, *structs.Claim) bool) (*decide.Plan, error) {
 	if _, err := r.Loop.Mirror.Share(r.ctx, mirror.BeforeWrite); err != nil {
 		return nil, err

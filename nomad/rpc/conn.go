@@ -116,24 +116,24 @@ func (l *link) explainRefusal(err error, with *credentials, address, region stri
 	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) || errors.Is(err, net.ErrClosed) {
 		return fmt.Errorf("%w: the RPC port %s takes a connection and did not answer. Check that this is Nomad's RPC port, and that its server is not frozen or overloaded", ErrUnreachable, address)
 	}
-	cure := "Check that this is Nomad's RPC port, and set rpc_tls in the config if only one of Nomad's ports uses TLS"
+	fix := "Check that this is Nomad's RPC port, and set rpc_tls in the config if only one of Nomad's ports uses TLS"
 	wanted := "client." + region + ".nomad"
 	switch {
 	case errors.As(err, new(x509.HostnameError)):
-		cure = "Give the certificate's name in -tls-server-name or, if Nomad runs without verify_server_hostname, set that to false in the config"
+		fix = "Give the certificate's name in -tls-server-name or, if Nomad runs without verify_server_hostname, set that to false in the config"
 	case errors.As(err, new(x509.UnknownAuthorityError)):
-		cure = "Give the cluster's CA in NOMAD_CACERT or ca_file"
+		fix = "Give the cluster's CA in NOMAD_CACERT or ca_file"
 	case !l.UsesTLS():
 	case isAgents(with, region):
 	case l.config.Watcher:
-		cure = fmt.Sprintf("%s, but the RPC port takes only %s: use a client certificate, not a cli one, in cert_file", describeCertificate(with), wanted)
+		fix = fmt.Sprintf("%s, but the RPC port takes only %s: use a client certificate, not a cli one, in cert_file", describeCertificate(with), wanted)
 	default:
-		cure = fmt.Sprintf(`%s, but the RPC port takes only %s, and no watcher was found to do the work. Do one of these: `+
+		fix = fmt.Sprintf(`%s, but the RPC port takes only %s, and no watcher was found to do the work. Do one of these: `+
 			`run the command on a machine where a watcher runs; run it with "sudo -E" on any Nomad machine, whose certificate it then uses; `+
 			`or put api { listen = "0.0.0.0:4649" } in the servers' /etc/nomad-csi/config.hcl, and reload Nomad there`, describeCertificate(with), wanted)
 	}
 	reason := strings.TrimPrefix(err.Error(), fmt.Sprintf("%s: %s on %s: ", ErrUnreachable, rpcPing.name, address))
-	return fmt.Errorf("%w: the RPC port %s refused the connection (%s). %s", ErrUnreachable, address, reason, cure)
+	return fmt.Errorf("%w: the RPC port %s refused the connection (%s). %s", ErrUnreachable, address, reason, fix)
 }
 
 func describeCertificate(with *credentials) string {

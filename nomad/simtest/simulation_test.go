@@ -199,7 +199,7 @@ func (h *history) passExplaining(d time.Duration) {
 		scene := doctor.Scene{View: view, Plan: decide.Decide(view, config, now, nil), Config: config, Now: now, Viewer: doctor.Everyone{}}
 		findings := doctor.Examine(scene, doctor.Probes{}).Findings
 		if i := slices.IndexFunc(findings, func(f api.Finding) bool { return f.Cure == "" }); i >= 0 {
-			h.Do(func() { h.require(false, "15: a finding has no cure: %+v", findings[i]) })
+			h.Do(func() { h.require(false, "15: a finding has no fix: %+v", findings[i]) })
 		}
 	}
 	h.Pass(d - young)

@@ -66,8 +66,8 @@ func (c *converter) convert(node ast.Node) *value {
 
 const notRendered = "the template was not rendered: run the file through the tool that fills it in"
 
-// slips are the usual causes of a syntax error. The first that fits a line names it.
-var slips = []struct {
+// mistakes are the usual causes of a syntax error. The first that fits a line names it.
+var mistakes = []struct {
 	line *regexp.Regexp
 	// message is empty for a line that is fine.
 	message string
@@ -86,10 +86,10 @@ func explainSyntax(source string, err error) []Problem {
 	lines := strings.Split(strings.TrimRight(source, "\n"), "\n")
 	var problems []Problem
 	for i, line := range lines {
-		for _, slip := range slips {
-			if slip.line.MatchString(line) {
-				if slip.message != "" {
-					problems = append(problems, Problem{Error, i + 1, slip.message})
+		for _, mistake := range mistakes {
+			if mistake.line.MatchString(line) {
+				if mistake.message != "" {
+					problems = append(problems, Problem{Error, i + 1, mistake.message})
 				}
 				break
 			}

@@ -63,7 +63,7 @@ const (
 	Warning Severity = "warning"
 )
 
-// Problem is one thing wrong with a file, and its cure. It never quotes a secret or a mount flag.
+// Problem is one thing wrong with a file, and its fix. It never quotes a secret or a mount flag.
 type Problem struct {
 	Severity Severity
 	Line     int

@@ -108,7 +108,7 @@ func (f *File) readField(item field, scalars map[string]field) {
 	}
 }
 
-// unknownKey takes a slip for an error, since the setting would be lost, and anything else for a note.
+// unknownKey takes a typo for an error, since the setting would be lost, and anything else for a note.
 func (f *File) unknownKey(item field, scalars map[string]field) {
 	meant := text.Nearest(item.key, slices.Concat(scalarKeys, blockKeys))
 	_, alreadySet := scalars[meant]

@@ -78,8 +78,8 @@ func TestLoad(t *testing.T) {
 	require.NoError(t, err)
 }
 
-func TestEachFaultHasItsLineAndCure(t *testing.T) {
-	for slip, want := range map[[2]string]string{
+func TestEachFaultHasItsLineAndFix(t *testing.T) {
+	for mistake, want := range map[[2]string]string{
 		{"detach_fences", "detach_fence"}:        `:8: .*Did you mean "detach_fences"`,
 		{"api {", "apis {"}:                      `:1: .*Did you mean "api"`,
 		{"0.0.0.0:4649", "4649"}:                 `:1: .*a host and a port`,
@@ -97,8 +97,8 @@ func TestEachFaultHasItsLineAndCure(t *testing.T) {
 		{"pve.example.com", `hunter2\nplug=102`}: `:20: .*line break`,
 		{`"pve.example.com"`, `hunter2`}:         `:20: a value needs double quotes`,
 	} {
-		_, err := Load(write(t, t.TempDir(), "config.hcl", strings.Replace(whole, slip[0], slip[1], 1)))
-		require.Error(t, err, slip[1])
+		_, err := Load(write(t, t.TempDir(), "config.hcl", strings.Replace(whole, mistake[0], mistake[1], 1)))
+		require.Error(t, err, mistake[1])
 		require.Regexp(t, want, err.Error())
 		require.NotContains(t, err.Error(), "hunter2")
 	}

@@ -7,13 +7,13 @@ import (
 )
 
 const (
-	cutOffCure = "If the machine is only cut off, its tasks write on: bring it back. If it is off, say so."
+	cutOffFix = "If the machine is only cut off, its tasks write on: bring it back. If it is off, say so."
 	// A client does not tell the servers twice that an allocation has ended, unless it has forgotten that too.
-	forgottenCure = `After a snapshot is restored, run "nomad operator api /v1/client/gc" on every client and restart Nomad there. It then runs what the servers list, and nothing else.`
+	forgottenFix = `After a snapshot is restored, run "nomad operator api /v1/client/gc" on every client and restart Nomad there. It then runs what the servers list, and nothing else.`
 )
 
-// cure says what would help a case along, and gives the command for it.
-func (s Scene) cure(c *decide.Case) (cure, line string) {
+// fix says what would help a case along, and gives the command for it.
+func (s Scene) fix(c *decide.Case) (fix, line string) {
 	key := c.Key()
 	target := []string{key.ID}
 	if c.Node.ID != "" {
@@ -27,15 +27,15 @@ func (s Scene) cure(c *decide.Case) (cure, line string) {
 
 	switch c.Reason {
 	case decide.NoAnswer:
-		return cutOffCure, s.outOfService(c.Node)
+		return cutOffFix, s.outOfService(c.Node)
 	case decide.Observed:
-		return "End that task, and the release goes ahead. " + forgottenCure, ""
+		return "End that task, and the release goes ahead. " + forgottenFix, ""
 	case decide.Running:
 		return "Stop the allocation, or its job if it should not come back.", command("alloc stop -detach", key.Namespace, c.Claim.AllocID)
 	case decide.Stopping, decide.TasksAlive:
 		return "Wait for its tasks to end.", command("alloc status", key.Namespace, c.AllocID())
 	case decide.NoController:
-		return s.controllerCure(c.Disk().Plugin, detach("-force"))
+		return s.controllerFix(c.Disk().Plugin, detach("-force"))
 	case decide.NoNodePlugin:
 		return "Wait for the node's plugin to start. If it never will, force the release.", detach("-force")
 	case decide.Moving:
@@ -54,7 +54,7 @@ func (s Scene) cure(c *decide.Case) (cure, line string) {
 	case decide.Unregistered:
 		return "Register the volume again, or detach the disk with the storage's own tools.", ""
 	case decide.Blocked:
-		return s.blockedCure(detach("-force"))
+		return s.blockedFix(detach("-force"))
 	case decide.FenceUnproven:
 		return "Check the fence's plug, since a wrong one can read as off. If the machine is off, say so.", s.outOfService(c.Node)
 	case decide.AwaitsFence:
@@ -80,11 +80,11 @@ func (s Scene) cure(c *decide.Case) (cure, line string) {
 	case c.Forceable() && !c.Until.IsZero():
 		return "Wait, or add -force if you know that its tasks have stopped.", detach("")
 	case c.Forceable():
-		cure = "Make sure that nothing there uses the disk, then force it. " + forgottenCure
+		fix = "Make sure that nothing there uses the disk, then force it. " + forgottenFix
 		if c.Node.Report == nil {
-			cure += ` An observer on the node ("nomad-csi csi observe") would end such a hold by itself.`
+			fix += ` An observer on the node ("nomad-csi csi observe") would end such a hold by itself.`
 		}
-		return cure, detach("-force")
+		return fix, detach("-force")
 	}
 	return "Wait a moment.", ""
 }
@@ -93,21 +93,21 @@ func (s Scene) outOfService(node *structs.Node) string {
 	return command("node out-of-service", "", s.nodeArgument(node))
 }
 
-// blockedCure is the cure of the first blocker, which is often a share of the very node that the blocked disk is on.
-func (s Scene) blockedCure(force string) (cure, line string) {
+// blockedFix is the fix of the first blocker, which is often a share of the very node that the blocked disk is on.
+func (s Scene) blockedFix(force string) (fix, line string) {
 	if len(s.Plan.Blockers) == 0 {
 		return "", "" // the case is from an earlier plan
 	}
 	blocker := s.Plan.Blockers[0]
 	first := s.Hold(blocker)
-	cure = Sentence(Phrase(first) + " must go first: " + first.Why)
+	fix = Sentence(Phrase(first) + " must go first: " + first.Why)
 	if first.Hidden || !blocker.Outage.Away() || !blocker.Forceable() {
-		return cure + " Wait for that, or force it along with this one.", force
+		return fix + " Wait for that, or force it along with this one.", force
 	}
-	return cure + " If that machine is off, say so. A guard or a fence on it avoids this wait.", s.outOfService(blocker.Node)
+	return fix + " If that machine is off, say so. A guard or a fence on it avoids this wait.", s.outOfService(blocker.Node)
 }
 
-func (s Scene) controllerCure(plugin, force string) (cure, line string) {
+func (s Scene) controllerFix(plugin, force string) (fix, line string) {
 	if s.Viewer.Plugins() && !s.View.WantsController(plugin) {
 		return "Run the plugin's controller again. If the plugin is gone for good, force the release and detach the disk by hand.", force
 	}

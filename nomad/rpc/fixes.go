@@ -2,10 +2,10 @@ package rpc
 
 import "regexp"
 
-// cures are for Nomad's errors on registering or creating a volume. The first that fits is used.
-var cures = []struct {
+// fixes are for Nomad's errors on registering or creating a volume. The first that fits is used.
+var fixes = []struct {
 	pattern *regexp.Regexp
-	cure    string
+	fix     string
 }{
 	{regexp.MustCompile(`access type was not requested but was validated|requested access mode .*, got `),
 		"Nomad cannot confirm two attachment modes with this controller. Add -attachment-mode=file-system, or keep one mode in the file."},
@@ -22,11 +22,11 @@ var cures = []struct {
 	{regexp.MustCompile(`403 \(Permission denied`), `The token needs the "csi-write-volume" capability in the namespace, and to read plugins.`},
 }
 
-// CureFor returns what to do about one of Nomad's error messages, or "".
-func CureFor(message string) string {
-	for _, c := range cures {
+// FixFor returns what to do about one of Nomad's error messages, or "".
+func FixFor(message string) string {
+	for _, c := range fixes {
 		if c.pattern.MatchString(message) {
-			return c.cure
+			return c.fix
 		}
 	}
 	return ""
