@@ -107,7 +107,7 @@ func (d *Drill) powerOff(ctx context.Context) (time.Time, error) {
 func (d *Drill) restore(ctx context.Context) error {
 	node, _, unread := d.Nomad.Nodes().Info(string(d.run.NodeID), d.reading(ctx))
 	if unread == nil && (d.run.Staged && d.run.Fault == structs.DrillFault(api.FaultDrain) || !d.run.Eligible) {
-		if _, err := d.Nomad.Nodes().UpdateDrain(node.ID, nil, true, d.writing(ctx)); err != nil {
+		if _, err := d.Nomad.Nodes().UpdateDrain(node.ID, nil, d.run.Eligible, d.writing(ctx)); err != nil {
 			return err
 		}
 		if _, err := d.Nomad.Nodes().ToggleEligibility(node.ID, d.run.Eligible, d.writing(ctx)); err != nil {
