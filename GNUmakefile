@@ -14,7 +14,7 @@ E2E = go test ./e2e -count=1 -parallel $(PARALLEL)
 .PHONY: build test test-unit test-e2e test-bed bench-bed test-guest soak-guard test-upgrade test-package lint lint-ui ui docs demo dev sim sim-mutants sim-guards soak compare repeat bench e2e-matrix e2e-stock package dist clean
 
 build:
-	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o bin/nomad-csi .
+	CGO_ENABLED=0 go build -buildvcs=auto -trimpath -ldflags '-s -w' -o bin/nomad-csi .
 
 test:
 	@scripts/setup.sh test

@@ -29,7 +29,7 @@ mkdir dist
 for target in "${targets[@]}"; do
   IFS=/ read -r os goarch name ARCH <<<"$target"
   BINARY=dist/nomad-csi_${VERSION}_${os}_$name
-  GOOS=$os GOARCH=$goarch GOARM=7 go build -trimpath -ldflags '-s -w' -o "$BINARY" .
+  GOOS=$os GOARCH=$goarch GOARM=7 go build -buildvcs=auto -trimpath -ldflags '-s -w' -o "$BINARY" .
   for format in ${ARCH:+deb rpm}; do
     "$nfpm" package --config deploy/nfpm.yaml --packager "$format" --target dist/ >/dev/null
   done

@@ -69,6 +69,7 @@ func TestBedDrillMeasuresADetachAndOutlastsAKill(t *testing.T) {
 		victim, here := b.follower(), b.Leader()
 		here.Put("/home/operator/db.hcl", 0o644, bed.VolumeFile("disk", bed.Disk))
 		line := "nomad-csi csi drill -volume-file /home/operator/db.hcl -fault partition -yes -node " + victim.Name
+		b.Await("the observer's first report", func() bool { return here.Operate(b.Operator, line+" -dry-run").Code == 0 })
 
 		here.Do("("+line+" -timeout 15s >/run/said 2>&1 &)", bed.OperatorEnv(b.Operator)...)
 		b.Await("the cut", func() bool { return here.Try("grep -q 'is cut off' /run/said").Code == 0 })
