@@ -41,7 +41,11 @@ func (d *Drill) check(ctx context.Context) error {
 			return err
 		}
 	}
-	if d.hit, err = d.otherWork(ctx); err != nil {
+	protection, err := d.protection(ctx)
+	if err != nil {
+		return err
+	}
+	if d.hit, err = d.otherWork(ctx, protection); err != nil {
 		return err
 	}
 	return d.Confirm(d.describe(), d.hit)
@@ -130,11 +134,7 @@ func (d *Drill) protection(ctx context.Context) (*api.Protection, error) {
 }
 
 // otherWork lists what the fault would hit. No consent covers a volume that could get two writers.
-func (d *Drill) otherWork(ctx context.Context) (hit []string, err error) {
-	protection, err := d.protection(ctx)
-	if err != nil {
-		return nil, err
-	}
+func (d *Drill) otherWork(ctx context.Context, protection *api.Protection) (hit []string, err error) {
 	for _, v := range protection.Volumes {
 		if forecast := d.forecastOf(v); forecast != nil && forecast.Outcome == api.OutcomeTwoWriters && v.JobID != d.jobID() {
 			return nil, fmt.Errorf(`the fault could give volume %q two writers, since job %q uses it on that node: run %q first`,

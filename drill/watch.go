@@ -13,6 +13,7 @@ import (
 	"github.com/nomad-csi/nomad-csi/drill/writer"
 	"github.com/nomad-csi/nomad-csi/helper/text"
 	"github.com/nomad-csi/nomad-csi/nomad/structs"
+	"github.com/nomad-csi/nomad-csi/nomad/volumewatcher/decide"
 )
 
 const (
@@ -96,16 +97,16 @@ func (d *Drill) lookAgain(ctx context.Context) (*api.Forecast, error) {
 	if _, err := d.checkRegion(ctx, d.node.ID); err != nil {
 		return nil, err
 	}
-	hit, err := d.otherWork(ctx)
+	protection, err := d.protection(ctx)
+	if err != nil {
+		return nil, err
+	}
+	hit, err := d.otherWork(ctx, protection)
 	if err != nil {
 		return nil, err
 	}
 	if i := slices.IndexFunc(hit, func(work string) bool { return !slices.Contains(d.hit, work) }); i >= 0 {
 		return nil, fmt.Errorf("%s has come to the node meanwhile, and no fault was staged: run this again", hit[i])
-	}
-	protection, err := d.protection(ctx)
-	if err != nil {
-		return nil, err
 	}
 	for _, v := range protection.Volumes {
 		if v.JobID == d.jobID() {
@@ -207,7 +208,7 @@ func (d *Drill) forceIfHeld(ctx context.Context, c *course) {
 		plan, err := s.Detach(ctx, d.run.Volume, options)
 		claims, claimsErr := s.FindClaims(ctx, d.run.Volume)
 		if err := errors.Join(err, claimsErr); err != nil || len(plan.Collateral) > 0 || !slices.ContainsFunc(claims.Claims, func(h api.Hold) bool {
-			return h.NodeID == d.node.ID && h.Verdict == api.VerdictHeld && h.Reason == noEvidence
+			return h.NodeID == d.node.ID && h.Verdict == api.VerdictHeld && h.Reason == api.Reason(decide.NoEvidence)
 		}) {
 			return nil, err
 		}
@@ -216,8 +217,6 @@ func (d *Drill) forceIfHeld(ctx context.Context, c *course) {
 		return s.Detach(ctx, d.run.Volume, options)
 	})
 }
-
-const noEvidence api.Reason = "no-evidence"
 
 // readBack hears the old writer out, if its machine has run on, and then has the volume read.
 func (d *Drill) readBack(ctx context.Context, c *course) (*account, error) {

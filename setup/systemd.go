@@ -42,23 +42,23 @@ func systemctl(args ...string) error {
 
 // service is what systemd says of one.
 type service struct {
-	name, user, killMode string
-	pid, restarts        int
-	active, enabled      bool
-	failed               bool
+	name            string
+	pid, restarts   int
+	active, enabled bool
+	failed          bool
 	// files are its unit and then its drop-ins, in the order in which they count.
 	files []string
 }
 
 func showServices(pattern string) (all []service, err error) {
-	output, err := command("systemctl", "show", "--property=Id,User,KillMode,MainPID,NRestarts,ActiveState,UnitFileState,FragmentPath,DropInPaths", "--", pattern)
+	output, err := command("systemctl", "show", "--property=Id,MainPID,NRestarts,ActiveState,UnitFileState,FragmentPath,DropInPaths", "--", pattern)
 	for block := range strings.SplitSeq(output, "\n\n") {
 		its := map[string]string{}
 		for line := range strings.Lines(block) {
 			key, value, _ := strings.Cut(strings.TrimSpace(line), "=")
 			its[key] = value
 		}
-		s := service{name: its["Id"], user: its["User"], killMode: its["KillMode"], active: its["ActiveState"] == "active", failed: its["ActiveState"] == "failed",
+		s := service{name: its["Id"], active: its["ActiveState"] == "active", failed: its["ActiveState"] == "failed",
 			enabled: its["UnitFileState"] == "enabled", files: strings.Fields(its["FragmentPath"] + " " + its["DropInPaths"])}
 		s.pid, _ = strconv.Atoi(its["MainPID"]) // with none, it is 0
 		s.restarts, _ = strconv.Atoi(its["NRestarts"])
