@@ -54,7 +54,7 @@ Usage: nomad-csi csi setup [options]
     Go back to plain Nomad. The last server also deletes the policies.
 
   -guard=<auto|on|off>
-    Whether to turn the guard on. By default, if a plugin's storage needs it.
+    Whether to turn the guard on. By default, unless plugins run and none needs it.
 
   -proxmox=<host[:port]>
     Add a fence for the nodes that are guests of this Proxmox cluster.

@@ -158,8 +158,13 @@ func (p *planner) unfenced() []string {
 	return p.c.plugins(p.m.config.Rules, func(_ *structs.Plugin, s decide.Storage) bool { return !s.Fences() })
 }
 
+// storageUnknown means that no plugin runs yet. The first may be one that needs the guard.
+func (p *planner) storageUnknown() bool {
+	return len(p.c.plugins(p.m.config.Rules, func(*structs.Plugin, decide.Storage) bool { return true })) == 0
+}
+
 func (p *planner) wantsGuards() bool {
-	return p.m.guardOn || p.Guard == GuardAlways || p.Guard != GuardNever && len(p.unfenced()) > 0
+	return p.m.guardOn || p.Guard == GuardAlways || p.Guard != GuardNever && (len(p.unfenced()) > 0 || p.storageUnknown())
 }
 
 func (p *planner) planGuard() {
@@ -176,6 +181,8 @@ func (p *planner) planGuard() {
 		step.What, step.Why = "Turn the guard on.", "You have asked for it."
 		if unfenced := p.unfenced(); len(unfenced) > 0 {
 			step.Why = "With " + text.List(unfenced) + ", a detach does not stop a node that is only cut off from writing. The guard stops it from inside."
+		} else if p.Guard != GuardAlways {
+			step.Why = "No CSI plugin runs yet, and most storage needs the guard. It rests until this node has a volume."
 		}
 		step.Price = "If this node loses the servers for 12 s, its tasks with volumes are paused until they are back. " + p.watchdogPrice()
 		if p.m.config.Guard.Watchdog == "" && p.m.watchdog != "" {
@@ -201,9 +208,6 @@ func (p *planner) advise(addsFence bool) {
 	rules := p.m.config.Rules
 	if lone := p.c.plugins(rules, func(plugin *structs.Plugin, s decide.Storage) bool { return s.Attaches && len(plugin.Controllers) < 2 }); len(lone) > 0 {
 		p.leave("Run two controllers of %s, on different nodes: give the job count = 2 and a distinct_hosts constraint. If the only one dies with a node, no disk moves until another is up.", text.List(lone))
-	}
-	if len(p.c.plugins(rules, func(*structs.Plugin, decide.Storage) bool { return true })) == 0 && !p.guarded {
-		p.leave("No CSI plugin runs yet. Run setup again once one does, so that it can see whether your storage needs the guard.")
 	}
 	p.needsGuards = p.wantsGuards()
 	if addsFence || len(rules.Fences) > 0 || !p.m.agent.IsServer() {

@@ -99,6 +99,18 @@ func TestOnlyWhatTheReleaseKnowsAndTheUserHasLeftIsSet(t *testing.T) {
 	require.NotContains(t, written(t, old, settingsPath), "rpc")
 }
 
+func TestTheGuardGoesOnBeforeTheStorageIsKnown(t *testing.T) {
+	for choice, want := range map[GuardChoice]bool{GuardIfNeeded: true, GuardNever: false} {
+		p := plannerFor(t, "", 0)
+		p.Guard = choice
+		p.c.view.Plugins["smb"].Nodes = nil
+		made, err := p.protect(nil)
+		require.NoError(t, err)
+		require.Empty(t, p.unfenced())
+		require.Equal(t, want, made.startsGuard, choice)
+	}
+}
+
 func TestNoRestartThatWouldStopATask(t *testing.T) {
 	_, err := plannerFor(t, "leave_on_interrupt = true\nclient {\n drain_on_shutdown {}\n}\n", 0).protect(nil)
 	require.ErrorContains(t, err, "drain_on_shutdown")
